@@ -1,0 +1,1 @@
+"""The `recordkit` command: a thin layer over the package."""

@@ -1,0 +1,1 @@
+"""The RecordIO dialects, each behind the chunk interface of `base`."""

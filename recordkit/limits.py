@@ -1,0 +1,7 @@
+"""The largest input that is accepted. Anything beyond is refused before memory is taken for it."""
+
+MAX_RECORD_BYTES = 512 << 20  # also the most that an MXNet record can hold
+MAX_CHUNK_BYTES = 1 << 30  # once decompressed and widened
+MAX_LINE_BYTES = 256 << 20  # of text input
+MAX_NESTING = 64  # objects and lists within one another
+MAX_FIELDS = 65_536

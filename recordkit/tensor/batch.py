@@ -1,0 +1,162 @@
+"""The Batch: the one type that passes between conversion, formats, streams and ops."""
+
+from __future__ import annotations
+
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, Sequence, ValuesView
+from typing import Any, overload
+
+import numpy as np
+
+from recordkit.errors import UsageError
+from recordkit.tensor.dense import Tensor
+from recordkit.tensor.lod import LoDTensor, checked_indices, concat_tensors, empty_tensor
+from recordkit.tensor.nesting import nested_records
+from recordkit.tensor.schema import Field, Schema
+
+
+class Batch:
+    """A LoDTensor per field. As with a data frame, `len` counts records and iteration goes over fields.
+
+    A field may be given as a tensor, an array, a list of values, or a mapping of further fields:
+
+    >>> batch = Batch({"tokens": LoDTensor([5, 6, 7], [[0, 1, 3]]), "meta": {"id": np.array([1, 2])}})
+    >>> len(batch), list(batch), batch.tolist()[1]
+    (2, ['tokens', 'meta.id'], {'tokens': [6, 7], 'meta': {'id': 2}})
+    """
+
+    __slots__ = ("_length", "_tensors", "schema", "seed")
+
+    schema: Schema
+    seed: int | None
+    """From a stream, a 32-bit number that is the same whenever this batch comes again, for augmentation."""
+    _length: int
+    _tensors: dict[str, LoDTensor]
+
+    def __init__(self, fields: Mapping[str, Any]) -> None:
+        columns = list(_columns(fields, ()))
+        self.schema, self.seed = Schema(field for field, _ in columns), None
+        self._tensors = {field.name: tensor for field, tensor in columns}
+        self._length = len(columns[0][1]) if columns else 0
+        for field, tensor in columns:
+            if len(tensor) != self._length:
+                raise UsageError(
+                    f"The field {field.name!r} has {len(tensor)} records, but {columns[0][0].name!r} has "
+                    f"{self._length}. Give every field one entry per record."
+                )
+
+    def keys(self) -> KeysView[str]:
+        return self._tensors.keys()
+
+    def values(self) -> ValuesView[LoDTensor]:
+        return self._tensors.values()
+
+    def items(self) -> ItemsView[str, LoDTensor]:
+        return self._tensors.items()
+
+    def tolist(self) -> list[dict[str, Any]]:
+        """The records as nested dicts of plain Python values."""
+        return nested_records(columns_of(self), self._length)
+
+    def take(self, indices: Sequence[int] | np.ndarray) -> Batch:
+        """A copy of those records, in that order."""
+        positions = checked_indices(indices, self._length)
+        return assemble_batch(self.schema, [tensor[positions] for tensor in self.values()], len(positions))
+
+    @overload
+    def __getitem__(self, key: str) -> LoDTensor: ...
+    @overload
+    def __getitem__(self, key: slice) -> Batch: ...
+    def __getitem__(self, key: str | slice) -> LoDTensor | Batch:
+        """A field by its name, or a slice of the records."""
+        if isinstance(key, slice):
+            length = len(range(self._length)[key])
+            return assemble_batch(self.schema, [tensor[key] for tensor in self.values()], length)
+        try:
+            return self._tensors[key]
+        except KeyError:
+            pass
+        return self._tensors[self.schema.field(key).name]  # raises, and suggests the nearest name
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __repr__(self) -> str:
+        return f"Batch({self._length} records, {dict(self.schema)})"
+
+
+def assemble_batch(schema: Schema, tensors: Sequence[LoDTensor], length: int) -> Batch:
+    """A Batch of tensors that are known to follow `schema`, in its order, so nothing is checked."""
+    batch = Batch.__new__(Batch)
+    batch.schema, batch._length, batch.seed = schema, length, None
+    batch._tensors = dict(zip(schema, tensors))  # noqa: B905 - once per batch, and strict= doubles its cost
+    return batch
+
+
+def empty_batch(schema: Schema) -> Batch:
+    return assemble_batch(schema, [empty_tensor(field.type) for field in schema.fields], 0)
+
+
+def concat_batches(batches: Sequence[Batch]) -> Batch:
+    """One or more batches of one schema, end to end. A single batch is returned as it is."""
+    if len(batches) == 1:
+        return batches[0]
+    schema = batches[0].schema
+    tensors = [concat_tensors([batch[name] for batch in batches]) for name in schema]
+    return assemble_batch(schema, tensors, sum(map(len, batches)))
+
+
+def columns_of(batch: Batch) -> list[tuple[Field, LoDTensor]]:
+    return list(zip(batch.schema.fields, batch.values(), strict=True))
+
+
+def record_sizes(batch: Batch) -> np.ndarray:
+    """The bytes that each record takes in memory, values and offsets together, and at least 1."""
+    fixed = 0
+    sizes = np.zeros(len(batch), np.int64)
+    for field, tensor in columns_of(batch):
+        if not tensor.lod:
+            fixed += field.type.row_bytes
+            continue
+        fixed += 8
+        bounds = tensor.lod[0]
+        for offsets in tensor.lod[1:]:
+            sizes += 8 * np.diff(bounds)
+            bounds = offsets[bounds]
+        sizes += field.type.row_bytes * np.diff(bounds)
+    return sizes + max(fixed, 1)
+
+
+def _columns(fields: Mapping[str, Any] | Batch, outer: tuple[str, ...]) -> Iterator[tuple[Field, LoDTensor]]:
+    if not isinstance(fields, Mapping | Batch):
+        raise UsageError(f"A batch is a mapping from field names to columns, not a {type(fields).__name__}.")
+    if isinstance(fields, Batch):
+        for field, tensor in columns_of(fields):
+            yield Field(outer + field.path, field.type, (0,) * len(outer) + field.lists), tensor
+        return
+    for key, column in fields.items():
+        if not isinstance(key, str):
+            raise UsageError(f"A field's name must be text, not {key!r}.")
+        if isinstance(column, Mapping | Batch):
+            yield from _columns(column, (*outer, key))
+        else:
+            tensor = _tensor(key, column)
+            yield Field((*outer, key), tensor.type, (0,) * len(outer)), tensor
+
+
+def _tensor(name: str, column: Any) -> LoDTensor:
+    if isinstance(column, LoDTensor) and column.data.ndim:
+        return column
+    if isinstance(column, list | tuple):
+        return LoDTensor.from_list(column)
+    array = column if isinstance(column, np.ma.MaskedArray) else np.asarray(column)
+    if not array.ndim:
+        raise UsageError(f"The field {name!r} is one value, not a column. Give it one entry per record.")
+    if array.dtype.kind in "OSTU" or np.ma.is_masked(array):
+        return LoDTensor.from_list(array.tolist())
+    return LoDTensor(column if isinstance(column, Tensor) else array)

@@ -1,0 +1,93 @@
+"""The dense tensor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from recordkit.errors import UsageError, suggest
+
+LAYOUTS = ("NCHW", "NHWC")
+
+
+class Tensor:
+    """A NumPy array, shared and not copied, with a layout: "NCHW", "NHWC" or None for unstated.
+
+    >>> images = Tensor(np.zeros((8, 28, 28, 1), np.uint8), layout="NHWC")
+    >>> images.copy().layout
+    'NHWC'
+    """
+
+    __slots__ = ("_layout", "data")
+
+    data: np.ndarray
+    _layout: str | None
+
+    def __init__(self, data: Any, layout: str | None = None) -> None:
+        self.data = numeric_array(data)
+        self.set_layout(data.layout if layout is None and isinstance(data, Tensor) else layout)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.data.dtype
+
+    @property
+    def place(self) -> str:
+        """Where the data lives, which is always "cpu"."""
+        return "cpu"
+
+    @property
+    def layout(self) -> str | None:
+        return self._layout
+
+    def set_layout(self, layout: str | None) -> None:
+        """State how the data is arranged. Nothing moves; `ops.transfer_layout` does that."""
+        if layout is not None and layout not in LAYOUTS:
+            raise UsageError(f"There is no layout {layout!r}. {suggest(layout, LAYOUTS)}")
+        self._layout = layout
+
+    def copy(self) -> Tensor:
+        """An equal tensor that shares no memory with this one."""
+        return Tensor(self.data.copy(), self._layout)
+
+    def share_data_with(self, other: Tensor) -> None:
+        """Take the memory and layout of `other`, so that a change to either's elements shows in both."""
+        self.data, self._layout = other.data, other.layout
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._dense(), dtype) if copy else np.asarray(self._dense(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._dense().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.data.__dlpack_device__()
+
+    def __repr__(self) -> str:
+        layout = f", layout={self._layout!r}" if self._layout else ""
+        return f"Tensor({self.dtype.name}, shape={self.shape}{layout})"
+
+    def _dense(self) -> np.ndarray:
+        return self.data
+
+
+def numeric_array(data: Any) -> np.ndarray:
+    """`data` as an array of bools, numbers or times in this machine's byte order, shared where it can be."""
+    remedy = "LoDTensor.from_list() takes sequences of differing lengths, text and nulls."
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        if isinstance(error, UsageError):
+            raise
+        raise UsageError(f"A tensor's data must be rectangular. {remedy}") from None
+    if array.dtype.kind not in "biufcmM":
+        raise UsageError(f"A tensor's data must be numbers, not {array.dtype}. {remedy}")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
