@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import TracebackType
 from typing import Any, BinaryIO
 
@@ -13,6 +13,18 @@ Range = tuple[int, int]
 """An offset and a size, in bytes."""
 Allocate = Callable[[int], np.ndarray]
 """Gives a uint8 array of that size, so that a caller can reuse its memory."""
+
+
+def new_block(size: int) -> np.ndarray:
+    """The `Allocate` that reuses nothing."""
+    return np.empty(size, np.uint8)
+
+
+def bytes_of(data: Any) -> memoryview:
+    """Any contiguous buffer as a flat row of bytes."""
+    if isinstance(data, np.ndarray):
+        data = np.ascontiguousarray(data).reshape(-1).view(np.uint8)  # times and empty shapes cannot be cast
+    return memoryview(data).cast("B")
 
 
 class InputFile(ABC):
@@ -65,3 +77,30 @@ class OutputFile(ABC):
                 self.commit()
         finally:
             self.discard()
+
+
+class Store(ABC):
+    """One kind of place that files live in. `Storage` chooses one for each path, and documents the methods."""
+
+    @abstractmethod
+    def open(self, path: str) -> InputFile: ...
+    @abstractmethod
+    def create(self, path: str, overwrite: bool) -> OutputFile: ...
+    @abstractmethod
+    def exists(self, path: str) -> bool: ...
+    @abstractmethod
+    def is_folder(self, path: str) -> bool: ...
+    @abstractmethod
+    def files_in(self, folder: str, recursive: bool) -> list[str]: ...
+    @abstractmethod
+    def matches(self, pattern: str) -> list[str]: ...
+    @abstractmethod
+    def make_folder(self, path: str) -> None: ...
+    @abstractmethod
+    def remove(self, path: str) -> None: ...
+    @abstractmethod
+    def rename(self, old: str, new: str) -> None: ...
+    @abstractmethod
+    def identity(self, path: str) -> Hashable: ...
+    @abstractmethod
+    def version(self, path: str) -> str: ...

@@ -1,0 +1,93 @@
+import os
+
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.errno cimport EINTR, ESTALE, errno
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint64_t
+from posix.fcntl cimport O_CLOEXEC, O_NONBLOCK, O_RDONLY, open as open_file
+from posix.stat cimport fstat, struct_stat
+from posix.unistd cimport close, pread
+
+cdef enum:
+    ALIGNMENT = 64
+    LARGEST_READ = 1 << 30  # macOS refuses more than 2 GiB in one call
+
+cdef struct Span:
+    int64_t offset  # in the file
+    int64_t size
+    int64_t start  # in the block
+
+
+def pread_ranges(bytes path, uint64_t inode, int64_t file_size, ranges, allocate):
+    cdef Py_ssize_t i, count = len(ranges)
+    cdef const char *name = path
+    cdef uint8_t[::1] memory
+    cdef int64_t total
+    cdef int failure
+    cdef Span *spans = <Span *>PyMem_Malloc(count * sizeof(Span))
+    if spans == NULL:
+        raise MemoryError()
+    try:
+        total = lay_out(ranges, file_size, spans, count)
+        block = allocate(total)
+        memory = block
+        if memory.shape[0] < total:
+            raise ValueError("the block is smaller than was asked for")
+        with nogil:
+            failure = read_file(name, inode, file_size, spans, count, &memory[0])
+        if failure:
+            raise OSError(failure, os.strerror(failure))
+        return [block[spans[i].start : spans[i].start + spans[i].size] for i in range(count)]
+    finally:
+        PyMem_Free(spans)
+
+
+cdef int64_t lay_out(ranges, int64_t file_size, Span *spans, Py_ssize_t count) except -1:
+    cdef int64_t offset, size, total = 0
+    cdef Py_ssize_t i
+    for i in range(count):
+        try:
+            offset, size = ranges[i]
+        except OverflowError:
+            offset = size = -1
+        if offset < 0 or size < 0 or size > file_size - offset:
+            raise IndexError("a range lies outside the file")
+        if size > INT64_MAX - ALIGNMENT - total:
+            raise MemoryError()
+        spans[i] = Span(offset, size, total)
+        total += (size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
+    return total
+
+
+cdef int read_file(
+    const char *path, uint64_t inode, int64_t file_size, const Span *spans, Py_ssize_t count, uint8_t *block
+) noexcept nogil:
+    """Returns an errno, or 0."""
+    cdef struct_stat status
+    cdef Py_ssize_t i = 0
+    cdef int file, failure = 0
+    # Without O_NONBLOCK, a pipe that had taken the file's place would hang the call.
+    while (file := open_file(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) < 0:
+        if errno != EINTR:
+            return errno
+    if fstat(file, &status) < 0:
+        failure = errno
+    elif status.st_ino != inode or status.st_size != file_size:
+        failure = ESTALE
+    while i < count and not failure:
+        failure = read_exactly(file, spans[i].offset, spans[i].size, block + spans[i].start)
+        i += 1
+    close(file)
+    return failure
+
+
+cdef int read_exactly(int file, int64_t offset, int64_t size, uint8_t *out) noexcept nogil:
+    cdef int64_t got, done = 0
+    while done < size:
+        got = pread(file, out + done, min(size - done, <int64_t>LARGEST_READ), offset + done)
+        if got > 0:
+            done += got
+        elif got == 0:
+            return ESTALE
+        elif errno != EINTR:
+            return errno
+    return 0
