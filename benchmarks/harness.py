@@ -1,0 +1,69 @@
+"""Timing side by side. A benchmark is a function of `Settings` that yields `Row`s."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Settings(NamedTuple):
+    scale: float
+    """The size of the data, where 1 is the size that the targets are set for."""
+    rounds: int
+    folder: Path
+    """Where data of this scale is kept between runs."""
+
+    def scaled(self, count: int) -> int:
+        return max(1, round(count * self.scale))
+
+
+class Row(NamedTuple):
+    """One comparison. `theirs` is None for a peer that is not installed, or where `peer` is empty."""
+
+    work: str
+    peer: str
+    ours: float
+    theirs: float | None
+    unit: str = "records/s"
+    target: float | None = None
+    """The least that `ours / theirs` should be."""
+    at_most: float | None = None
+    """The most that it should be, where less is better."""
+    note: str = ""
+
+    @property
+    def ratio(self) -> float | None:
+        return self.ours / self.theirs if self.theirs else None
+
+    @property
+    def is_missed(self) -> bool:
+        ratio = self.ratio
+        return ratio is not None and not (self.target or 0) <= ratio <= (self.at_most or ratio)
+
+
+def rates(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Each contender's median work per second. A contender does its work, and returns how much that was.
+
+    They take turns, so that a busy spell of the machine falls on all alike. A first round warms up and is not counted.
+    """
+    measured: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(1 + rounds):
+        for name, run in contenders.items():
+            gc.collect()
+            start = time.perf_counter()
+            work = run()
+            measured[name].append(work / (time.perf_counter() - start))
+    return {name: statistics.median(values[1:]) for name, values in measured.items()}
+
+
+def installed(module: str) -> Any:
+    """The module, or None."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        return None
