@@ -1,0 +1,107 @@
+"""Files that are compressed as a whole, such as `.jsonl.gz`."""
+
+from __future__ import annotations
+
+import io
+import re
+import zlib
+from collections.abc import Callable
+from typing import Any, BinaryIO
+
+from recordkit.errors import RecordKitError, StorageError
+
+_MAGICS = {
+    "gzip": rb"\x1f\x8b\x08",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",  # pzstd starts with a frame that is to be skipped
+    "bzip2": rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)",
+    "xz": rb"\xfd7zXZ\x00",
+}
+_MAGIC_BYTES = 10
+_ENDINGS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bzip2", ".xz": "xz"}
+
+
+def split_ending(name: str) -> tuple[str, str | None]:
+    """A file's extension in lower case, and the compression that its name states after that.
+
+    >>> split_ending("data/Train.JSONL.gz"), split_ending("v1.2/notes")
+    (('.jsonl', 'gzip'), ('', None))
+    """
+    *_, inner, outer = "", "", *re.findall(r"\.[^.]*", re.split(r"[/\\]", name)[-1].lower())
+    return (inner, _ENDINGS[outer]) if outer in _ENDINGS else (outer, None)
+
+
+def compression_of(head: bytes) -> str | None:
+    return next((name for name, magic in _MAGICS.items() if re.match(magic, head)), None)
+
+
+def decompressed(stream: BinaryIO, name: str, advance: Callable[[int], None] = lambda size: None) -> BinaryIO:
+    """The content of `stream`, whose first bytes tell whether it is compressed. Closing it leaves `stream` open."""
+    head = Counted(stream, name).read(_MAGIC_BYTES)
+    stored = io.BufferedReader(Counted(stream, name, head, advance))
+    compression = compression_of(head)
+    return stored if compression is None else io.BufferedReader(_Inflated(stored, name, compression))
+
+
+class Counted(io.RawIOBase):
+    """Reads `head`, which was taken from `stream` to look at, and then the rest. Reports how much it has given."""
+
+    def __init__(
+        self, stream: BinaryIO, name: str, head: bytes = b"", advance: Callable[[int], None] = lambda size: None
+    ) -> None:
+        self._stream: Any = stream
+        self._name, self._head, self._advance = name, head, advance
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self._head:
+            size = min(len(buffer), len(self._head))
+            buffer[:size], self._head = self._head[:size], self._head[size:]
+        else:
+            try:
+                size = self._stream.readinto(buffer)
+            except OSError as error:
+                raise StorageError(f"{self._name} cannot be read: {error}. Check the file, and try again.") from error
+        self._advance(size)
+        return size
+
+
+class _Inflated(io.RawIOBase):
+    def __init__(self, stored: BinaryIO, name: str, compression: str) -> None:
+        self._name, self._compression = name, compression
+        self._content, self._damage = _inflater(stored, compression)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return self._content.readinto(buffer)
+        except (OSError, EOFError, self._damage) as error:
+            raise RecordKitError(
+                f"{self._name}: its {self._compression} data is damaged or cut short ({error}). Copy the file again."
+            ) from None
+
+    def close(self) -> None:
+        self._content.close()
+        super().close()
+
+
+def _inflater(stored: BinaryIO, compression: str) -> tuple[Any, type[Exception]]:
+    """A reader of the content, and the error by which its library reports damage."""
+    if compression == "gzip":
+        import gzip
+
+        return gzip.open(stored), zlib.error
+    if compression == "bzip2":
+        import bz2
+
+        return bz2.open(stored), OSError
+    if compression == "xz":
+        import lzma
+
+        return lzma.open(stored), lzma.LZMAError
+    import pyarrow  # cramjam has no reader that takes a piece at a time
+
+    return pyarrow.CompressedInputStream(stored, "zstd"), pyarrow.ArrowException

@@ -1,0 +1,35 @@
+"""How inputs are to be read: the options of `convert` that reach the sources."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from recordkit.tensor.types import FieldType
+
+
+@dataclass(frozen=True)
+class Options:
+    types: Mapping[str, FieldType] = field(default_factory=dict)
+    """A source may parse straight into these. The pipeline casts whatever comes in another type."""
+    columns: tuple[str, ...] | None = None
+    """A source may leave out what is not named. The pipeline drops whatever else comes."""
+    jobs: int = 1
+    """How many threads a source may keep busy. Its batches must be the same for any number."""
+    payload: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    header: int | None = None
+    """The line that names the columns, or 0 if none does."""
+
+    def wants(self, name: str) -> bool:
+        """Whether the key with this dotted name is selected, holds a selected field, or lies in a selected object.
+
+        >>> [Options(columns=("meta.id",)).wants(name) for name in ("meta", "meta.id", "meta.url")]
+        [True, True, False]
+        """
+        return self.columns is None or any(
+            f"{column}.".startswith(f"{name}.") or name.startswith(f"{column}.") for column in self.columns
+        )

@@ -1,0 +1,1 @@
+"""Readers of other formats, one module each. `base.py` says what they have in common."""

@@ -1,0 +1,89 @@
+"""What a source module receives, and what it gives.
+
+A module offers `read(source: Source) -> Iterator[Rows]`, and has a line in `sources/kinds.py`. It may also offer
+`survey(sources: Sequence[Source]) -> Any`, which sees all the inputs of its kind before the first is read. Each
+`read` then finds the result, which must pickle, in `source.survey`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+from recordkit.conversion.compression import decompressed
+from recordkit.conversion.options import Options
+from recordkit.errors import BadValueError, Place
+from recordkit.storage import Storage
+from recordkit.tensor.batch import Batch
+from recordkit.tensor.schema import Schema
+
+BATCH_BYTES = 4 << 20
+"""How much input a batch should stand for: enough to hide Python's overhead, and little enough to keep many at once."""
+
+
+class Rows(NamedTuple):
+    """Consecutive records of an input. Their schema is their own: the pipeline widens it to that of the whole.
+
+    The batch holds no field that the input has not shown, so that a misspelt `--type` is noticed. It owns its arrays.
+    """
+
+    batch: Batch
+    place: Place
+    text: Callable[[int], str] | None = None
+    """A row as the input spelt it, for `--bad-rows`. Without this, the row's values are written there."""
+
+
+Reject = Callable[[BadValueError, "str | bytes | None"], None]
+
+
+def stop_at(error: BadValueError, text: str | bytes | None = None) -> None:
+    """What becomes of a bad row unless `--bad-rows` is given."""
+    raise error from None
+
+
+@dataclasses.dataclass
+class Source:
+    """One input, while it is being read. Use it only from the thread that runs `read`."""
+
+    name: str
+    """For messages."""
+    path: str
+    """A file or folder in `storage`."""
+    kind: str
+    """Its key in `kinds.KINDS`, which tells "csv" from "tsv"."""
+    options: Options = dataclasses.field(default_factory=Options)
+    storage: Storage = dataclasses.field(default_factory=Storage)
+    pipe: BinaryIO | None = None
+    """Stands in for `path`, and can be read only once. Never so for a kind that `seeks`."""
+    survey: Any = None
+    metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """For the output. Fill it in before giving the first rows."""
+    reject: Reject = stop_at
+    """Takes a located error and the row's text. It raises the error, or else notes the row, and reading goes on."""
+    skips_bad_rows: bool = False
+    """Whether `reject` returns."""
+    schema_so_far: Callable[[], Schema] = Schema
+    """Of all rows given until now, from earlier inputs too. It tells which of two conflicting rows is the bad one."""
+    advance: Callable[[int], None] = lambda size: None
+    """Takes how many more of the input's stored bytes are done. `open` calls it by itself."""
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """The input from its start, decompressed. `read(n)` gives n bytes unless the input ends first."""
+        stored = contextlib.nullcontext(self.pipe) if self.pipe else self.storage.open(self.path).stream()
+        with stored as stream, decompressed(stream, self.name, self.advance) as content:
+            yield content
+
+    def lines_from(self, first: int) -> Place:
+        """The place of rows that take one line each."""
+        return lambda row: f"{self.name}, line {first + row}"
+
+    def records_from(self, first: int) -> Place:
+        return lambda row: f"{self.name}, record {first + row}"
+
+
+def class_names_key(field: str) -> str:
+    """The key in a dataset's metadata for the names of the classes that `field` numbers."""
+    return "class_names" if field == "label" else f"{field}_class_names"

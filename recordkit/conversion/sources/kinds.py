@@ -1,0 +1,53 @@
+"""The kinds of input, and how each is told from the others."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from types import ModuleType
+from typing import NamedTuple
+
+
+class Kind(NamedTuple):
+    module: str
+    extensions: tuple[str, ...] = ()
+    magic: bytes | None = None
+    """A pattern that the start of its content matches."""
+    seeks: bool = False
+    """Whether it is read twice or out of order, so that a pipe must be copied to a file first."""
+    grows: bool = False
+    """Whether a field may first show after the input's first rows."""
+
+
+KINDS = {
+    "json": Kind("json", (".jsonl", ".ndjson", ".json"), rb"(?:\xef\xbb\xbf)?\s*[\[{]", grows=True),
+    "csv": Kind("csv", (".csv",), seeks=True),
+    "tsv": Kind("csv", (".tsv", ".tab"), seeks=True),
+    "text": Kind("text", (".txt", ".text")),
+    "libsvm": Kind("libsvm", (".libsvm", ".svm", ".svmlight"), grows=True),
+    "parquet": Kind("parquet", (".parquet", ".pq", ".parq"), rb"PAR1", seeks=True),
+    "arrow": Kind("arrow_ipc", (".arrow", ".arrows", ".feather", ".ipc"), rb"ARROW1|\xff\xff\xff\xff", seeks=True),
+    "npy": Kind("arrays", (".npy",), rb"\x93NUMPY", seeks=True),
+    "npz": Kind("arrays", (".npz",), rb"PK\x03\x04.{26}[^\x00]{1,200}?\.npy", seeks=True),
+    "idx": Kind("arrays", (), rb"\x00\x00[\x08\x09\x0b-\x0e][\x01-\x20]"),
+    "webdataset": Kind("webdataset", (".tar", ".tgz"), rb".{257}ustar", grows=True),
+    "images": Kind("images"),
+    "recordio": Kind("recordio", seeks=True, grows=True),
+}
+ALIASES = {"jsonl": "json", "ndjson": "json", "txt": "text", "feather": "arrow", "tar": "webdataset"}
+HEAD_BYTES = 4096
+
+
+def kind_by_extension(extension: str) -> str | None:
+    return next((name for name, kind in KINDS.items() if extension in kind.extensions), None)
+
+
+def kind_by_content(head: bytes) -> str | None:
+    # From the end, as a tar starts with a file's name, which may look like anything.
+    return next(
+        (name for name, kind in reversed(KINDS.items()) if kind.magic and re.match(kind.magic, head, re.S)), None
+    )
+
+
+def reader_of(kind: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{KINDS[kind].module}")
