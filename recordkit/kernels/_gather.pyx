@@ -1,0 +1,302 @@
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t
+from libc.stdlib cimport calloc, free, malloc
+from libc.string cimport memset, strlen
+
+import math
+
+import numpy as np
+
+cdef extern from "widen.h" nogil:
+    enum:
+        RK_SAME, RK_U8, RK_U16, RK_U32
+    ctypedef struct rk_buffer:
+        const char *data
+        const char *end
+        int64_t entries, row_bytes
+        int stored_as
+    ctypedef struct rk_span:
+        int64_t start, stop
+    ctypedef struct rk_copy:
+        const rk_buffer *buffers
+        const int32_t *chunks
+        const rk_span *spans
+        int64_t records, known, row_items, item_bytes
+        char *out
+        char *out_end
+    void rk_copy_values(const rk_copy *job)
+
+cdef object empty = np.empty, INT64 = np.dtype(np.int64), UINT8 = np.dtype(np.uint8)
+
+cdef enum Role:
+    OFFSETS, NULLS, VALUES
+
+# One position in a chunk's list of buffers. It gives one array to each batch.
+cdef struct Slot:
+    Role role
+    Py_ssize_t level      # which of a call's rows of spans it reads. Row 0, the records, is shared by all fields
+    Py_ssize_t inner      # for offsets, the row of spans that they lead to
+    int64_t row_items, item_bytes
+    bint is_used          # null codes are often absent from every chunk
+    rk_buffer *buffers    # by chunk
+
+# The working memory of one call.
+cdef struct Call:
+    Py_ssize_t records, batches
+    const int64_t *cuts
+    int32_t *chunks       # [record]
+    rk_span *spans        # [level][record]
+    int64_t *entries      # [level][batch]
+    char **outs           # [batch][slot]; null codes that turn out all zero are set to NULL
+
+
+cdef class Gatherer:
+    cdef list layout
+    cdef Py_ssize_t slot_count, chunk_count, level_count
+    cdef Slot *slots
+    cdef rk_buffer *buffers
+    cdef Py_buffer *views
+
+    def __cinit__(self, layout, chunks):
+        cdef Py_ssize_t at = 0, chunk, level
+        self.layout = [(depth, null_levels, dtype, tuple(shape)) for depth, null_levels, dtype, shape in layout]
+        self.slot_count = sum([depth + null_levels + 1 for depth, null_levels, _, _ in self.layout])
+        self.chunk_count, self.level_count = len(chunks), 1
+        self.slots = <Slot *>zeroed(self.slot_count, sizeof(Slot))
+        self.buffers = <rk_buffer *>zeroed(self.slot_count * self.chunk_count, sizeof(rk_buffer))
+        self.views = <Py_buffer *>zeroed(self.slot_count * self.chunk_count, sizeof(Py_buffer))
+        for depth, null_levels, dtype, shape in self.layout:
+            levels = [0, *range(self.level_count, self.level_count + depth)]
+            self.level_count += depth
+            for level in range(depth):
+                self.slots[at + level] = Slot(OFFSETS, levels[level], levels[level + 1], 1, 8, True, NULL)
+            at += depth
+            for level in range(null_levels):
+                self.slots[at + level] = Slot(NULLS, levels[level], 0, 1, 1, False, NULL)
+            at += null_levels
+            self.slots[at] = Slot(VALUES, levels[depth], 0, math.prod(shape), dtype.itemsize, True, NULL)
+            at += 1
+        for at in range(self.slot_count):
+            self.slots[at].buffers = &self.buffers[at * self.chunk_count]
+            for chunk in range(self.chunk_count):
+                if chunks[chunk] is not None:
+                    attach(&self.slots[at], chunk, chunks[chunk][at], &self.views[at * self.chunk_count + chunk])
+
+    def __dealloc__(self):
+        cdef Py_ssize_t i
+        if self.views:
+            for i in range(self.slot_count * self.chunk_count):
+                PyBuffer_Release(&self.views[i])
+        free(self.views)
+        free(self.buffers)
+        free(self.slots)
+
+    def gather(self, const int64_t[::1] references, const int64_t[::1] cuts):
+        cdef Call call
+        cdef Py_ssize_t batch
+        cdef bint in_bounds
+        memset(&call, 0, sizeof(call))
+        call.batches = cuts.shape[0] - 1
+        if call.batches < 1:
+            return []
+        for batch in range(call.batches):
+            if not 0 <= cuts[batch] <= cuts[batch + 1] <= references.shape[0]:
+                raise IndexError("the cuts do not lie in order within the references")
+        call.cuts, call.records = &cuts[0], cuts[call.batches] - cuts[0]
+        try:
+            call.chunks = <int32_t *>allocated(call.records, sizeof(int32_t))
+            call.spans = <rk_span *>allocated(self.level_count * call.records, sizeof(rk_span))
+            call.entries = <int64_t *>allocated(self.level_count * call.batches, sizeof(int64_t))
+            call.outs = <char **>zeroed(call.batches * self.slot_count, sizeof(char *))
+            with nogil:
+                in_bounds = self.measure(&call, &references[0] + cuts[0])
+            if not in_bounds:
+                raise IndexError("a record lies outside its chunk")
+            arrays = [self.allocate(&call, batch) for batch in range(call.batches)]
+            with nogil:
+                self.fill(&call)
+            return [self.fields(arrays[batch], &call.outs[batch * self.slot_count]) for batch in range(call.batches)]
+        finally:
+            free(call.chunks)
+            free(call.spans)
+            free(call.entries)
+            free(call.outs)
+
+    cdef bint measure(self, Call *call, const int64_t *references) noexcept nogil:
+        """Follow every record down its levels, checking all bounds, and count each batch's entries."""
+        cdef Py_ssize_t i, at, batch, level
+        cdef int64_t total
+        cdef Slot *slot
+        cdef rk_span *spans
+        for i in range(call.records):
+            if not 0 <= references[i] >> 32 < self.chunk_count:
+                return False
+            call.chunks[i] = references[i] >> 32
+            call.spans[i] = rk_span(references[i] & 0xFFFFFFFFLL, (references[i] & 0xFFFFFFFFLL) + 1)
+        for at in range(self.slot_count):
+            slot = &self.slots[at]
+            spans = &call.spans[slot.level * call.records]
+            if slot.role == OFFSETS:
+                if not descend(slot.buffers, call.chunks, spans, call.records, &call.spans[slot.inner * call.records]):
+                    return False
+            elif slot.is_used and not fit(slot.buffers, call.chunks, spans, call.records):
+                return False
+        for level in range(self.level_count):
+            spans = &call.spans[level * call.records]
+            for batch in range(call.batches):
+                total = 0
+                for i in range(call.cuts[batch] - call.cuts[0], call.cuts[batch + 1] - call.cuts[0]):
+                    total += spans[i].stop - spans[i].start
+                call.entries[level * call.batches + batch] = total
+        return True
+
+    cdef list allocate(self, Call *call, Py_ssize_t batch):
+        cdef list arrays = []
+        cdef Py_ssize_t at, field = 0
+        cdef Py_buffer view
+        cdef int64_t entries
+        cdef tuple shape
+        for at in range(self.slot_count):
+            entries = call.entries[self.slots[at].level * call.batches + batch]
+            if not self.slots[at].is_used:
+                arrays.append(None)
+                continue
+            if self.slots[at].role == VALUES:
+                _, _, dtype, shape = self.layout[field]
+                array = empty((entries,) + shape if shape else entries, dtype)
+                field += 1
+            else:
+                array = empty(entries + 1, INT64) if self.slots[at].role == OFFSETS else empty(entries, UINT8)
+            arrays.append(array)
+            PyObject_GetBuffer(array, &view, PyBUF_WRITABLE)
+            call.outs[batch * self.slot_count + at] = <char *>view.buf
+            PyBuffer_Release(&view)
+        return arrays
+
+    cdef void fill(self, Call *call) noexcept nogil:
+        cdef Py_ssize_t batch, at, first
+        cdef Slot *slot
+        cdef char **out
+        cdef rk_copy job
+        for at in range(self.slot_count):
+            slot = &self.slots[at]
+            for batch in range(call.batches if slot.is_used else 0):
+                out, first = &call.outs[batch * self.slot_count + at], call.cuts[batch] - call.cuts[0]
+                job.buffers, job.chunks = slot.buffers, call.chunks + first
+                job.spans = &call.spans[slot.level * call.records + first]
+                job.records, job.known = call.cuts[batch + 1] - call.cuts[batch], call.records - first
+                job.row_items, job.item_bytes, job.out = slot.row_items, slot.item_bytes, out[0]
+                if slot.role == VALUES:
+                    job.out_end = job.out + call.entries[slot.level * call.batches + batch] * job.row_items * job.item_bytes
+                    rk_copy_values(&job)
+                elif slot.role == NULLS:
+                    if not copy_nulls(&job):
+                        out[0] = NULL
+                elif slot.level == 0:
+                    write_record_offsets(&job, &call.spans[slot.inner * call.records + first])
+                else:
+                    copy_offsets(&job)
+
+    cdef list fields(self, list arrays, char **outs):
+        cdef list fields = [], nulls
+        cdef Py_ssize_t at = 0, depth, null_levels, level
+        for depth, null_levels, _, _ in self.layout:
+            nulls = None
+            for level in range(null_levels):
+                if outs[at + depth + level]:
+                    nulls = nulls or [None] * null_levels
+                    nulls[level] = arrays[at + depth + level]
+            fields.append((arrays[at + depth + null_levels], arrays[at : at + depth], nulls))
+            at += depth + null_levels + 1
+        return fields
+
+
+cdef int attach(Slot *slot, Py_ssize_t chunk, array, Py_buffer *view) except -1:
+    cdef rk_buffer *buffer = &slot.buffers[chunk]
+    cdef char letter
+    if array is None and slot.role == NULLS:
+        buffer.entries = INT32_MAX
+        return 0
+    PyObject_GetBuffer(array, view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
+    slot.is_used = True
+    buffer.data, buffer.end = <const char *>view.buf, <const char *>view.buf + view.len
+    buffer.row_bytes = view.itemsize * slot.row_items
+    buffer.entries = (view.len // buffer.row_bytes if buffer.row_bytes else INT32_MAX) - (slot.role == OFFSETS)
+    if view.itemsize != slot.item_bytes:
+        letter = view.format[strlen(view.format) - 1]
+        if slot.role != VALUES or not view.itemsize < slot.item_bytes <= 8 or letter not in b"bBhHiI":
+            raise TypeError(f"a buffer of {array.dtype} cannot be widened to {slot.item_bytes} bytes")
+        buffer.stored_as = (RK_U8 if view.itemsize == 1 else RK_U16 if view.itemsize == 2 else RK_U32) + (letter in b"bhi")
+    return 0
+
+
+cdef bint descend(
+    const rk_buffer *buffers, const int32_t *chunks, const rk_span *spans, Py_ssize_t records, rk_span *inner
+) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef const int64_t *offsets
+    for i in range(records):
+        if not 0 <= spans[i].start <= spans[i].stop <= buffers[chunks[i]].entries or not buffers[chunks[i]].data:
+            return False
+        offsets = <const int64_t *>buffers[chunks[i]].data
+        inner[i].start, inner[i].stop = offsets[spans[i].start], offsets[spans[i].stop]
+    return True
+
+
+cdef bint fit(const rk_buffer *buffers, const int32_t *chunks, const rk_span *spans, Py_ssize_t records) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(records):
+        if not 0 <= spans[i].start <= spans[i].stop <= buffers[chunks[i]].entries:
+            return False
+    return True
+
+
+cdef void write_record_offsets(const rk_copy *job, const rk_span *inner) noexcept nogil:
+    cdef int64_t *out = <int64_t *>job.out
+    cdef int64_t i, total = 0
+    out[0] = 0
+    for i in range(job.records):
+        total += inner[i].stop - inner[i].start
+        out[i + 1] = total
+
+
+cdef void copy_offsets(const rk_copy *job) noexcept nogil:
+    cdef int64_t *out = <int64_t *>job.out
+    cdef const int64_t *offsets
+    cdef int64_t i, entry, shift
+    out[0] = 0
+    for i in range(job.records):
+        offsets = <const int64_t *>job.buffers[job.chunks[i]].data
+        shift = out[0] - offsets[job.spans[i].start]
+        for entry in range(job.spans[i].start, job.spans[i].stop):
+            out += 1
+            out[0] = offsets[entry + 1] + shift
+
+
+cdef bint copy_nulls(const rk_copy *job) noexcept nogil:
+    """Returns whether any entry is null."""
+    cdef uint8_t *out = <uint8_t *>job.out
+    cdef const uint8_t *codes
+    cdef uint8_t seen = 0
+    cdef int64_t i, entry
+    for i in range(job.records):
+        codes = <const uint8_t *>job.buffers[job.chunks[i]].data
+        for entry in range(job.spans[i].start, job.spans[i].stop):
+            out[0] = codes[entry] if codes else 0
+            seen |= out[0]
+            out += 1
+    return seen != 0
+
+
+cdef void *allocated(Py_ssize_t count, size_t size) except NULL:
+    cdef void *memory = malloc((count + 1) * size)
+    if not memory:
+        raise MemoryError
+    return memory
+
+
+cdef void *zeroed(Py_ssize_t count, size_t size) except NULL:
+    cdef void *memory = calloc(count + 1, size)
+    if not memory:
+        raise MemoryError
+    return memory
