@@ -26,6 +26,18 @@ def buffers_of(batch: Batch) -> Buffers:
     return buffers
 
 
+def batch_from_buffers(schema: Schema, buffers: Buffers, length: int) -> Batch:
+    """The reverse of `buffers_of`, which also widens narrow integers."""
+    tensors, at = [], 0
+    for type in schema.values():
+        lod, at = buffers[at : at + type.depth], at + type.depth
+        (*nulls, values), at = buffers[at : at + type.levels + 2], at + type.levels + 2
+        values = np.require(values, np.int64 if type.dtype.kind in "mM" else type.dtype, "A").view(type.dtype)
+        data = values.reshape(lod[-1][-1] if lod else length, *type.shape)
+        tensors.append(assemble(data, lod, type, nulls if any(codes is not None for codes in nulls) else None))
+    return assemble_batch(schema, tensors, length)
+
+
 def batch_of(schema: Schema, gathered: Sequence[Gathered], length: int) -> Batch:
     tensors = [
         assemble(data, lod, field.type, nulls)

@@ -1,0 +1,120 @@
+"""A native file, opened by its footer."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from recordkit.errors import CorruptionError
+from recordkit.formats.base import ChunkFile
+from recordkit.formats.native import frames
+from recordkit.formats.native.catalog import Footer, parse_footer
+from recordkit.formats.native.decoding import ChunkDecoder, Decoded, Stored
+from recordkit.kernels.checksum import crc32c
+from recordkit.kernels.gather import Buffers
+from recordkit.limits import MAX_CHUNK_BYTES
+from recordkit.storage.files import Allocate, InputFile, new_block
+from recordkit.tensor.batch import Batch
+from recordkit.tensor.buffers import batch_from_buffers, buffers_of
+from recordkit.tensor.offsets import offsets_from_lengths
+from recordkit.tensor.schema import Schema
+
+_TAIL_BYTES = 16 << 10  # read at once, this holds the whole footer of a file of a few hundred megabytes
+
+_decoder = functools.lru_cache(maxsize=16)(ChunkDecoder)  # shared by shards, and kept out of pickles
+
+
+class NativeFile(ChunkFile):
+    format = "native"
+
+    stored_bytes: dict[str, int]
+    """What each field takes on disk."""
+
+    def __init__(self, file: InputFile) -> None:
+        footer = _read_footer(file)
+        self.file, self.chunks = file, footer.chunks
+        self._columns, self.schema, self.metadata, self.codec = footer.catalog
+        self.records, self.sizes = self.chunks["records"].astype(np.int64), self.chunks["data_size"].astype(np.int64)
+        self._first_records = offsets_from_lengths(self.records)
+        # Each chunk's checksum covers its table, and so the checksums of all its buffers.
+        self.fingerprint = hashlib.blake2b(self.chunks.tobytes(), digest_size=16).digest()
+        self.stored_bytes = dict.fromkeys(self.schema, 0)
+        for column, size in zip(self._columns, footer.column_bytes, strict=False):
+            if column.name in self.stored_bytes:
+                self.stored_bytes[column.name] += size
+
+    def read(self, chunks: Sequence[int], schema: Schema) -> list[Batch | CorruptionError]:
+        return [
+            item if isinstance(item, CorruptionError) else batch_from_buffers(*item, int(self.records[chunk]))
+            for chunk, item in zip(chunks, self._decode(chunks, schema, new_block), strict=True)
+        ]
+
+    def load(self, chunks: Sequence[int], schema: Schema, allocate: Allocate) -> list[Buffers | CorruptionError]:
+        decoded = self._decode(chunks, schema, allocate)
+        return [self._in_schema(chunk, item, schema) for chunk, item in zip(chunks, decoded, strict=True)]
+
+    def load_lengths(self, chunks: Sequence[int], schema: Schema) -> list[list[np.ndarray] | CorruptionError]:
+        decoded = self._decode(chunks, schema, new_block, lengths_only=True)
+        loaded = [self._in_schema(chunk, item, schema) for chunk, item in zip(chunks, decoded, strict=True)]
+        return [item if isinstance(item, CorruptionError) else item[: schema.fields[0].type.depth] for item in loaded]
+
+    def _in_schema(self, chunk: int, item: Decoded | CorruptionError, schema: Schema) -> Buffers | CorruptionError:
+        if isinstance(item, CorruptionError):
+            return item
+        if item[0] == schema:
+            return item[1]
+        return buffers_of(self.conformed(chunk, batch_from_buffers(*item, int(self.records[chunk])), schema))
+
+    def _decode(
+        self, chunks: Sequence[int], schema: Schema, allocate: Allocate, lengths_only: bool = False
+    ) -> list[Decoded | CorruptionError]:
+        stored, body_bytes, data_bytes = [], 0, 0
+        for chunk in chunks:
+            offset, head_size, body_size, records, data_size, checksum = self.chunks.item(chunk)
+            stored.append(Stored(offset, head_size, body_size, records, checksum, self._first_records.item(chunk)))
+            body_bytes, data_bytes = body_bytes + body_size, data_bytes + data_size
+        share = 1 if schema == self.schema else sum(self.stored_bytes.get(name, 0) for name in schema) / self.file.size
+        whole = share > 0.5 and not lengths_only
+        in_place = (self.codec == "none" or body_bytes > 0.9 * data_bytes) and (share == 1 or not whole)
+        return _decoder(self._columns, schema, lengths_only).decode(self.file, stored, allocate, whole, in_place)
+
+
+def _read_footer(file: InputFile) -> Footer:
+    tail_start = max(file.size - _TAIL_BYTES, 0)
+    header, tail = file.read_ranges([(0, min(frames.HEADER_SIZE, file.size)), (tail_start, file.size - tail_start)])
+    if not frames.has_header(file.name, header):
+        raise CorruptionError(file.name, 0, "the header of a native file is damaged or missing")
+    end = file.size - frames.TRAILER_SIZE
+    size = frames.parse_trailer(tail)
+    if size is None:
+        raise CorruptionError(file.name, max(end, 0), "the file is cut short, or its last bytes are damaged")
+    start = end - size
+    if start < frames.HEADER_SIZE or size > MAX_CHUNK_BYTES:
+        raise CorruptionError(file.name, end, "the trailer gives the footer an impossible size")
+    stored = tail[start - tail_start :][:size].tobytes() if start >= tail_start else file.read(start, size)
+    frame, head = frames.parse_frame(stored), stored[frames.FRAME_SIZE :]
+    if frame is None or frame.kind != frames.FOOTER or frame.size != size or crc32c(head) != frame.head_checksum:
+        raise CorruptionError(file.name, start, "the footer fails its checksum")
+    if frame.offset != start:
+        cause = f"the footer was written at byte {frame.offset}, so bytes were lost, added or joined on before it"
+        raise CorruptionError(file.name, start, cause)
+    try:
+        footer = parse_footer(file.name, head)
+        _check_index(footer.chunks, frame)
+    except ValueError as error:
+        raise CorruptionError(file.name, start, f"the footer cannot be used: {error}") from None
+    return footer
+
+
+def _check_index(chunks: np.ndarray, footer: frames.Frame) -> None:
+    starts = np.append(np.minimum(chunks["offset"], footer.offset).astype(np.int64), footer.offset)
+    ends = starts[:-1] + frames.FRAME_SIZE + chunks["head_size"] + chunks["body_size"]
+    if (ends > starts[1:]).any() or not chunks["records"].all() or chunks["records"].sum() != footer.first_record:
+        raise ValueError("its index does not describe this file")
+    if (ends - starts[:-1] > MAX_CHUNK_BYTES).any() or (chunks["data_size"] > MAX_CHUNK_BYTES).any():
+        raise ValueError(f"it lists a chunk beyond the limit of {MAX_CHUNK_BYTES >> 20:,} MiB")
+    if (chunks["records"] > chunks["data_size"]).any():
+        raise ValueError("it lists a chunk with more records than bytes")
