@@ -20,9 +20,11 @@ class Options:
     encoding: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
-    thousands: str | None = None
     header: int | None = None
     """The line that names the columns, or 0 if none does."""
+    null: tuple[str, ...] = ()
+    """Cells that mean null, such as NA."""
+    quotes: bool = True
 
     def wants(self, name: str) -> bool:
         """Whether the key with this dotted name is selected, holds a selected field, or lies in a selected object.
