@@ -74,11 +74,3 @@ def outside(name: str, file_size: int, ranges: Sequence[tuple[int, int]]) -> Sto
     return StorageError(
         f"{name}, byte {offset}: {size:,} bytes are needed, but the file ends at byte {file_size}. Copy it again."
     )
-
-
-def abandoned(name: str) -> StorageError:
-    return StorageError(f"{name} is closed, or was given up after an error. Write it again from the start.")
-
-
-def forked(name: str) -> StorageError:
-    return StorageError(f"{name} is being written by the parent process. Give each process a file of its own.")

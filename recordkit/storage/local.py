@@ -17,9 +17,10 @@ import numpy as np
 from recordkit.errors import StorageError
 from recordkit.kernels.pread import pread_ranges
 from recordkit.storage import failures
+from recordkit.storage.atomic import AtomicOutput
 from recordkit.storage.failures import explained
 from recordkit.storage.files import Allocate, InputFile, OutputFile, Range, Store, new_block
-from recordkit.storage.local_output import LocalOutput, make_folder
+from recordkit.storage.local_draft import LocalDraft, make_folder
 
 
 class LocalStore(Store):
@@ -27,7 +28,8 @@ class LocalStore(Store):
         return LocalInput(path)
 
     def create(self, path: str, overwrite: bool) -> OutputFile:
-        return LocalOutput(path, overwrite)
+        with explained(path, "written"):
+            return AtomicOutput(path, LocalDraft(path, overwrite))
 
     def exists(self, path: str) -> bool:
         return os.path.exists(path)

@@ -67,7 +67,9 @@ def base_name(path: AnyPath) -> str:
 
 
 def has_wildcards(path: str) -> bool:
-    return not is_web(path) and any(character in path for character in "*?[")
+    if is_web(path):
+        return "*" in path.partition("?")[0]
+    return any(character in path for character in "*?[")
 
 
 def in_natural_order(paths: Iterable[str]) -> list[str]:

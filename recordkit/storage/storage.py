@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from recordkit.errors import UsageError
+from recordkit.storage.cache import CacheOption, DiskCache
 from recordkit.storage.failures import MissingFileError
 from recordkit.storage.files import InputFile, OutputFile, Store
 from recordkit.storage.local import LocalStore
-from recordkit.storage.paths import AnyPath, has_wildcards, in_natural_order, is_web, path_text, scheme_of
+from recordkit.storage.paths import AnyPath, has_wildcards, in_natural_order, is_url, path_text, scheme_of
 
 
 class Storage:
@@ -18,11 +19,11 @@ class Storage:
     `options` go to the fsspec file system of each URL. `cache` keeps what is read from URLs on local disk.
     """
 
-    def __init__(self, options: Mapping[str, Any] | None = None, cache: Any = None) -> None:
+    def __init__(self, options: Mapping[str, Any] | None = None, cache: CacheOption = None) -> None:
         if not isinstance(options, Mapping | None):
             raise UsageError(f"storage_options is a dict such as {{'anon': True}}, not a {type(options).__name__}.")
         self.options = dict(options or {})
-        self._cache = cache
+        self._cache = None if cache is None else DiskCache(cache)
         self._stores: dict[str | None, Store] = {None: LocalStore()}
 
     def open(self, path: AnyPath) -> InputFile:
@@ -45,7 +46,9 @@ class Storage:
     def glob(self, pattern: AnyPath) -> list[str]:
         """The files and folders that match, in natural order. An existing path stands for itself."""
         store, pattern = self._locate(pattern)
-        if is_web(pattern) or store.exists(pattern):
+        if is_url(pattern) and not has_wildcards(pattern):
+            return [pattern]  # opening it will tell whether it is there, with no extra request
+        if store.exists(pattern):
             return [pattern]
         if not has_wildcards(pattern):
             return [store.open(pattern).name]  # raises, and says best what is wrong
@@ -87,7 +90,15 @@ class Storage:
         path = path_text(path)
         scheme = scheme_of(path)
         if scheme is not None and scheme not in self._stores:
-            from recordkit.storage.remote import RemoteStore  # which loads fsspec
-
-            self._stores[scheme] = RemoteStore(scheme, self.options, self._cache)
+            self._stores[scheme] = _remote_store(scheme, self.options, self._cache)
         return self._stores[scheme], path
+
+
+def _remote_store(scheme: str, options: dict[str, Any], cache: DiskCache | None) -> Store:
+    # Imported here, because asyncio and fsspec take longer to load than the rest of the package.
+    from recordkit.storage.remote import RemoteStore
+    from recordkit.storage.s3 import S3Store
+    from recordkit.storage.web import WebStore
+
+    kinds = {"s3": S3Store, "s3a": S3Store, "http": WebStore, "https": WebStore}
+    return kinds.get(scheme, RemoteStore)(scheme, options, cache)
