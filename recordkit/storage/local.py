@@ -128,12 +128,19 @@ class _ExplainedFile(io.FileIO):
     def readinto(self, buffer: Any) -> int | None:
         with explained(self.name, "read"):
             count = super().readinto(buffer)
-        if not count and len(buffer) and self.tell() < self._size:
-            raise failures.changed(self.name)
+        if not count and len(buffer):
+            self._check_end()
         return count
 
-    readall = io.RawIOBase.readall
-    read = io.RawIOBase.read
+    def readall(self) -> bytes:
+        with explained(self.name, "read"):
+            data = super().readall()
+        self._check_end()
+        return data
+
+    def _check_end(self) -> None:
+        if self.tell() < self._size:
+            raise failures.changed(self.name)
 
 
 def _is_within(path: str, folder: str) -> bool:

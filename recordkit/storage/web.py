@@ -66,8 +66,8 @@ class WebStore(RemoteStore):
             if name.strip(".") and not any(character in name for character in "/?#"):
                 yield folder + name, link.endswith("/")
 
-    def _refuse(self, path: str, *_: Any, **__: Any) -> NoReturn:
-        raise StorageError(f"{path}: a web address can only be read. Write to a local path or to s3://.")
+    def _refuse(self, *arguments: Any, **_: Any) -> NoReturn:
+        raise StorageError(f"{arguments[0]}: a web address can only be read. Write to a local path or to s3://.")
 
     create = make_folder = remove = rename = _refuse
 
