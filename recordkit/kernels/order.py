@@ -20,9 +20,9 @@ def derive_key(*parts: int) -> int:
     return key
 
 
-def random_words(key: int, count: int) -> np.ndarray:
-    """The first outputs of SplitMix64 from the state `key`."""
-    return _scramble(np.arange(1, count + 1, dtype=np.uint64) * np.uint64(_GOLDEN) + np.uint64(key))
+def random_words(key: int, count: int, skip: int = 0) -> np.ndarray:
+    """Outputs of SplitMix64 from the state `key`, after the first `skip`."""
+    return _scramble(np.arange(skip + 1, skip + count + 1, dtype=np.uint64) * np.uint64(_GOLDEN) + np.uint64(key))
 
 
 @compiled
@@ -34,6 +34,12 @@ def shuffle(values: np.ndarray, key: int) -> None:
     for index, partner in enumerate(partners.tolist()):
         shuffled[index], shuffled[partner] = shuffled[partner], shuffled[index]
     values[:] = shuffled
+
+
+def permutation(count: int, key: int) -> np.ndarray:
+    order = np.arange(count, dtype=np.int64)
+    shuffle(order, key)
+    return order
 
 
 @compiled

@@ -22,8 +22,6 @@ from recordkit.tensor.buffers import batch_from_buffers, buffers_of
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Schema
 
-_TAIL_BYTES = 16 << 10  # read at once, this holds the whole footer of a file of a few hundred megabytes
-
 _decoder = functools.lru_cache(maxsize=16)(ChunkDecoder)  # shared by shards, and kept out of pickles
 
 
@@ -83,18 +81,16 @@ class NativeFile(ChunkFile):
 
 
 def _read_footer(file: InputFile) -> Footer:
-    tail_start = max(file.size - _TAIL_BYTES, 0)
-    header, tail = file.read_ranges([(0, min(frames.HEADER_SIZE, file.size)), (tail_start, file.size - tail_start)])
-    if not frames.has_header(file.name, header):
+    if not frames.has_header(file.name, file.read(0, min(frames.HEADER_SIZE, file.size))):
         raise CorruptionError(file.name, 0, "the header of a native file is damaged or missing")
-    end = file.size - frames.TRAILER_SIZE
-    size = frames.parse_trailer(tail)
+    end = max(file.size - frames.TRAILER_SIZE, 0)
+    size = frames.parse_trailer(file.read(end, file.size - end))
     if size is None:
-        raise CorruptionError(file.name, max(end, 0), "the file is cut short, or its last bytes are damaged")
+        raise CorruptionError(file.name, end, "the file is cut short, or its last bytes are damaged")
     start = end - size
     if start < frames.HEADER_SIZE or size > MAX_CHUNK_BYTES:
         raise CorruptionError(file.name, end, "the trailer gives the footer an impossible size")
-    stored = tail[start - tail_start :][:size].tobytes() if start >= tail_start else file.read(start, size)
+    stored = file.read(start, size)
     frame, head = frames.parse_frame(stored), stored[frames.FRAME_SIZE :]
     if frame is None or frame.kind != frames.FOOTER or frame.size != size or crc32c(head) != frame.head_checksum:
         raise CorruptionError(file.name, start, "the footer fails its checksum")

@@ -70,8 +70,8 @@ def pack_trailer(footer_size: int) -> bytes:
 
 
 def parse_trailer(data: Any) -> int | None:
-    """The size of the footer, or None if `data` does not end with an intact trailer."""
-    fields = _unsealed(_TRAILER, END_MAGIC, data[-TRAILER_SIZE:])
+    """The size of the footer, or None if `data` is not an intact trailer."""
+    fields = _unsealed(_TRAILER, END_MAGIC, data)
     return None if fields is None else fields[0]
 
 

@@ -1,0 +1,1 @@
+"""Datasets: opening, slicing, mixing, writing, verifying and describing them."""

@@ -1,0 +1,82 @@
+"""Several datasets as one stream, interleaved by weight."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+from recordkit.dataset.dataset import Dataset
+from recordkit.errors import UsageError
+from recordkit.stream.arguments import count_or_none, proportions
+from recordkit.stream.stream import Blend, Streamable
+from recordkit.tensor.schema import Schema
+
+_MOST_WEIGHT = 1 << 38  # in all; the line multiplies it by up to 2**22 positions within int64
+
+
+class Mix(Streamable):
+    """What `mix` returns."""
+
+    def __init__(self, blend: Blend) -> None:
+        self._parts = blend
+
+    @property
+    def schema(self) -> Schema:
+        return self._parts.sources[0].schema
+
+    def __len__(self) -> int:
+        """The records in an epoch."""
+        return self._parts.epoch_size
+
+    def __repr__(self) -> str:
+        return f"Mix({len(self._parts.sources)} datasets, {len(self):,} records an epoch, {dict(self.schema)})"
+
+    def _blend(self) -> Blend:
+        return self._parts
+
+
+def mix(datasets: Sequence[Dataset], weights: Sequence[float] | None = None, epoch_size: int | None = None) -> Mix:
+    """Interleave datasets that have the same fields, in fixed proportion from the first batch on.
+
+    Each carries on from epoch to epoch, so none repeats a record before it has given all its others.
+
+    Args:
+        weights: Each dataset's share of the records. By default that of its size.
+        epoch_size: The records in an epoch. By default the sum of the datasets that have any weight.
+    """
+    if not isinstance(datasets, Sequence) or not datasets or not all(isinstance(item, Dataset) for item in datasets):
+        raise UsageError("mix() takes a list of one or more datasets, as rk.open() returns them.")
+    shares = proportions("weights", [len(dataset) for dataset in datasets] if weights is None else weights)
+    if len(shares) != len(datasets):
+        raise UsageError(f"There are {len(datasets)} datasets but {len(shares)} weights. Give each dataset one.")
+    sources = []
+    for number, (dataset, share) in enumerate(zip(datasets, shares, strict=True)):
+        _require_same_fields(datasets[0].schema, dataset.schema, number)
+        if share and not len(dataset):
+            raise UsageError(f"Dataset {number} has no records to give. Leave it out, or give it the weight 0.")
+        if share:
+            sources.append(dataset._source.selecting(datasets[0].schema))
+    size = count_or_none("epoch_size", epoch_size) or sum(map(len, sources))
+    return Mix(Blend(sources, _whole_weights([share for share in shares if share]), size))
+
+
+def _require_same_fields(first: Schema, other: Schema, number: int) -> None:
+    if differing := set(first.fields) ^ set(other.fields):
+        name = min(field.name for field in differing)
+        raise UsageError(
+            f"The field {name!r} is {first.get(name, 'missing')} in dataset 0, but {other.get(name, 'missing')} in "
+            f"dataset {number}. Make them agree with the columns= and types= of rk.open()."
+        )
+
+
+def _whole_weights(shares: Sequence[float]) -> tuple[int, ...]:
+    """In lowest terms and as written, so that 0.7 and 0.3 are exactly 7 and 3.
+
+    >>> _whole_weights([0.7, 0.3]), _whole_weights([70, 30]), _whole_weights([1 / 3, 2 / 3])
+    ((7, 3), (7, 3), (1, 2))
+    """
+    total = sum(map(Fraction, shares))
+    ratios = [(Fraction(share) / total).limit_denominator(_MOST_WEIGHT) for share in shares]
+    scale = min(math.lcm(*(ratio.denominator for ratio in ratios)), _MOST_WEIGHT)
+    return tuple(max(round(ratio * scale), 1) for ratio in ratios)

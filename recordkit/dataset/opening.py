@@ -1,0 +1,136 @@
+"""From paths to the files of a dataset."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from recordkit.dataset.dataset import Dataset
+from recordkit.dataset.shards import Listing, list_folder
+from recordkit.errors import CorruptionError, RecordKitError, UsageError
+from recordkit.formats.base import ChunkFile, Dialect, Progress
+from recordkit.formats.registry import detect
+from recordkit.storage import Storage
+from recordkit.storage.cache import CacheOption
+from recordkit.storage.files import InputFile
+from recordkit.storage.paths import AnyPath, is_url
+from recordkit.stream.source import Source
+from recordkit.stream.workers import REMOTE_THREADS, Workers
+from recordkit.tensor.batch import Batch
+from recordkit.tensor.conform import checked_types, conform, declare, with_types
+from recordkit.tensor.growth import unify
+from recordkit.tensor.schema import Schema
+
+Paths = AnyPath | Iterable[AnyPath]
+
+
+def open(
+    path: Paths,
+    *,
+    columns: str | Sequence[str] | None = None,
+    types: Mapping[str, Any] | None = None,
+    format: str | None = None,
+    payload: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    cache: CacheOption = None,
+    progress: Progress | None = None,
+) -> Dataset:
+    """Open RecordIO of any dialect. Nothing stays open, so there is nothing to close.
+
+    Args:
+        path: A file, a folder, a glob or a URL, or a list of those.
+        columns: The fields to read. The others are never touched.
+        types: The types to read some or all fields as, such as `{"tokens": "int32[*]"}`.
+        format: The dialect, where its content should not decide.
+        payload: What a dialect's records hold, where the guess is wrong. "bytes" always works.
+        storage_options: For the fsspec file system of a URL.
+        cache: A folder in which to keep what is read from URLs, or a folder and its limit in bytes.
+        progress: Told how many more bytes are done, while a dialect with no index is scanned.
+    """
+    storage = Storage(storage_options, cache)
+    listing = find_files(path, storage)
+
+    def open_one(number: int) -> ChunkFile:
+        file = storage.open(listing.paths[number])
+        opened = dialect_of(file, format).open(file, payload, progress)
+        check_listed(opened, listing, number)
+        return opened
+
+    numbers = range(len(listing.paths))
+    if len(numbers) > 1 and any(map(is_url, listing.paths)):
+        with Workers(REMOTE_THREADS) as workers:
+            files = list(workers.map(open_one, numbers))
+    else:
+        files = list(map(open_one, numbers))
+    stored = _common_schema(files, types) if listing.schema is None or payload else listing.schema
+    schema = declare(stored, types or {})
+    metadata = _common_metadata(files) if listing.metadata is None else listing.metadata
+    return Dataset(Source(files, schema if columns is None else schema.select(columns), schema), metadata)
+
+
+def read_in_order(
+    paths: Paths,
+    *,
+    columns: str | Sequence[str] | None = None,
+    format: str | None = None,
+    payload: str | None = None,
+    storage: Storage | None = None,
+    progress: Progress | None = None,
+) -> Iterator[Batch]:
+    """The records from the first on, with no scan beforehand. So the schema may differ from batch to batch."""
+    storage = storage or Storage()
+    listing = find_files(paths, storage)
+    for number, path in enumerate(listing.paths):
+        file = storage.open(path)
+        dialect = dialect_of(file, format)
+        if listing.fingerprints and dialect.name == "native":  # for the others this would take a scan
+            check_listed(dialect.open(file, payload), listing, number)
+        for batch in dialect.batches(file, payload, progress):
+            schema = batch.schema if listing.schema is None or payload else listing.schema
+            yield conform(batch, schema if columns is None else schema.select(columns))
+
+
+def find_files(paths: Paths, storage: Storage) -> Listing:
+    given = [paths] if isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable) else list(paths)
+    if not given:
+        raise UsageError("The list of paths is empty. Name at least one file, folder or glob.")
+    listings = []
+    for match in (match for path in given for match in storage.glob(path)):
+        listings.append(list_folder(storage, match) if storage.is_folder(match) else Listing([match]))
+        if not listings[-1].paths and listings[-1].metadata is None:
+            raise RecordKitError(f"{match} holds no data files. Name the folder that does, or the files themselves.")
+    if len(listings) == 1:
+        return listings[0]
+    fingerprints = [mark for listing in listings for mark in listing.fingerprints or [b""] * len(listing.paths)]
+    return Listing([path for listing in listings for path in listing.paths], fingerprints=fingerprints)
+
+
+def dialect_of(file: InputFile, format: str | None) -> Dialect:
+    if not file.size and format is None:
+        remedy = "Copy it again or, if it is meant to have no records, name its dialect with format= or --format."
+        raise CorruptionError(file.name, 0, "the file is empty", remedy)
+    return detect(file, format)
+
+
+def check_listed(file: ChunkFile, listing: Listing, number: int) -> None:
+    if listing.fingerprints and listing.fingerprints[number] not in (b"", file.fingerprint):
+        cause = "this is not the shard that the folder's manifest lists"
+        raise CorruptionError(file.file.name, 0, cause, "Copy the folder again, or open its shards by a glob.")
+
+
+def _common_schema(files: Sequence[ChunkFile], types: Mapping[str, Any] | None) -> Schema:
+    first_with: dict[Schema, str] = {}
+    for file in files:
+        first_with.setdefault(file.schema, file.file.name)
+    if len(first_with) == 1:
+        return files[0].schema
+    declared = checked_types(types)  # first, since a declared type can settle a conflict
+    return unify([with_types(schema, declared) for schema in first_with], list(first_with.values()))
+
+
+def _common_metadata(files: Sequence[ChunkFile]) -> dict[str, Any]:
+    """What no two files disagree about. Class names that differ would mislabel some of the records."""
+    merged = {key: value for file in files for key, value in file.metadata.items()}
+    disputed = {key for file in files for key, value in file.metadata.items() if value != merged[key]}
+    return {key: value for key, value in merged.items() if key not in disputed}

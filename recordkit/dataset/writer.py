@@ -1,0 +1,157 @@
+"""The Writer: records in, one whole file out."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterator, Mapping
+from types import TracebackType
+from typing import Any
+
+from recordkit.errors import BadValueError, Place, RecordKitError, UsageError, suggest
+from recordkit.formats.base import CHUNK_BYTES, Dialect
+from recordkit.formats.registry import dialect_for_output
+from recordkit.storage import Storage
+from recordkit.storage.paths import AnyPath, path_text
+from recordkit.tensor.batch import Batch
+from recordkit.tensor.conform import checked_types
+from recordkit.tensor.from_python import RecordBuilder
+from recordkit.tensor.growth import GrowingSchema
+from recordkit.tensor.schema import Schema
+
+
+class Writer:
+    """Writes one file, which appears whole when the `with` block ends, or not at all if that raises.
+
+    A record that is refused leaves no trace, so a caller may catch the error and go on.
+
+    Args:
+        path: A file or an s3:// URL. Its extension chooses the dialect, unless `format` does.
+        types: The types of some or all fields, such as `{"tokens": "int32[*]"}`. The rest follow from the values.
+        codec: "lz4", "zstd", "snappy", "gzip" or "none", as far as the dialect has them. None is its default.
+        metadata: JSON to keep with the records, such as class names.
+        overwrite: Whether to replace a file that is there. It is untouched until the new one is whole.
+    """
+
+    def __init__(
+        self,
+        path: AnyPath,
+        *,
+        types: Mapping[str, Any] | None = None,
+        codec: str | None = None,
+        format: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        overwrite: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        dialect = dialect_for_output(path_text(path), format)
+        codec, metadata, declared = checked_codec(dialect, codec), checked_metadata(metadata), checked_types(types)
+        self._builder, self._schema = RecordBuilder(declared), GrowingSchema(declared)
+        self._records = 0  # that have left the builder
+        self._failure: BaseException | None = None
+        self._is_open = True
+        self._output = Storage(storage_options).create(path, overwrite)
+        try:
+            self._sink = dialect.create(self._output, codec, metadata)
+        except BaseException:
+            self.abort()
+            raise
+
+    @property
+    def schema(self) -> Schema:
+        """That of the records so far."""
+        if self._is_open:
+            self._flush()
+        return self._schema.schema
+
+    def write(self, record: Mapping[str, Any]) -> None:
+        """Add a dict of numbers, text, bytes, None, arrays, lists and further dicts. Its values are copied at once."""
+        if not self._is_open:
+            raise self._closed()
+        try:
+            self._builder.append(record)
+        except BadValueError as error:
+            raise error.at(lambda _: self._place(len(self._builder))) from None
+        if self._builder.nbytes >= CHUNK_BYTES:
+            self._flush()
+
+    def write_batch(self, batch: Batch | Mapping[str, Any]) -> None:
+        """Add a Batch, or a dict with a tensor, an array or a list of values for each field."""
+        self._write_batch(batch if isinstance(batch, Batch) else Batch(batch), self._place)
+
+    def close(self) -> None:
+        """Finish the file, and give it its name."""
+        if self._failure is not None:
+            raise self._closed()
+        if self._is_open:
+            try:
+                self._flush()
+                self._sink.finish(self._schema.schema)
+                self._output.commit()
+            finally:
+                self.abort()
+
+    def abort(self) -> None:
+        """Leave nothing behind, unless the file is already closed."""
+        self._is_open = False
+        self._output.discard()
+
+    def __enter__(self) -> Writer:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self.abort()
+
+    def _write_batch(self, batch: Batch, place: Place) -> None:
+        if not self._is_open:
+            raise self._closed()
+        self._flush()
+        try:
+            batch = self._schema.admit(batch, place)
+        except BadValueError as error:
+            raise error.at(place) from None
+        with self._all_or_nothing(place):
+            self._sink.write(batch)
+        self._records += len(batch)
+
+    def _flush(self) -> None:
+        if len(self._builder):
+            with self._all_or_nothing(self._place):
+                batch = self._schema.admit(self._builder.take(), self._place)
+                self._sink.write(batch)
+            self._records += len(batch)
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self, place: Place) -> Iterator[None]:
+        """Around a step whose failure takes accepted records with it, after which no file may appear."""
+        try:
+            yield
+        except BaseException as error:
+            self._failure = error.at(place) if isinstance(error, BadValueError) else error
+            self.abort()
+            raise self._failure from error.__cause__
+
+    def _place(self, row: int) -> str:
+        return f"{self._output.name}, record {self._records + row}"
+
+    def _closed(self) -> RecordKitError:
+        if self._failure is None:
+            return UsageError(f"The writer of {self._output.name} is closed. Write inside its with block.")
+        return RecordKitError(f"{self._output.name} was not written, because of an earlier failure: {self._failure}")
+
+
+def checked_codec(dialect: Dialect, codec: str | None) -> str:
+    if codec is not None and codec not in dialect.codecs:
+        raise UsageError(f"The {dialect.name} format has no codec {codec!r}. {suggest(codec, dialect.codecs)}")
+    return codec or dialect.codecs[0]
+
+
+def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A copy, as it will read back."""
+    try:
+        return json.loads(json.dumps({**(metadata or {})}))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UsageError(f"metadata must be a dict of JSON values ({error}). Use .tolist() for arrays.") from None
