@@ -1,6 +1,13 @@
 """Checksummed, compressed, indexed RecordIO, streamed as padding-free batches."""
 
+from recordkit.dataset.dataset import Dataset
+from recordkit.dataset.mixing import mix
+from recordkit.dataset.opening import open
+from recordkit.dataset.records import RecordReader, RecordWriter
+from recordkit.dataset.recovery import repair, verify
+from recordkit.dataset.writer import Writer
 from recordkit.errors import CorruptionError, EndOfData, RecordKitError, RecordKitWarning
+from recordkit.stream.stream import Stream
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.dense import Tensor
 from recordkit.tensor.lod import LoDTensor
@@ -12,11 +19,20 @@ __version__ = "1.0.0"
 __all__ = [
     "Batch",
     "CorruptionError",
+    "Dataset",
     "EndOfData",
     "LoDTensor",
     "RecordKitError",
     "RecordKitWarning",
+    "RecordReader",
+    "RecordWriter",
     "Schema",
     "SelectedRows",
+    "Stream",
     "Tensor",
+    "Writer",
+    "mix",
+    "open",
+    "repair",
+    "verify",
 ]
