@@ -5,3 +5,4 @@ MAX_CHUNK_BYTES = 1 << 30  # once decompressed and widened
 MAX_LINE_BYTES = 256 << 20  # of text input
 MAX_NESTING = 64  # objects and lists within one another
 MAX_FIELDS = 65_536
+MAX_LATE_KEYS = 4096  # that records bring bit by bit, as they do when an object's keys are data

@@ -12,6 +12,7 @@ from recordkit.tensor.dense import Tensor
 from recordkit.tensor.lod import LoDTensor, checked_indices, concat_tensors, empty_tensor
 from recordkit.tensor.nesting import nested_records
 from recordkit.tensor.schema import Field, Schema
+from recordkit.tensor.types import FieldType
 
 
 class Batch:
@@ -145,18 +146,23 @@ def _columns(fields: Mapping[str, Any] | Batch, outer: tuple[str, ...]) -> Itera
         if isinstance(column, Mapping | Batch):
             yield from _columns(column, (*outer, key))
         else:
-            tensor = _tensor(key, column)
-            yield Field((*outer, key), tensor.type, (0,) * len(outer)), tensor
+            for field, tensor in _named(key, column):
+                yield Field(outer + field.path, field.type, (0,) * len(outer) + field.lists), tensor
 
 
-def _tensor(name: str, column: Any) -> LoDTensor:
-    if isinstance(column, LoDTensor) and column.data.ndim:
-        return column
-    if isinstance(column, list | tuple):
-        return LoDTensor.from_list(column)
-    array = column if isinstance(column, np.ma.MaskedArray) else np.asarray(column)
-    if not array.ndim:
+def _named(name: str, column: Any) -> list[tuple[Field, LoDTensor]]:
+    """The field that a column is, or the several that a column of objects is."""
+    from recordkit.tensor.from_python import batch_from_records  # which builds Batches itself
+
+    if not isinstance(column, list | tuple | LoDTensor):
+        array = column if isinstance(column, np.ma.MaskedArray) else np.asarray(column)
+        if array.ndim and (array.dtype.kind in "OSTU" or np.ma.is_masked(array)):
+            column = list(array) if array.dtype.kind != "O" else array.tolist()
+        elif array.ndim:
+            column = LoDTensor(column if isinstance(column, Tensor) else array)
+    if isinstance(column, list | tuple) and column:
+        return columns_of(batch_from_records([{name: value} for value in column]))
+    tensor = empty_tensor(FieldType("null")) if isinstance(column, list | tuple) else column
+    if not (isinstance(tensor, LoDTensor) and tensor.data.ndim):
         raise UsageError(f"The field {name!r} is one value, not a column. Give it one entry per record.")
-    if array.dtype.kind in "OSTU" or np.ma.is_masked(array):
-        return LoDTensor.from_list(array.tolist())
-    return LoDTensor(column if isinstance(column, Tensor) else array)
+    return [(Field((name,), tensor.type), tensor)]

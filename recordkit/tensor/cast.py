@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from recordkit.errors import BadValueError
-from recordkit.tensor.exact import Misfit, converted, does_not_fit, json_text, time_from_text
+from recordkit.tensor.exact import Misfit, converted, does_not_fit, is_utf8, json_text, time_from_text
 from recordkit.tensor.lod import NULL, LoDTensor, Nulls, assemble, entry_counts, nulls_of, record_of
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.to_python import group
@@ -195,14 +195,6 @@ def _numbers(tensor: LoDTensor, type: FieldType, rounds: bool) -> np.ndarray:
 def _not_utf8(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     # The blobs are all text if they are so end to end, and none starts inside a character.
     whole, starts = data.tobytes(), offsets[offsets < len(data)]
-    if _is_utf8(whole) and not (data[starts] >> 6 == 0b10).any():
+    if is_utf8(whole) and not (data[starts] >> 6 == 0b10).any():
         return np.zeros(0, bool)
-    return np.array([not _is_utf8(blob) for blob in group(whole, offsets)])
-
-
-def _is_utf8(blob: bytes) -> bool:
-    try:
-        blob.decode("utf-8", "surrogatepass")
-    except UnicodeDecodeError:
-        return False
-    return True
+    return np.array([not is_utf8(blob) for blob in group(whole, offsets)])

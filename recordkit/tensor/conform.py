@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ Route = tuple["str | None", ...]
 """The steps from a record down to a field's values: a key into an object, or None into a list."""
 
 
-class _Origin(NamedTuple):
+class _Makings(NamedTuple):
     """What a wanted field is made from, if it is not stored itself."""
 
     fields: list[Field]
@@ -54,7 +54,7 @@ def declare(schema: Schema, types: Mapping[str, Any]) -> Schema:
 
 def with_types(schema: Schema, types: Mapping[str, FieldType]) -> Schema:
     """Like `declare`, but passes over the names that `schema` lacks."""
-    return Schema(dict.fromkeys(_declared(field, types) for field in schema.fields)) if types else schema
+    return Schema(list(dict.fromkeys(_declared(field, types) for field in schema.fields))) if types else schema
 
 
 def _declared(field: Field, types: Mapping[str, FieldType]) -> Field:
@@ -69,20 +69,24 @@ def needed_fields(stored: Schema, wanted: Schema) -> Schema:
     """The stored fields that `conform` needs to make up `wanted`, in their stored order."""
     if stored == wanted:
         return stored
-    needed = {field for origin in _origins(stored, wanted) for field in origin.fields}
+    needed = {field for makings in _makings(stored, wanted) for field in makings.fields}
     return Schema(field for field in stored.fields if field in needed)
 
 
-def conform(batch: Batch, schema: Schema) -> Batch:
+def conform(batch: Batch, schema: Schema, declared: Container[str] = ()) -> Batch:
     """`batch` in exactly `schema`, or a BadValueError. A field that it lacks is null.
+
+    Narrow floats round, since only a user asks for those. So does float64 in the fields named as `declared`.
 
     >>> conform(Batch({"x": np.array([1, 2])}), Schema({"late": "string", "x": "float64"})).tolist()
     [{'late': None, 'x': 1.0}, {'late': None, 'x': 2.0}]
     """
     if batch.schema is schema or batch.schema == schema:
         return batch
-    origins = _origins(batch.schema, schema)
-    tensors = [_tensor(batch, field, origin) for field, origin in zip(schema.fields, origins, strict=True)]
+    tensors = [
+        _tensor(batch, field, makings, field.name in declared or field.type.element not in ("float64", "complex128"))
+        for field, makings in zip(schema.fields, _makings(batch.schema, schema), strict=True)
+    ]
     return assemble_batch(schema, tensors, len(batch))
 
 
@@ -111,43 +115,44 @@ def codes_at(tensor: LoDTensor, field: Field, level: int) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=32)
-def _origins(stored: Schema, wanted: Schema) -> list[_Origin]:
+def _makings(stored: Schema, wanted: Schema) -> list[_Makings]:
     below: dict[Route, list[Field]] = {}
     for field in sorted(stored.fields, key=lambda field: field.name not in wanted):  # those are read anyway
         route = route_of(field)
         for steps in range(1, len(route) + 1):
             below.setdefault(route[:steps], []).append(field)
-    origins = []
+    all_makings = []
     for field in wanted.fields:
         route = route_of(field)
         steps = next((steps for steps in range(len(route), 0, -1) if route[:steps] in below), 0)
         fields = below.get(route[:steps], [])
         if steps == len(route) and field.type.element == "json":
             inside = set(fields)
-            origins.append(_Origin([each for each in stored.fields if each in inside] if fields[1:] else fields, steps))
+            all_makings.append(
+                _Makings([each for each in stored.fields if each in inside] if fields[1:] else fields, steps)
+            )
         else:
-            origins.append(_Origin(fields[:1], steps))
-    return origins
+            all_makings.append(_Makings(fields[:1], steps))
+    return all_makings
 
 
-def _tensor(batch: Batch, field: Field, origin: _Origin) -> LoDTensor:
-    if not origin.fields:
+def _tensor(batch: Batch, field: Field, makings: _Makings, rounds: bool) -> LoDTensor:
+    if not makings.fields:
         return all_null(field.type, [], [], np.ones(len(batch), np.uint8))
-    source = origin.fields[0]
+    source = makings.fields[0]
     tensor = batch[source.name]
     if source.path == field.path and source.lists == field.lists:
-        # Whole numbers that turned out to be floats widen to these, and there nobody asked for rounding.
-        return cast(tensor, field.type, field.name, rounds=field.type.element not in ("float64", "complex128"))
+        return cast(tensor, field.type, field.name, rounds=rounds)
     route = route_of(field)
-    level, code = position_of(route[: origin.steps])
+    level, code = position_of(route[: makings.steps])
     lod, nulls, codes = tensor.lod[:level], nulls_of(tensor)[:level], codes_at(tensor, source, level)
     codes[codes > code] = 0
-    if origin.steps == len(route) and field.type.element == "json":
+    if makings.steps == len(route) and field.type.element == "json":
         try:
-            return json_tensor(_values_at(batch, origin.fields, route), lod, [*nulls, codes])
+            return json_tensor(_values_at(batch, makings.fields, route), lod, [*nulls, codes])
         except Misfit as misfit:
             raise BadValueError(field.name, misfit.index, misfit.problem) from None
-    own_step, step = (each[origin.steps : origin.steps + 1] for each in (route_of(source), route))
+    own_step, step = (each[makings.steps : makings.steps + 1] for each in (route_of(source), route))
     is_object = own_step != (None,) and (own_step or source.type.element == "object")
     if not (is_object and step and step != (None,)) and not codes.all():
         found = "an object" if is_object else "a list" if own_step else f"a value of {source.type.element}"

@@ -146,6 +146,14 @@ def utf8(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
 
 
+def is_utf8(blob: bytes) -> bool:
+    try:
+        blob.decode("utf-8", "surrogatepass")
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
 def json_text(value: Any) -> bytes:
     """A value as a json field stores it: compact, in UTF-8, with its keys in their order."""
     try:

@@ -1,0 +1,193 @@
+"""Python values as columns.
+
+A kernel takes each record that fits the type known so far. Any other goes the general way, which grows the type or
+words the error.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from recordkit.errors import BadValueError, Place, RecordKitError, UsageError
+from recordkit.kernels.columns import ColumnBuilder
+from recordkit.limits import MAX_FIELDS, MAX_LATE_KEYS, MAX_RECORD_BYTES
+from recordkit.tensor.batch import Batch, assemble_batch, concat_batches
+from recordkit.tensor.conform import checked_types, conform
+from recordkit.tensor.encoding import ENTRY_BYTES, Encoding, plan_of
+from recordkit.tensor.exact import shown
+from recordkit.tensor.inference import Inference
+from recordkit.tensor.lod import LoDTensor, assemble, empty_tensor
+from recordkit.tensor.plain import plain
+from recordkit.tensor.tree import EMPTY, Node, Sighting, json_remedy, merged, schema_of, unwrapped
+from recordkit.tensor.types import FieldType
+
+_QUIET_RECORDS = 8
+"""Growth comes in bursts and a new plan costs a step per field, so that waits for this many records with no news."""
+_UNLIMITED = 1 << 62
+
+
+def tensor_from_values(values: Iterable[Any], type: FieldType | None = None) -> LoDTensor:
+    """One entry per value.
+
+    >>> tensor_from_values([[1, 2.5], None, []]).type
+    'float64[*]'
+    """
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise UsageError(f"A tensor is made from a list of values, not from {shown(values)}.")
+    batch = batch_from_records(({"value": value} for value in values), {"value": type} if type else None)
+    if not len(batch):
+        return empty_tensor(type or FieldType("null"))
+    if "value" not in batch:
+        raise UsageError("Objects make a field per key, not one tensor. Put them in a Batch, or pass type='json'.")
+    return batch["value"]
+
+
+def batch_from_records(records: Iterable[Mapping[str, Any]], types: Mapping[str, Any] | None = None) -> Batch:
+    """The records with the fields that they show.
+
+    >>> batch_from_records([{"chat": [{"role": "user"}]}, {"id": 7}], {"id": "uint8"})
+    Batch(2 records, {'chat.role': 'string[*]', 'id': 'uint8'})
+    """
+    builder = RecordBuilder(types)
+    for record in records:
+        builder.append(record)
+    return builder.take()
+
+
+class RecordBuilder:
+    """Collects records into batches. What it learns of their type lasts from batch to batch.
+
+    A key that `wants` refuses is all null, whatever it holds. A record must not conflict with the tree `earlier`.
+    """
+
+    def __init__(
+        self,
+        types: Mapping[str, Any] | None = None,
+        wants: Callable[[str], bool] = lambda name: True,
+        earlier: Node = EMPTY,
+    ) -> None:
+        self._types, self._wants, self._earlier = checked_types(types), wants, earlier
+        self._tree, self._keys = EMPTY, _Keys()
+        self._schema = schema_of(self._tree)
+        self.columns = ColumnBuilder(plan_of(self._tree))
+        """Takes records by itself, but only while `is_settled`. Another of the same plan may replace an empty one."""
+        self._parts: list[Batch] = []  # built to earlier plans
+        self._waiting: list[dict[str, Any]] = []  # for the next plan
+        self._quiet = self._taken = self._held_records = self._held_bytes = 0
+
+    @property
+    def is_settled(self) -> bool:
+        return not self._waiting
+
+    @property
+    def nbytes(self) -> int:
+        """About the size of the batch that `take` would give."""
+        return self.columns.nbytes + self._held_bytes + ENTRY_BYTES * len(self._keys) * self._held_records
+
+    def __len__(self) -> int:
+        return len(self.columns) + self._held_records
+
+    def append(self, record: Mapping[str, Any], place: Place | None = None) -> None:
+        """Copy a record's values, or raise and keep nothing of it.
+
+        A BadValueError's row, which is also what `place` is asked for, counts all the records ever appended.
+        """
+        if self._waiting or not self.columns.append(record, MAX_RECORD_BYTES):
+            row = self._taken + len(self)
+            seen = Sighting(row, place(row) if place else None)
+            try:
+                self._learn(record, seen)
+            except BadValueError as error:
+                raise BadValueError(error.field, row, error.problem, seen.place) from None
+
+    def take(self) -> Batch:
+        """The records since the last call."""
+        self._settle()
+        parts = [*self._parts, self._built()]
+        self._parts, self._held_records, self._held_bytes = [], 0, 0
+        self._taken += sum(map(len, parts))
+        return concat_batches([conform(part, self._schema) for part in parts])
+
+    def _learn(self, record: Any, seen: Sighting) -> None:
+        if not isinstance(record, Mapping):
+            problem = f"a record is an object with named fields, not {shown(record)}. Put it in one, under any key."
+            raise BadValueError(None, seen.row, problem)
+        record = plain(record)
+        own = Inference(self._types, self._wants, seen).node([record])
+        merged(self._earlier, own)
+        tree = merged(self._tree, own)
+        encoding = Encoding(tree, record)
+        if tree is self._tree and self.is_settled:
+            self._append_encoded(encoding)
+            return
+        self._keys.add(_new_paths(self._tree, own, ()), seen)
+        self._quiet = self._quiet + 1 if tree is self._tree else 0
+        self._tree = tree
+        self._waiting.append(record)
+        self._held_records += 1
+        self._held_bytes += encoding.content_bytes
+        if self._quiet >= _QUIET_RECORDS:
+            self._settle()
+
+    def _settle(self) -> None:
+        if self.is_settled:
+            return
+        if len(self.columns):
+            self._parts.append(self._built())
+        self._schema, self.columns = schema_of(self._tree), ColumnBuilder(plan_of(self._tree))
+        for record in self._waiting:
+            if not self.columns.append(record, _UNLIMITED):
+                self._append_encoded(Encoding(self._tree, record))
+        self._waiting = []
+        self._held_records = sum(map(len, self._parts))
+        self._held_bytes = sum(tensor.data.nbytes for part in self._parts for tensor in part.values())
+
+    def _append_encoded(self, encoding: Encoding) -> None:
+        if not self.columns.append(encoding.record, _UNLIMITED):
+            raise AssertionError(f"The plan for {self._schema} refused a record that was encoded for it.")
+
+    def _built(self) -> Batch:
+        length = len(self.columns)
+        tensors = [
+            assemble(data, lod, field.type, nulls)
+            for field, (data, lod, nulls) in zip(self._schema.fields, self.columns.take(), strict=True)
+        ]
+        return assemble_batch(self._schema, tensors, length)
+
+
+class _Keys:
+    """Every key so far, held to the limits before any column is made for it."""
+
+    def __init__(self) -> None:
+        self._paths: dict[str, tuple[str, ...]] = {}
+        self._most_at_once = 0
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def add(self, paths: Iterable[tuple[str, ...]], seen: Sighting) -> None:
+        new: dict[str, tuple[str, ...]] = {}
+        for path in paths:
+            name = ".".join(path)
+            if other := self._paths.get(name) or new.get(name):
+                problem = f"the keys {list(other)} and {list(path)} would both have this name. Rename one of them."
+                raise BadValueError(name, seen.row, problem)
+            new[name] = path
+        total, most_at_once = len(self._paths) + len(new), max(self._most_at_once, len(new))
+        if total > MAX_FIELDS or total - most_at_once > MAX_LATE_KEYS:
+            limit = f"{MAX_FIELDS:,} fields" if total > MAX_FIELDS else f"{MAX_LATE_KEYS:,} fields that come bit by bit"
+            outer = ".".join(path[:-1])
+            remedy = json_remedy(outer) if outer else "Put them inside one key, and declare that as json."
+            keys = f"the keys of {outer!r}" if outer else "the keys"
+            raise RecordKitError(f"{seen}: each key is a field, and {keys} go beyond the limit of {limit}. {remedy}")
+        self._paths.update(new)
+        self._most_at_once = most_at_once
+
+
+def _new_paths(known: Node, node: Node, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    members = unwrapped(known)[2].members
+    for key, member in unwrapped(node)[2].members.items():
+        if key not in members:
+            yield (*path, key)
+        yield from _new_paths(members.get(key, EMPTY), member, (*path, key))

@@ -1,0 +1,101 @@
+"""The type of one record, as far as its own values and the user's declarations say."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recordkit.errors import BadValueError
+from recordkit.tensor.exact import Misfit, shown
+from recordkit.tensor.plain import as_time
+from recordkit.tensor.tree import Node, Sighting, dotted, json_remedy, merged, misfits, obstacle
+from recordkit.tensor.types import FieldType
+
+_KINDS = {float: "float64", complex: "complex128", bool: "bool", str: "string", bytes: "bytes"}
+
+
+class Inference(NamedTuple):
+    types: Mapping[str, FieldType]
+    wants: Callable[[str], bool]
+    seen: Sighting
+
+    def node(self, values: list[Any], name: str | None = None, lists: int = 0) -> Node:
+        """The type of plain values that share a position, inside that many lists."""
+        if name is not None and not self.wants(name):
+            return Node("skipped", self.seen)
+        if name in self.types:
+            return self._declared(self.types[name], lists)
+        try:
+            nodes = list(self._nodes(values, name, lists))
+        except Misfit as misfit:
+            raise BadValueError(name, self.seen.row, misfit.problem) from None
+        return functools.reduce(lambda old, new: merged(old, new, name), nodes, Node("null"))
+
+    def _declared(self, type: FieldType, lists: int) -> Node:
+        node = Node(type.element, self.seen, is_declared=True)
+        for size in reversed([None] * (type.levels - lists) + list(type.shape)):
+            node = Node("list", self.seen, item=node, size=size, is_declared=True)
+        return node
+
+    def _nodes(self, values: list[Any], name: str | None, lists: int) -> Iterator[Node]:
+        classes = dict.fromkeys(map(type, values))
+        for cls in classes:
+            alike = values if len(classes) == 1 else [value for value in values if type(value) is cls]
+            if cls in _KINDS:
+                yield Node(_KINDS[cls], self.seen)
+            elif cls is dict:
+                yield self._object(alike, name, lists)
+            elif cls is list:
+                yield Node("list", self.seen, item=self.node(list(chain.from_iterable(alike)), name, lists + 1))
+            elif cls is int:
+                yield from map(self._numbers, _whole_numbers(alike, name))
+            elif cls is np.ndarray:
+                yield from map(self._array, alike)
+            elif issubclass(cls, np.generic):
+                yield from (self._numbers(np.asarray(value)) for value in alike)
+            elif cls is not type(None):
+                yield from (self._numbers(_time(value, name)) for value in alike)
+
+    def _object(self, objects: list[dict[str, Any]], name: str | None, lists: int) -> Node:
+        columns: dict[str, list[Any]] = {}
+        for each in objects:
+            for key, value in each.items():
+                columns.setdefault(key, []).append(value)
+        members = {key: self.node(column, dotted(name, key), lists) for key, column in columns.items()}
+        return Node("object", self.seen, members)
+
+    def _array(self, array: np.ndarray) -> Node:
+        # An empty array's dtype is often an accident, as that of np.array([]) is.
+        node = self._numbers(array) if array.size else Node(array.dtype.name)
+        for size in reversed(array.shape[1:]):
+            node = Node("list", self.seen if len(array) else None, item=node, size=size)
+        return Node("list", self.seen, item=node)
+
+    def _numbers(self, values: np.ndarray) -> Node:
+        obstacles = {kind: obstacle(values, index, self.seen) for kind, index in misfits(values).items()}
+        return Node(values.dtype.name, self.seen, obstacles=obstacles)
+
+
+def _whole_numbers(values: list[int], name: str | None) -> Iterator[np.ndarray]:
+    low, high = min(values), max(values)
+    if low < -(1 << 63) or high >= 1 << 64:
+        raise Misfit(f"{shown(max(low, high, key=abs))} does not fit in 64 bits. {json_remedy(name)}")
+    if high < 1 << 63:
+        yield np.array(values, np.int64)
+    else:
+        yield np.array([value for value in values if value >= 0], np.uint64)
+        if low < 0:
+            yield np.array([value for value in values if value < 0], np.int64)
+
+
+def _time(value: Any, name: str | None) -> np.ndarray:
+    if getattr(value, "tzinfo", None) is not None:
+        raise Misfit(
+            f"{value} has a time zone, which no type keeps. Write it as text, "
+            f"or keep it in UTC with types={{{name!r}: 'datetime64[us]'}}."
+        )
+    return np.asarray(as_time(value))
