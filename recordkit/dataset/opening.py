@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.shards import Listing, list_folder
@@ -23,6 +23,7 @@ from recordkit.tensor.growth import unify
 from recordkit.tensor.schema import Schema
 
 Paths = AnyPath | Iterable[AnyPath]
+Result = TypeVar("Result")
 
 
 def open(
@@ -51,18 +52,13 @@ def open(
     storage = Storage(storage_options, cache)
     listing = find_files(path, storage)
 
-    def open_one(number: int) -> ChunkFile:
-        file = storage.open(listing.paths[number])
+    def open_one(number: int, path: str) -> ChunkFile:
+        file = storage.open(path)
         opened = dialect_of(file, format).open(file, payload, progress)
         check_listed(opened, listing, number)
         return opened
 
-    numbers = range(len(listing.paths))
-    if len(numbers) > 1 and any(map(is_url, listing.paths)):
-        with Workers(REMOTE_THREADS) as workers:
-            files = list(workers.map(open_one, numbers))
-    else:
-        files = list(map(open_one, numbers))
+    files = _for_each(listing.paths, open_one)
     stored = _common_schema(files, types) if listing.schema is None or payload else listing.schema
     schema = declare(stored, types or {})
     metadata = _common_metadata(files) if listing.metadata is None else listing.metadata
@@ -95,11 +91,14 @@ def find_files(paths: Paths, storage: Storage) -> Listing:
     given = [paths] if isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable) else list(paths)
     if not given:
         raise UsageError("The list of paths is empty. Name at least one file, folder or glob.")
-    listings = []
-    for match in (match for path in given for match in storage.glob(path)):
-        listings.append(list_folder(storage, match) if storage.is_folder(match) else Listing([match]))
-        if not listings[-1].paths and listings[-1].metadata is None:
+
+    def listing_of(_: int, match: str) -> Listing:
+        listing = list_folder(storage, match) if storage.is_folder(match) else Listing([match])
+        if not listing.paths and listing.metadata is None:
             raise RecordKitError(f"{match} holds no data files. Name the folder that does, or the files themselves.")
+        return listing
+
+    listings = _for_each([match for path in given for match in storage.glob(path)], listing_of)
     if len(listings) == 1:
         return listings[0]
     fingerprints = [mark for listing in listings for mark in listing.fingerprints or [b""] * len(listing.paths)]
@@ -119,14 +118,18 @@ def check_listed(file: ChunkFile, listing: Listing, number: int) -> None:
         raise CorruptionError(file.file.name, 0, cause, "Copy the folder again, or open its shards by a glob.")
 
 
+def _for_each(paths: Sequence[str], function: Callable[[int, str], Result]) -> list[Result]:
+    """For URLs, many at a time, since each costs a round trip."""
+    if len(paths) < 2 or not any(map(is_url, paths)):
+        return [function(*numbered) for numbered in enumerate(paths)]
+    with Workers(REMOTE_THREADS) as workers:
+        return list(workers.map(function, range(len(paths)), paths))
+
+
 def _common_schema(files: Sequence[ChunkFile], types: Mapping[str, Any] | None) -> Schema:
-    first_with: dict[Schema, str] = {}
-    for file in files:
-        first_with.setdefault(file.schema, file.file.name)
-    if len(first_with) == 1:
-        return files[0].schema
-    declared = checked_types(types)  # first, since a declared type can settle a conflict
-    return unify([with_types(schema, declared) for schema in first_with], list(first_with.values()))
+    declared = checked_types(types)  # applied first, since a declared type can settle a conflict
+    schemas = [with_types(file.schema, declared) if declared else file.schema for file in files]
+    return unify(schemas, [file.file.name for file in files])
 
 
 def _common_metadata(files: Sequence[ChunkFile]) -> dict[str, Any]:

@@ -36,7 +36,8 @@ def _unpack(stored: np.ndarray, checksum: int, is_lz4: bool, out: np.ndarray | N
     plain = stored
     if is_lz4:
         try:
-            plain = np.frombuffer(cramjam.lz4.decompress_block(stored, output_len=size), np.uint8)
+            plain = np.empty(size, np.uint8)
+            plain = plain[: cramjam.lz4.decompress_block_into(stored, plain, output_len=size)]
         except cramjam.DecompressionError:
             return MALFORMED
     if len(plain) != size:

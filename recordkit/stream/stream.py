@@ -34,6 +34,8 @@ class Stream:
 
     skipped_records: int
     """How many of this rank's records `on_damage="skip"` has cost."""
+    _copies: Any = None
+    """Set by `to_torch`: the line to the copies of this stream in a DataLoader's workers."""
 
     def __init__(self, planner: Planner, batching: Batching, rank: int, epochs: int | None) -> None:
         self._planner, self._batching, self._rank, self._epochs = planner, batching, rank, epochs
@@ -62,10 +64,12 @@ class Stream:
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop start that epoch. A loaded position that lies in it is kept."""
         epoch = whole_number("epoch", epoch, least=0)
-        self._move_to(self._start if epoch == self._start.epoch else self._planner.start_of(epoch))
+        self._steer_to(self._start if epoch == self._start.epoch else self._planner.start_of(epoch))
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON that says which batches were delivered. It is equal on all ranks at the same step."""
+        if self._copies:
+            self._copies.require_unused()
         position = self._latest[0]._replace(step=self._latest[1])
         checksum = self._planner.plan(position, self._batching).checksum if position.step else 0
         planner = self._planner
@@ -89,14 +93,14 @@ class Stream:
             if saved.batching != self._batching:
                 position = position._replace(stretches=tuple(plan.unread(position.step)), step=0)
         is_same_loop = saved.epochs == self._epochs and position.epochs_done < (self._epochs or 0)
-        self._move_to(position if is_same_loop else position._replace(epochs_done=0))
+        self._steer_to(position if is_same_loop else position._replace(epochs_done=0))
 
     def map(self, function: Callable[[Any], Any]) -> Stream:
         """A new stream, from this one's position, of `function(batch)`. It runs on threads, and the order is kept."""
         if not callable(function):
             raise UsageError(f"map() takes a function of one batch, not {function!r}.")
         stream = copy.copy(self)
-        stream._functions = (*self._functions, function)
+        stream._functions, stream._copies = (*self._functions, function), None
         return stream
 
     def to_torch(self, pin_memory: bool = False) -> StreamDataset:
@@ -116,6 +120,11 @@ class Stream:
     @property
     def _world_size(self) -> int:
         return self._batching.world_size
+
+    def _steer_to(self, start: Position) -> None:
+        self._move_to(start)
+        if self._copies:
+            self._copies.send(start)
 
     def _move_to(self, start: Position) -> None:
         self._start = start

@@ -62,7 +62,7 @@ class _Projection:
     def __init__(self, columns: Sequence[Field], held: Sequence[int], wanted: Schema, lengths_only: bool) -> None:
         numbers = {columns[number]: number for number in held}
         is_direct = all(field in numbers for field in wanted.fields)
-        self.schema = wanted if is_direct else needed_fields(Schema(numbers), wanted)
+        self.schema = wanted if is_direct else needed_fields(Schema(list(numbers)), wanted)
         self.lengths_only = lengths_only and is_direct
         self.is_chosen = np.zeros(len(columns), bool)
         self.slots: dict[tuple[int, int, int, int], tuple[int, np.dtype, int]] = {}

@@ -1,0 +1,52 @@
+"""Small datasets of many chunks, whose records can be told apart and checked."""
+
+from unittest import mock
+
+import recordkit as rk
+
+
+def small_chunks(size=256):
+    return mock.patch("recordkit.formats.native.sink.CHUNK_BYTES", size)
+
+
+def record(number):
+    return {"id": number, "tokens": [(number * 31 + k) % 50_000 for k in range(number * 7 % 11)]}
+
+
+def write_records(path, records, chunk_bytes=256, **options):
+    with small_chunks(chunk_bytes), rk.Writer(path, **options) as writer:
+        for item in records:
+            writer.write(item)
+    return path
+
+
+def numbered(path, count, first=0, **options):
+    """A dataset of `record(first)` and those after it."""
+    types = {"id": "int64", "tokens": "int32[*]"}
+    return rk.open(write_records(path, map(record, range(first, first + count)), types=types, **options))
+
+
+def ids(batches):
+    """Each batch's record numbers, once its records are found to be unaltered."""
+    found = []
+    for batch in batches:
+        found.append(batch["id"].tolist())
+        assert batch.tolist() == [record(number) for number in found[-1]]
+    return found
+
+
+def flat(lists):
+    return [item for inner in lists for item in inner]
+
+
+def chunks_of(path):
+    """The index of a native file."""
+    return rk.open(path)._source.files[0].chunks
+
+
+def flip(path, offset, bit=0):
+    with open(path, "r+b") as file:
+        file.seek(int(offset))
+        byte = file.read(1)[0]
+        file.seek(int(offset))
+        file.write(bytes([byte ^ 1 << bit]))

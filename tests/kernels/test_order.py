@@ -1,0 +1,35 @@
+import collections
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recordkit.kernels import twin_of
+from recordkit.kernels.order import cut_by_budget, derive_key, permutation, random_words, shuffle
+
+
+def test_random_words_are_splitmix64():
+    assert random_words(0, 2).tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
+    assert random_words(7, 3, skip=2).tolist() == random_words(7, 5)[2:].tolist()
+
+
+def test_keys_depend_on_each_part_and_on_their_order():
+    assert len({derive_key(a, b, c) for a in range(-8, 8) for b in range(16) for c in range(16)}) == 16**3
+
+
+@given(st.integers(0, 300), st.integers(0, 2**64 - 1))
+def test_shuffle_agrees_with_its_twin(count, key):
+    expected = np.arange(count)
+    twin_of(shuffle)(expected, key)
+    assert permutation(count, key).tolist() == expected.tolist()
+
+
+def test_every_permutation_is_about_as_likely():
+    counts = collections.Counter(tuple(permutation(4, derive_key(seed))) for seed in range(4800))
+    assert len(counts) == 24 and min(counts.values()) > 150 and max(counts.values()) < 250
+
+
+@given(st.lists(st.integers(0, 12), max_size=60), st.integers(1, 20), st.integers(1, 70))
+def test_budget_cuts_agree_with_their_twin(lengths, budget, most):
+    lengths = np.array(lengths, np.int32)
+    assert cut_by_budget(lengths, budget, most).tolist() == twin_of(cut_by_budget)(lengths, budget, most).tolist()

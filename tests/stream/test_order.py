@@ -1,0 +1,59 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import recordkit as rk
+from recordkit.stream.line import Line, Order
+from tests.builders import flat, ids, numbered
+
+GOLDEN = Path(__file__).parents[1] / "golden"
+
+
+def line(dataset, epoch=0, **options):
+    stream = dataset.stream(**{"batch_size": 16, "shuffle": True, "window": 2000, **options})
+    stream.set_epoch(epoch)
+    return flat(batch["id"].tolist() for batch in stream)
+
+
+def test_without_shuffle_it_is_the_stored_order(dataset_of):
+    assert line(dataset_of(400), shuffle=False) == list(range(400))
+
+
+def test_it_does_not_depend_on_threads_batch_size_columns_types_or_codec(tmp_path):
+    expected = line(numbered(tmp_path / "a.rio", 400))
+    assert sorted(expected) == list(range(400)) != expected
+    assert line(rk.open(tmp_path / "a.rio"), threads=5, batch_size=399) == expected
+    assert line(rk.open(tmp_path / "a.rio", columns=["id"], types={"id": "int16"})) == expected
+    assert line(numbered(tmp_path / "b.rio", 400, codec="zstd")) == expected
+
+
+def test_seeds_and_epochs_are_unrelated(dataset_of):
+    lines = [line(dataset_of(400), epoch, seed=seed) for seed in range(3) for epoch in range(3)]
+    assert np.abs(np.corrcoef(lines) - np.eye(9)).max() < 0.2
+
+
+def test_every_window_samples_the_whole_of_sorted_data(dataset_of):
+    eighths = np.array(line(dataset_of(4000), window=16_000)).reshape(8, -1) // 400
+    assert all(set(part) == set(range(10)) for part in eighths)
+
+
+def test_a_mix_is_exact_far_along_its_line(dataset_of):
+    weights = (2**37 + 1, 3**22, 5**15)
+    mixed = Line([dataset_of(7)._source] * 3, Order(False, 0, 1, weights, 21))
+    start = 10**18
+    counts = np.array([np.subtract(mixed.counts_before(start + n), mixed.counts_before(start)) for n in range(201)])
+    parts = [np.full(count, number) for number, count in enumerate(counts[-1])]
+    assert mixed.interleave(start, parts).tolist() == np.diff(counts, axis=0).argmax(axis=1).tolist()
+
+
+@pytest.mark.parametrize("case", json.loads((GOLDEN / "streams-v1.json").read_text()), ids=lambda case: case["name"])
+def test_golden_orders_and_states_hold(case):
+    data = rk.open(GOLDEN / "numbered-v1.rio")
+    if "split" in case:
+        data = rk.mix(data.split(case["split"], seed=3), case["weights"])
+    assert ids(data.stream(**case["options"])) == case["batches"]
+    resumed = data.stream(**case["options"])
+    resumed.load_state_dict(case["state"])
+    assert ids(resumed) == case["batches"][case["delivered"] :]
