@@ -1,0 +1,122 @@
+"""CSV and TSV, in two passes: the first judges each column over all the inputs, and the second reads it so.
+
+That is why a column whose millionth cell is `007` comes out as its exact text, in bounded memory.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from recordkit.conversion.options import Options
+from recordkit.conversion.sources.base import Rows, Source
+from recordkit.conversion.sources.csv import forms
+from recordkit.conversion.sources.csv.evidence import Evidence, Reading, examine, is_one_number, judge
+from recordkit.conversion.sources.csv.layout import Layout, find_layout
+from recordkit.conversion.sources.csv.rows import BadRow, Stretch, Table, split, stretches
+from recordkit.conversion.sources.csv.values import Misfits, column_tensor
+from recordkit.conversion.threads import ordered_map
+from recordkit.errors import BadValueError, Place, UsageError
+from recordkit.tensor.batch import Batch, assemble_batch, empty_batch
+from recordkit.tensor.schema import Schema
+
+Result = TypeVar("Result")
+
+
+class Survey(NamedTuple):
+    layouts: dict[str, Layout]
+    """By path."""
+    readings: dict[str, Reading]
+
+
+def survey(sources: Sequence[Source]) -> Survey:
+    options = sources[0].options
+    _check(options)
+    layouts = {source.path: find_layout(source) for source in sources}
+    columns: dict[str, Evidence] = collections.defaultdict(Evidence)
+    for source in sources:
+        layout = layouts[source.path]
+        known = {name: columns[name] for name in layout.names if options.wants(name)}
+        for evidence in known.values():
+            evidence.delimiters.add(layout.delimiter)
+        # Even a declared number may have a decimal comma.
+        open_ones = [name for name in known if name not in options.types or is_one_number(options.types[name])]
+        if open_ones:
+            for found in _map_tables(functools.partial(_examine, source, known), source, layout, open_ones):
+                for name, evidence in found.items():
+                    known[name].add(evidence)
+    return Survey(layouts, judge(columns, options))
+
+
+def read(source: Source) -> Iterator[Rows]:
+    layout, readings = source.survey.layouts[source.path], source.survey.readings
+    wanted = [name for name in layout.names if source.options.wants(name)]
+    # So that a file with a header and no rows still has its fields.
+    yield Rows(empty_batch(Schema({name: readings[name].type for name in wanted})), source.lines_from(0))
+    for rows in _map_tables(functools.partial(_rows, source), source, layout, wanted):
+        if rows:
+            yield rows
+
+
+def _check(options: Options) -> None:
+    delimiter = options.delimiter
+    if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0'):
+        raise UsageError(f"The delimiter must be one ASCII character, such as ';' or a tab, not {delimiter!r}.")
+    if options.decimal not in (None, ".", ","):
+        raise UsageError(f"The decimal mark is '.' or ',', not {options.decimal!r}.")
+    if options.header is not None and options.header < 0:
+        raise UsageError(f"The header is the number of the line with the names, or 0 for none, not {options.header}.")
+
+
+def _map_tables(
+    function: Callable[[Table], Result], source: Source, layout: Layout, wanted: list[str]
+) -> Iterator[Result]:
+    """Apply `function`, which may add to a table's bad rows, on threads; and reject those rows in order."""
+
+    def work(stretch: Stretch) -> tuple[Result, list[BadRow]]:
+        table = split(stretch, layout, wanted)
+        return function(table), table.bad_rows
+
+    for result, bad_rows in ordered_map(work, stretches(source, layout), source.options.jobs):
+        for line, text, problem, field in sorted(bad_rows, key=lambda row: row.line):
+            source.reject(BadValueError(field, 0, problem).at(source.lines_from(line)), text.decode())
+        yield result
+
+
+def _place(source: Source, lines: np.ndarray) -> Place:
+    return lambda row: f"{source.name}, line {lines[row]}"
+
+
+def _examine(source: Source, known: dict[str, Evidence], table: Table) -> dict[str, Evidence]:
+    found = {}
+    for name, cells in table.columns.items():
+        present, rows = forms.without(cells, ("", *source.options.null))
+        found[name] = examine(present, _place(source, table.lines[rows]), known[name])
+    return found
+
+
+def _rows(source: Source, table: Table) -> Rows | None:
+    columns, rows = table.columns, np.arange(len(table.lines))
+    while len(rows):
+        tensors = {}
+        try:
+            for name, cells in columns.items():
+                reading = source.survey.readings[name]
+                tensors[name] = column_tensor(cells, reading, ("", *source.options.null))
+        except Misfits as misfits:
+            for row, cell in zip(rows[misfits.rows], cells.take(misfits.rows).to_pylist(), strict=True):
+                problem = (
+                    f"{cell!r:.80} does not fit {reading.type}. Mend the cell, declare another type, "
+                    "or name it with --null if it stands for a missing value."
+                )
+                table.bad_rows.append(BadRow(int(table.lines[row]), table.text(row), problem, name))
+            kept = np.delete(np.arange(len(rows)), misfits.rows)
+            columns, rows = {name: cells.take(kept) for name, cells in columns.items()}, rows[kept]
+            continue
+        batch = Batch(tensors) if tensors else assemble_batch(Schema(), [], len(rows))
+        return Rows(batch, _place(source, table.lines[rows]), lambda row, rows=rows: table.text(rows[row]).decode())
+    return None

@@ -1,0 +1,228 @@
+"""What a column's cells rule out, gathered over the whole input, and the type that is left."""
+
+from __future__ import annotations
+
+import math
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recordkit.conversion.options import Options
+from recordkit.conversion.sources.cells import Cells, first_misfit, matching, parts_of, to_numpy
+from recordkit.conversion.sources.csv import forms
+from recordkit.errors import Place, RecordKitError, RecordKitWarning
+from recordkit.limits import MAX_NESTING
+from recordkit.tensor.types import FieldType
+
+# Every whole number is of each of these forms. The key says which decimal mark a form has.
+_NUMBERS = {
+    "whole": forms.WHOLE,
+    **{mark: forms.number(mark) for mark in ".,"},
+    **{f"grouped{mark}": forms.number(mark, grouped=True) for mark in ".,"},
+    **{f"grouped whole{mark}": forms.number(mark, grouped=True, fraction=False) for mark in ".,"},
+}
+_OTHERS = {"bool": forms.BOOL, "list": forms.LIST, "texts": forms.LIST_OF_TEXTS}
+_TEXT = FieldType("string")
+
+
+class Sighting(NamedTuple):
+    place: str
+    cell: str
+
+
+class Reading(NamedTuple):
+    """How to read a column."""
+
+    type: FieldType
+    decimal: str | None = None
+    """The decimal mark, if its numbers may be spelt in another way than Python's."""
+
+
+@dataclass
+class Evidence:
+    misfits: dict[str, Sighting] = field(default_factory=dict)
+    """The first cell that is not of a form, or that a dtype cannot hold."""
+    sample: list[str] = field(default_factory=list)
+    """The first cells that are not empty."""
+    items: Evidence | None = None
+    """Of what its lists hold."""
+    delimiters: set[str] = field(default_factory=set)
+    """Of the files that have this column."""
+
+    def allows(self, *names: str) -> bool:
+        return self.misfits.keys().isdisjoint(names)
+
+    def add(self, later: Evidence) -> None:
+        self.misfits = later.misfits | self.misfits
+        self.sample += later.sample[: 16 - len(self.sample)]
+        if later.items:
+            self.items = self.items or Evidence()
+            self.items.add(later.items)
+
+
+def examine(cells: Cells, place: Place, known: Evidence, depth: int = 0) -> Evidence:
+    """What these cells, none of them null, add to what is `known`."""
+    found = Evidence(sample=pc.utf8_slice_codeunits(cells[:16], 0, 80).to_pylist())
+    if not len(cells):
+        return found
+
+    def rule_out(name: str, row: int | None) -> None:
+        if row is not None:
+            found.misfits[name] = Sighting(place(row), cells[row].as_py()[:80])
+
+    integers = _integers(cells) if known.allows("whole") or known.allows(".") else None
+    for name, pattern in (_OTHERS | _NUMBERS if integers is None else _OTHERS).items():
+        if known.allows(name):
+            rule_out(name, first_misfit(cells, pattern) if integers is None else 0)
+    if integers is not None or any(known.allows(name) and found.allows(name) for name in _NUMBERS):
+        for dtype, row in (_beyond_reach(cells) if integers is None else _beyond_range(integers)).items():
+            rule_out(dtype, row)
+    if depth == MAX_NESTING:
+        rule_out("list", 0)
+    if known.allows("list") and found.allows("list"):
+        items, offsets = forms.list_items(cells)
+        items, positions = forms.without(items, forms.NULL_ITEMS)
+        found.items = examine(
+            items,
+            lambda item: place(int(np.searchsorted(offsets, positions[item], "right")) - 1),
+            known.items or Evidence(),
+            depth + 1,
+        )
+    return found
+
+
+def _integers(cells: Cells) -> np.ndarray | None:
+    """The cells' values if each is an integer as Python would print it, which is cheaper to see than by a pattern."""
+    if re.fullmatch(forms.WHOLE, cells[0].as_py()):
+        for dtype in (pa.int64(), pa.uint64()):
+            try:
+                values = cells.cast(dtype)
+            except pa.ArrowInvalid:
+                continue
+            return to_numpy(values) if values.cast(pa.string()).equals(cells) else None
+    return None
+
+
+def _beyond_range(integers: np.ndarray) -> dict[str, int]:
+    """The first of the integers that each dtype cannot hold."""
+    large = np.flatnonzero((integers > 1 << 53) | (integers < 0) & (integers.view(np.int64) < -(1 << 53)))
+    inexact = next((row for row in large if float(number := int(integers[row])) != number), None)
+    wraps = integers.view(np.int64) < 0
+    rows = {"uint64" if integers.dtype == np.int64 else "int64": int(wraps.argmax())} if wraps.any() else {}
+    return rows if inexact is None else rows | {"float64": int(inexact)}
+
+
+def _beyond_reach(cells: Cells) -> dict[str, int]:
+    """Like `_beyond_range`, for numbers of any spelling. Only those that are long or have a vast exponent can be."""
+    negative = to_numpy(pc.starts_with(cells, "-"))
+    rows = {"uint64": int(negative.argmax())} if negative.any() else {}
+    extreme = r"[+-]?[0-9]{16,}(?:[.,]0*)?|.*[eE][+-]?0*(?:[3-9][0-9]{2}|[1-9][0-9]{3,})|.{200,}"
+    if np.diff(parts_of(cells)[1]).max() < 5:
+        return rows
+    for row in np.flatnonzero(matching(cells, extreme)).tolist():
+        text = cells[row].as_py().replace(",", ".")
+        try:
+            exact, rounded = Decimal(text), float(text)
+        except (ArithmeticError, ValueError):
+            return dict.fromkeys(("int64", "uint64", "float64"), row) | rows
+        is_whole = re.fullmatch(r"[+-]?[0-9]+(?:\.0*)?", text)
+        holds = {
+            "int64": -(1 << 63) <= exact < 1 << 63,
+            "uint64": 0 <= exact < 1 << 64,
+            "float64": exact == Decimal(rounded) if is_whole else math.isfinite(rounded) and (rounded or not exact),
+        }
+        rows = {dtype: row for dtype, held in holds.items() if not held} | rows
+        if len(rows) == len(holds):
+            break
+    return rows
+
+
+def judge(columns: Mapping[str, Evidence], options: Options) -> dict[str, Reading]:
+    """How to read each column. One that may be read as two different numbers is an error."""
+    # The marks that some column can only be read with, such as the comma in 12,5.
+    shown = {
+        mark
+        for evidence in columns.values()
+        for mark, other in (".,", ",.")
+        if evidence.allows(f"grouped{mark}") and not evidence.allows(f"grouped{other}")
+    }
+    readings = {}
+    for name, evidence in columns.items():
+        declared = options.types.get(name)
+        if declared and not is_one_number(declared):
+            readings[name] = Reading(declared)
+            continue
+        mark = options.decimal or _decimal_mark(name, evidence, shown)
+        plain = evidence.allows("whole") or (mark == "." and evidence.allows("."))
+        type = declared or _type(evidence, mark)
+        readings[name] = Reading(type, mark if is_one_number(type) and not plain else None)
+        if type == _TEXT:
+            _explain_text(name, evidence, mark or ".")
+    return readings
+
+
+def is_one_number(type: FieldType) -> bool:
+    return type.is_number and type.dtype.kind in "iuf" and not type.levels and not type.shape
+
+
+def _decimal_mark(name: str, evidence: Evidence, shown: set[str]) -> str | None:
+    if evidence.allows("whole"):
+        return "."
+    if evidence.allows("."):
+        doubtful = evidence.allows("grouped,") and "." not in shown and ("," in shown or ";" in evidence.delimiters)
+        mark, others = ".", f"--decimal , if it is {evidence.misfits['whole'].cell.replace('.', '')}"
+    elif evidence.allows(","):
+        # Where commas separate the cells, "3,4" is as likely a list of two labels.
+        doubtful = "," in evidence.delimiters or (evidence.allows("grouped.") and shown != {","})
+        mark, others = ",", f"--decimal . if it is {evidence.misfits['whole'].cell.replace(',', '')}"
+        if not evidence.allows("grouped."):
+            others = f"--type '{name}:int64[*]' if it is a list"
+    else:
+        # Groups alone, as in 192.168.100.200, do not make a number: some cell must have a fraction too.
+        marks = (m for m in ".," if evidence.allows(f"grouped{m}") and not evidence.allows(f"grouped whole{m}"))
+        return next(marks, None)
+    if doubtful:
+        place, cell = evidence.misfits["whole"]
+        raise RecordKitError(
+            f"{place}, field {name!r}: {cell!r} is ambiguous. Give --decimal {mark} if it is "
+            f"{cell.replace(',', '.')}, {others}, or --type '{name}:string' to keep it as text."
+        )
+    return mark
+
+
+def _type(evidence: Evidence, mark: str | None, in_list: bool = False) -> FieldType:
+    if not evidence.sample:
+        return FieldType("null")
+    if evidence.allows("bool"):
+        return FieldType("bool")
+    if mark and evidence.allows("whole" if in_list else f"grouped whole{mark}"):
+        return FieldType(next((dtype for dtype in ("int64", "uint64") if evidence.allows(dtype)), _TEXT))
+    if mark and evidence.allows("." if in_list else f"grouped{mark}", "float64"):
+        return FieldType("float64")
+    if evidence.allows("list") and evidence.items and (inner := _type(evidence.items, ".", True)) != _TEXT:
+        return inner.with_levels(inner.levels + 1)
+    return FieldType("string[*]") if evidence.allows("texts") and not in_list else _TEXT
+
+
+def _explain_text(name: str, evidence: Evidence, mark: str) -> None:
+    """Name the cell that keeps a column of numbers from being one."""
+    number_like = [re.fullmatch(r"[+-]?[0-9]+(?:[.,][0-9]+)?(?:[eE][+-]?[0-9]+)?", cell) for cell in evidence.sample]
+    if 2 * sum(map(bool, number_like)) < len(number_like):
+        return
+    if sighting := evidence.misfits.get(f"grouped{mark}"):
+        if re.fullmatch(r"[+0][0-9]+", sighting.cell):
+            return  # a code, such as 007, which is meant as text
+        cause = f"is not a number. If it stands for a missing one, give --null {sighting.cell!r}"
+    elif sighting := evidence.misfits.get("int64" if evidence.allows("whole") else "float64"):
+        cause = f"would not be kept exactly as a number. To round it, give --type '{name}:float64'"
+    else:
+        return
+    message = f"{sighting.place}: the field {name!r} is kept as text, because {sighting.cell!r} {cause}."
+    warnings.warn(message, RecordKitWarning, stacklevel=2)

@@ -1,0 +1,222 @@
+"""What the top of a CSV file says about the rest: the delimiter, the header and the columns' names."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import csv
+import io
+import itertools
+import re
+import warnings
+from typing import NamedTuple
+
+from recordkit.conversion.sources.base import Source
+from recordkit.conversion.sources.csv.quoting import scan
+from recordkit.conversion.sources.lines import NOT_UTF8, open_utf8
+from recordkit.errors import RecordKitError, RecordKitWarning
+from recordkit.limits import MAX_FIELDS
+
+DELIMITERS = "\t,;|"
+HEAD_BYTES = 4 << 20  # room for the names of MAX_FIELDS columns
+HEAD_ROWS = 200
+
+_NUMBER = re.compile(r"[+-]?[.,]?[0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?")
+_EXCEL_DELIMITER = re.compile(r'"?sep=([^\w\r\n"])"?[ \t]*(?=[\r\n])')
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    quotes: bool
+    names: list[str]
+    first_line: int
+    """Where the records start."""
+
+
+class Row(NamedTuple):
+    line: int
+    last_line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def extent(self) -> int:
+        """The number of cells up to the last that is not empty."""
+        return len(self.cells) - next((n for n, cell in enumerate(reversed(self.cells)) if cell), len(self.cells))
+
+
+def find_layout(source: Source) -> Layout:
+    options = source.options
+    with open_utf8(source) as stream:
+        head = stream.read(HEAD_BYTES)
+    text, delimiter = head.decode("utf-8", "surrogateescape"), options.delimiter
+    if stated := _EXCEL_DELIMITER.match(text):
+        text, delimiter = text[stated.end() :], delimiter or stated[1]
+    delimiter = delimiter or _find_delimiter(source, text)
+    # Many TSV files quote nothing, and then a sentence that starts with a quote gives them away.
+    quotes = options.quotes and not (delimiter == "\t" and len(scan(head, delimiter, True).stray_quotes))
+    rows = _first_rows(source, text, delimiter, quotes)
+    if not rows:
+        raise RecordKitError(
+            f"{source.name} holds no table: no row starts in its first {HEAD_BYTES >> 20} MiB or, if a quote opens "
+            "there, none ends. Export it again."
+            if text.strip()
+            else f"{source.name} is empty: it has not even a header. Export it again, or leave it out."
+        )
+    if re.search("[\0\udc80-\udcff]", "".join(rows[0].cells)):
+        raise RecordKitError(f"{source.name}, line {rows[0].line}: {NOT_UTF8}")
+
+    if options.header is None:
+        rows = _below_titles(source, rows)
+    if options.header == 0 or (options.header is None and _is_record(source, rows)):
+        return Layout(
+            delimiter, quotes, _names(source, rows[0]._replace(cells=[""] * len(rows[0].cells)), rows), rows[0].line
+        )
+    if options.header and rows[0].line != options.header:
+        raise RecordKitError(f"{source.name}, line {options.header}: this line is empty. Give --header the right one.")
+    return Layout(delimiter, quotes, _names(source, rows[0], rows[1:]), rows[0].last_line + 1)
+
+
+def _first_rows(source: Source, text: str, delimiter: str, quotes: bool) -> list[Row]:
+    """The first rows that are not empty, from the line of `--header` on."""
+    line = source.options.header or 1
+    lines = itertools.islice(io.StringIO(text, newline=""), line - 1, None)
+    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=delimiter != " ")
+    rows: list[Row] = []
+    above = line - 1
+    with contextlib.suppress(csv.Error):  # a very long cell ends the sample, not the file
+        for cells in reader:
+            row = Row(line, above + reader.line_num, [cell.strip() for cell in cells[: MAX_FIELDS + 1]])
+            line = row.last_line + 1
+            if row.filled:
+                rows.append(row)
+            if len(rows) == HEAD_ROWS or line > above + 50 * HEAD_ROWS:
+                break
+    return rows
+
+
+def _usual_width(rows: list[Row]) -> tuple[int, float]:
+    """The commonest number of cells, and the share of the rows that have it."""
+    widths = collections.Counter(len(row.cells) for row in rows)
+    width = max(widths, key=lambda width: (widths[width], width), default=1)
+    return width, widths[width] / max(len(rows), 1)
+
+
+def _find_delimiter(source: Source, text: str) -> str:
+    """The one that gives most rows the same number of cells, and makes sense of the first."""
+    usual = "\t" if source.kind == "tsv" else ","
+    scores: dict[str, float] = {}
+    for delimiter in DELIMITERS:
+        # A stray quote must not hide the tabs behind it.
+        rows = _first_rows(source, text, delimiter, source.options.quotes and delimiter != "\t")
+        width, share = _usual_width(rows)
+        if rows and (header := rows[_count_titles(rows)]).cells[1:]:
+            scores[delimiter] = share * (width > 1) + (len(header.cells) == width)
+    best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1 and "\t" not in best:
+        raise RecordKitError(
+            f"{source.name}: its rows split as evenly at {best[0]!r} as at {best[1]!r}. "
+            f"Say which separates the cells, as in --delimiter {best[1]!r}."
+        )
+    return best[0] if best else usual
+
+
+def _count_titles(rows: list[Row]) -> int:
+    """How many rows stand above the table: titles, comments, details of the export."""
+    width, _ = _usual_width(rows)
+    used = max(row.extent for row in rows if len(row.cells) == width)
+    if used < 2 or (not rows[0].cells[0] and rows[0].filled == used - 1):  # pandas leaves its index unnamed
+        return 0
+    comments = [row.cells[0].startswith("#") and len(row.cells) != width for row in rows]
+    sparse = [comment or row.filled <= used // 2 for row, comment in zip(rows, comments, strict=True)]
+    count = next((n for n, row in enumerate(rows) if not sparse[n] and len(row.cells) >= used), 0)
+    if not count or all(comments[:count]):
+        return count
+    header, numbers = rows[count], _numbers_in(rows[count])
+    if header.line > rows[count - 1].last_line + 1:  # an empty row sets the titles apart
+        return count if 0 not in numbers and (not numbers or _look_like_labels(header)) else 0
+    # A lone word above rows of words is rather the name of the only column.
+    lone_word = (
+        len(rows[0].cells) == 1 and " " not in rows[0].cells[0] and not _names_numbers(header, rows[count + 1 :])
+    )
+    return count if all(sparse[:count]) and not numbers and not lone_word else 0
+
+
+def _below_titles(source: Source, rows: list[Row]) -> list[Row]:
+    if count := _count_titles(rows):
+        _warn(
+            f"{source.name}: the table starts on line {rows[count].line}, so what stands above it is left out. "
+            "If the names are on another line, give its number with --header."
+        )
+    return rows[count:]
+
+
+def _numbers_in(row: Row) -> dict[int, str]:
+    return {column: cell for column, cell in enumerate(row.cells) if _NUMBER.fullmatch(cell)}
+
+
+def _names_numbers(header: Row, rows: list[Row]) -> bool:
+    """Whether some word of `header` stands above a column of numbers."""
+    for column, name in enumerate(header.cells):
+        below = [cell for row in rows[:20] for cell in row.cells[column : column + 1] if cell]
+        is_word = name and not _NUMBER.fullmatch(name) and name.lower() not in ("na", "nan", "n/a", "null", "?")
+        if is_word and below and all(map(_NUMBER.fullmatch, below)):
+            return True
+    return False
+
+
+def _look_like_labels(row: Row) -> bool:
+    """Whether its numbers count up from 0 or from a year, as the names of columns often do."""
+    numbers = list(_numbers_in(row).values())
+    if len(numbers) < 2 or not re.fullmatch(r"0|(?:19|20)\d\d", numbers[0]):
+        return False
+    return numbers == [str(int(numbers[0]) + step) for step in range(len(numbers))]
+
+
+def _is_record(source: Source, rows: list[Row]) -> bool:
+    first = rows[0]
+    if not _numbers_in(first) or _names_numbers(first, rows[1:]):
+        return False
+    if _look_like_labels(first):
+        if not first.cells[0] or first.line > 2:  # pandas' unnamed index, or a table below a title
+            return False
+        raise RecordKitError(
+            f"{source.name}, line {first.line}: {', '.join(first.cells[:4])!r:.80} may be names or values. "
+            f"Give --header {first.line} if this line names the columns, or --header 0 if no line does."
+        )
+    _warn(
+        f"{source.name}, line {first.line} holds numbers, so it is read as a record, and the columns are named "
+        f"column1, column2, ... If it holds their names, give --header {first.line}."
+    )
+    return True
+
+
+def _names(source: Source, header: Row, rows: list[Row]) -> list[str]:
+    """A distinct name for each column, but for those at the end that have neither a name nor a value."""
+    where = f"{source.name}, line {header.line}"
+    if len(header.cells) > MAX_FIELDS:
+        raise RecordKitError(
+            f"{where}: there are more columns than the limit of {MAX_FIELDS:,}. "
+            'Keep them together in one cell, as a list such as "[1, 2, 3]".'
+        )
+    if re.search("[\udc80-\udcff]", "".join(header.cells)):
+        raise RecordKitError(f"{where}: {NOT_UTF8}")
+    width = min(len(header.cells), max(row.extent for row in (header, *rows)))
+    taken, names, repeats = set(header.cells), dict[str, None](), collections.Counter[str]()
+    for column, given in enumerate(header.cells[:width], 1):
+        name = stem = given or f"column{column}"
+        while name in names or (name != given and name in taken):
+            repeats[stem] += 1
+            name = f"{stem}_{repeats[stem] + 1}"
+        if given and name != given and repeats.total() <= 5:
+            _warn(f"{where}: the name {given!r:.80} comes again, so column {column} is named {name!r:.80}.")
+        names[name] = None
+    return list(names)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RecordKitWarning, stacklevel=2)

@@ -1,0 +1,198 @@
+"""A CSV file as tables of text.
+
+Arrow's reader splits the cells. But it knows no line numbers, takes an unclosed quote for a very long cell, and
+cannot tell the spaces around a cell from those in its quotes. So it is only given rows that are checked and tidied.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from recordkit.conversion.sources.base import BATCH_BYTES, Source
+from recordkit.conversion.sources.cells import Cells
+from recordkit.conversion.sources.csv.layout import Layout
+from recordkit.conversion.sources.csv.quoting import CR, LF, Scan, scan
+from recordkit.conversion.sources.lines import Block, count_lines, line_blocks
+from recordkit.errors import RecordKitError
+from recordkit.limits import MAX_FIELDS, MAX_LINE_BYTES
+
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)?")
+_NEAR_FAULTS = 32 << 10  # the size of blocks after a fault, as each further fault has its block scanned again
+_QUOTE_REMEDY = 'Write a quote within a quoted cell twice (""), or give --no-quotes if quotes are plain text here.'
+
+
+class BadRow(NamedTuple):
+    line: int
+    text: bytes
+    problem: str
+    field: str | None = None
+
+
+class Stretch(NamedTuple):
+    """Whole rows with sound quotes, and perhaps the line after them whose quotes are not."""
+
+    block: Block
+    scan: Scan
+    fault: BadRow | None
+
+
+class Table(NamedTuple):
+    columns: dict[str, Cells]
+    lines: np.ndarray
+    """The line on which each row starts."""
+    data: bytes
+    spans: np.ndarray
+    """Where each row starts and stops in `data`."""
+    bad_rows: list[BadRow]
+
+    def text(self, row: int) -> bytes:
+        return self.data[slice(*self.spans[row])]
+
+
+def stretches(source: Source, layout: Layout) -> Iterator[Stretch]:
+    blocks, ahead = _below_header(source, layout), list[Block]()  # what is ahead is read already, and comes last first
+
+    def following() -> Block | None:
+        return ahead.pop() if ahead else next(blocks, None)
+
+    while block := following():
+        _check_width(source, layout, block)
+        found = scan(block.data, layout.delimiter, layout.quotes)
+        sound, rest = _cut(block, found.sound_bytes)
+        fault, parts = None, [rest]
+        if len(found.stray_quotes):
+            fault = "a quote opens a cell, and the next one is not at the cell's end."
+        while rest.data and not fault:
+            after = following()
+            parts += [after] if after else []
+            if not after or after.first_line != _line_after(parts[-2]):  # a line between was not text
+                fault = "a quote opens a cell, and none closes it."
+            elif len((further := scan(after.data, layout.delimiter, True, starts_quoted=True)).row_ends):
+                ahead.append(Block(b"".join(part.data for part in parts), rest.first_line))
+                break
+            elif len(further.stray_quotes):
+                fault = "a quote opens a cell, and the next one is not at the cell's end."
+            elif sum(len(part.data) for part in parts) > MAX_LINE_BYTES:
+                fault = f"a quote opens a cell, and none closes it within the limit of {MAX_LINE_BYTES >> 20} MiB."
+        if fault:  # Only the first line is lost: those that the quote swallowed are read again.
+            line, rest = _cut(rest, _line_end(rest.data, 0))
+            yield Stretch(sound, found, BadRow(line.first_line, line.data.rstrip(b"\r\n"), f"{fault} {_QUOTE_REMEDY}"))
+            ahead += reversed([*_in_pieces(rest), *parts[1:]])
+        elif sound.data:
+            yield Stretch(sound, found, None)
+
+
+def split(stretch: Stretch, layout: Layout, wanted: list[str]) -> Table:
+    """The `wanted` columns of the rows that are not empty and have as many cells as the header."""
+    (data, first_line), found, fault = stretch
+    width, ends = len(layout.names), found.row_ends[found.row_ends <= len(data) + (data[-1:] not in b"\r\n")]
+    spans = np.stack([ends[:-1] + 1, ends[1:]], axis=1)
+    spans = spans[_hold_content(found, spans)]
+    lines = first_line + np.searchsorted(_line_breaks(data), spans[:, 0] - 1)
+
+    separators = np.flatnonzero(found.separators)
+    first, last = np.searchsorted(separators, spans).T
+    counts, surplus = last - first + 1, spans[:, [1, 1]]
+    surplus[counts > width, 0] = separators[first[counts > width] + width - 1]
+    good = (counts >= width) & ~_hold_content(found, surplus)
+    bad_rows = [
+        BadRow(int(lines[row]), data[slice(*spans[row] - 1)], _wrong_width(int(counts[row]), layout))
+        for row in np.flatnonzero(~good)
+    ]
+
+    bounds = np.stack([spans[good, 0], surplus[good, 0]], axis=1).ravel()
+    keep = np.repeat(np.arange(len(bounds) + 1) & 1 == 1, np.diff(bounds, prepend=0, append=len(found.text)))
+    keep[found.padding] = False
+    keep[0] = keep[spans[good, 1]] = True  # The first line feed keeps Arrow from taking a cell's U+FEFF for a BOM.
+    columns = _columns(found.text[keep], layout, wanted) if good.any() and wanted else {}
+    return Table(columns, lines[good], data, spans[good] - 1, bad_rows + ([fault] if fault else []))
+
+
+def _columns(text: np.ndarray, layout: Layout, wanted: list[str]) -> dict[str, Cells]:
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(pa.py_buffer(text)),
+        pyarrow.csv.ReadOptions(column_names=layout.names, block_size=len(text) + 1, use_threads=False),
+        pyarrow.csv.ParseOptions(delimiter=layout.delimiter, quote_char=layout.quotes and '"', newlines_in_values=True),
+        pyarrow.csv.ConvertOptions(
+            include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string()), check_utf8=False
+        ),
+    )
+    return {name: column.combine_chunks() for name, column in zip(wanted, table.columns, strict=True)}
+
+
+def _hold_content(found: Scan, spans: np.ndarray) -> np.ndarray:
+    # An empty span gives the byte at its start, which is a line end.
+    return np.logical_or.reduceat(found.content, spans.ravel())[::2]
+
+
+def _wrong_width(count: int, layout: Layout) -> str:
+    width, delimiter = len(layout.names), layout.delimiter
+    remedy = (
+        "Give every cell, even an empty one" if count < width else f"Put quotes around a cell that holds {delimiter!r}"
+    )
+    return (
+        f"the row has {count:,} {'cell' if count == 1 else 'cells'}, but the table has {width:,} "
+        f"{'column' if width == 1 else 'columns'}. {remedy}; or, if the table is misread, give --delimiter or --header."
+    )
+
+
+def _check_width(source: Source, layout: Layout, block: Block) -> None:
+    """Refuse a vast row of tiny cells before an array is made with an entry for each."""
+    if len(block.data) > 4 * BATCH_BYTES:
+        start = block.data.rfind(b"\n", 0, -1) + 1
+        unquoted = block.data.find(b'"', start) if layout.quotes else -1
+        stop = min(stop for stop in (unquoted, block.data.find(b"\r", start), len(block.data)) if stop >= 0)
+        if block.data.count(layout.delimiter.encode(), start, stop) > BATCH_BYTES:
+            line = block.first_line + block.data.count(b"\n", 0, start)
+            raise RecordKitError(
+                f"{source.name}, line {line}: there are more cells than the limit of {MAX_FIELDS:,}. "
+                "Put each record on a line of its own."
+            )
+
+
+def _below_header(source: Source, layout: Layout) -> Iterator[Block]:
+    lone_returns = 0  # which end lines too, as on the old Macintosh, though `line_blocks` does not count them
+    for data, first_line in line_blocks(source):
+        block, start = Block(data, first_line + lone_returns), 0
+        if CR in data:
+            lone_returns += len(_line_breaks(data)) - count_lines(data)
+        for line in itertools.islice(_LINE.finditer(block.data), max(layout.first_line - block.first_line, 0)):
+            start = line.end()
+        if start < len(block.data):
+            yield _cut(block, start)[1]
+
+
+def _in_pieces(block: Block) -> Iterator[Block]:
+    start, line = 0, block.first_line
+    while start < len(block.data):
+        piece = Block(block.data[start : _line_end(block.data, start + _NEAR_FAULTS)], line)
+        start, line = start + len(piece.data), _line_after(piece)
+        yield piece
+
+
+def _cut(block: Block, size: int) -> tuple[Block, Block]:
+    before = Block(block.data[:size], block.first_line)
+    return before, Block(block.data[size:], _line_after(before) if size < len(block.data) else 0)
+
+
+def _line_end(data: bytes, start: int) -> int:
+    return next(_LINE.finditer(data, start)).end()
+
+
+def _line_after(block: Block) -> int:
+    return block.first_line + len(_line_breaks(block.data))
+
+
+def _line_breaks(data: bytes) -> np.ndarray:
+    text = np.frombuffer(data, np.uint8)
+    breaks = text == LF
+    if CR in data:
+        breaks |= (text == CR) & np.append(~breaks[1:], True)
+    return np.flatnonzero(breaks)

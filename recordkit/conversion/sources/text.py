@@ -1,0 +1,37 @@
+"""Plain text: each line is a record. So is an empty one, which keeps parallel files in step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from recordkit.conversion.sources.base import Rows, Source
+from recordkit.conversion.sources.lines import line_blocks
+from recordkit.tensor.batch import Batch, empty_batch
+from recordkit.tensor.lod import assemble
+from recordkit.tensor.offsets import offsets_from_lengths
+from recordkit.tensor.schema import Schema
+
+SCHEMA = Schema({"text": "string"})
+
+
+def read(source: Source) -> Iterator[Rows]:
+    yield Rows(empty_batch(SCHEMA), source.lines_from(1))
+    for data, first_line in line_blocks(source):
+        text, offsets = split_lines(data)
+        yield Rows(Batch({"text": assemble(text, [offsets], SCHEMA["text"])}), source.lines_from(first_line))
+
+
+def split_lines(data: bytes) -> tuple[np.ndarray, np.ndarray]:
+    r"""The lines without their endings, end to end, and their offsets. A lone CR ends a line only if no LF does.
+
+    >>> text, offsets = split_lines(b"a\r\n\nb\rc")
+    >>> text.tobytes(), offsets.tolist()
+    (b'ab\rc', [0, 1, 1, 4])
+    """
+    ending = b"\n" if b"\n" in data else b"\r"
+    data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
+    text = np.frombuffer(data if data.endswith(ending) else data + ending, np.uint8)
+    ends = text == ord(ending)
+    return text[~ends], offsets_from_lengths(np.diff(np.flatnonzero(ends), prepend=-1) - 1)
