@@ -1,0 +1,102 @@
+"""`recordkit convert`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import recordkit as rk
+from recordkit.dataset.display import counted, size_text
+from recordkit_cli import options
+from recordkit_cli.progress import ProgressBar
+from recordkit_cli.terminal import table, tell
+
+if TYPE_CHECKING:
+    from recordkit.conversion.convert import Summary
+
+_FIELDS_SHOWN = 40
+
+
+def _models(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[str, str] | None:
+    return options.pairs(texts, lambda text: text.partition("="), "text=openai-community/gpt2") or None
+
+
+def _delimiter(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    return "\t" if text in ("tab", r"\t") else text
+
+
+@click.command(short_help="Convert anything to anything.")
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="PATH", required=True, help="The file to write, or the folder of shards.")
+@options.types
+@options.columns
+@click.option(
+    "--format",
+    metavar="NAME",
+    help=f"What to write, if the extension does not tell: jsonl, json, csv, tsv, parquet, files, {options.DIALECTS}.",
+)
+@click.option("--codec", metavar="NAME", help="lz4, zstd, snappy, gzip or none. By default, the format's usual one.")
+@options.overwrite
+@click.option(
+    "--metadata",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=options.json_values,
+    help="Store this with the data. The value is JSON or text. Repeat for more.",
+)
+@click.option(
+    "--tokenize",
+    metavar="FIELD=MODEL",
+    multiple=True,
+    callback=_models,
+    help="Add the token ids of a text field. MODEL is a Hugging Face name or a tokenizer.json.",
+)
+@click.option("--bad-rows", metavar="FILE", help="Go on past rows that cannot be read, and list them in this file.")
+@click.option("--shard-size", metavar="SIZE", help="Write a folder of shards of about this size, such as 256MB.")
+@click.option("--shuffle", metavar="SEED", type=int, help="Shuffle all the records, in bounded memory.")
+@click.option("-j", "--jobs", metavar="N", type=click.IntRange(1), help="How many cores to use. By default, all.")
+@click.option("--ray", metavar="ADDRESS", help="Convert on this Ray cluster, such as auto.")
+@click.option("--input-format", metavar="NAME", help="What the inputs are, if neither name nor content tells.")
+@options.payload
+@click.option("--encoding", metavar="NAME", help="Of text input, such as cp1252 or utf-16. By default, UTF-8.")
+@click.option("--delimiter", metavar="CHAR", callback=_delimiter, help="CSV: what separates cells, such as ';' or tab.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="CSV: the decimal mark. The other may group thousands.")
+@click.option("--header", metavar="LINE", type=click.IntRange(0), help="CSV: the line of the names, or 0 for none.")
+@click.option("--null", metavar="TEXT", multiple=True, help="CSV: a cell that means null, such as NA. Repeat for more.")
+@click.option("--no-quotes", "quotes", flag_value=False, default=True, help="CSV: a double quote is plain text.")
+@options.storage
+def convert(inputs: tuple[str, ...], output: str, **settings: Any) -> None:
+    """Convert JSON Lines, CSV, Parquet, Arrow, NumPy, IDX, text, LibSVM, image folders, WebDataset or any
+    RecordIO dialect. The output's extension chooses its format, and it appears whole or not at all.
+
+    An INPUT is a file, folder, glob or URL, or - for standard input. Several follow one another, and inputs
+    written NAME=PATH are joined side by side.
+
+    \b
+      recordkit convert reviews.jsonl -o train.rio --type 'tokens:int32[*]'
+      recordkit convert image=images-idx3-ubyte.gz label=labels-idx1-ubyte.gz -o train.rio
+      recordkit convert 'logs/*.csv.gz' -o clicks --shard-size 256MB --bad-rows bad.jsonl
+      recordkit convert train.rio -o train.parquet
+    """
+    with ProgressBar("Converting") as bar:
+        summary = rk.convert(list(inputs), output, progress=bar.update, **settings)
+    tell(*_describe(summary, settings["bad_rows"]))
+
+
+def _describe(summary: Summary, bad_rows: str | None) -> list[str]:
+    facts = [summary.format, size_text(summary.output_bytes)]
+    if summary.input_bytes:
+        facts[-1] += f" from {size_text(summary.input_bytes)}"
+    if len(summary.files) > 1:
+        facts.append(counted(len(summary.files), "file"))
+    lines = [f"Wrote {counted(summary.records, 'record')} to {summary.output} ({', '.join(facts)})."]
+    lines += table(list(summary.schema.items())[:_FIELDS_SHOWN])
+    if len(summary.schema) > _FIELDS_SHOWN:
+        lines.append(f"  and {counted(len(summary.schema) - _FIELDS_SHOWN, 'more field')}")
+    if summary.kept_shards:
+        lines.append(f"Kept {counted(summary.kept_shards, 'shard')} from an earlier run.")
+    if summary.bad_rows:
+        lines.append(f"Left out {counted(summary.bad_rows, 'bad row')}: see {bad_rows}.")
+    return lines

@@ -1,0 +1,112 @@
+"""Records as cards, with their pictures."""
+
+from __future__ import annotations
+
+import base64
+import re
+import reprlib
+import struct
+import zlib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from recordkit.dataset.display import number_text, shortened, size_text
+from recordkit.dataset.report.markup import Html, tag
+from recordkit.tensor.lod import LoDTensor
+
+if TYPE_CHECKING:
+    from recordkit.dataset.dataset import Dataset
+
+_FIELDS, _CHARACTERS, _VALUES = 30, 400, 1 << 16
+_PICTURE_BYTES, _PICTURE_SIDE = 2 << 20, 256
+# SVG is left out, being a document rather than a picture.
+_ENCODINGS = {
+    "png": rb"\x89PNG\r\n",
+    "jpeg": rb"\xff\xd8\xff",
+    "gif": rb"GIF8[79]a",
+    "webp": rb"RIFF....WEBP",
+    "bmp": rb"BM....\x00{4}",
+    "avif": rb"....ftypavif",
+}
+_PNG_COLOURS = {1: 0, 3: 2, 4: 6}  # by the number of channels
+
+
+def samples_html(dataset: Dataset, rows: Iterable[int]) -> Html:
+    cards, narrow = [], True
+    for row in rows:
+        pictures, facts = [], []
+        for name, tensor in list(dataset._source.record(row).items())[:_FIELDS]:
+            if picture := _picture(name, tensor):
+                pictures.append(picture)
+            else:
+                key = "class_names" if name == "label" else f"{name}_class_names"
+                value = _value(tensor, dataset.metadata.get(key))
+                facts += [tag("dt", name), tag("dd", value)]
+                narrow &= len(value) < 80
+        narrow &= bool(pictures)
+        cards.append(tag("article", tag("small", f"record {row:,}"), *pictures, tag("dl", *facts), class_="card"))
+    return tag("div", *cards, class_="samples pictures" if narrow else "samples")
+
+
+def _value(tensor: LoDTensor, class_names: Any) -> str:
+    """The one record of `tensor`, in brief."""
+    if tensor.valid() is not None:
+        return tag("span", "null", class_="null")
+    if tensor.type == "string":
+        return shortened(tensor.data[: 4 * _CHARACTERS].tobytes().decode(errors="replace"), _CHARACTERS)
+    if tensor.type == "bytes" or tensor.data.size > _VALUES:
+        return f"{size_text(tensor.data.nbytes)} of {tensor.type}"
+    (value,) = tensor.tolist()
+    if type(value) is int and isinstance(class_names, list) and 0 <= value < len(class_names):
+        return shortened(f"{value} ({class_names[value]})", _CHARACTERS)
+    if isinstance(value, list | dict):
+        return tag("code", shortened(_Brief().repr(value), _CHARACTERS))
+    return shortened(str(tensor.data[0] if tensor.type.is_number else value), _CHARACTERS)
+
+
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxlist, self.maxstring = 3, 16, 120
+
+    def repr_float(self, value: float, level: int) -> str:
+        return number_text(value).replace(",", "")
+
+
+def _picture(name: str, tensor: LoDTensor) -> Html | None:
+    if tensor.valid() is not None:
+        return None
+    if tensor.type == "bytes" and len(tensor.data) <= _PICTURE_BYTES:
+        encoded, style = tensor.data.tobytes(), ""
+    elif (pixels := _pixels(tensor)) is not None:
+        step = -(-max(pixels.shape[:2]) // _PICTURE_SIDE)
+        encoded, style = _png(pixels[::step, ::step]), "small" if max(pixels.shape[:2]) < 128 else ""
+    else:
+        return None
+    for encoding, magic in _ENCODINGS.items():
+        if re.match(magic, encoded, re.DOTALL):
+            source = f"data:image/{encoding};base64,{base64.b64encode(encoded).decode()}"
+            return tag("img", src=source, alt=name, title=name, class_=style)
+    return None
+
+
+def _pixels(tensor: LoDTensor) -> np.ndarray | None:
+    """The one record as height, width and channels, if it has the shape of a picture."""
+    if tensor.type.element != "uint8" or tensor.lod or tensor.data.ndim not in (3, 4):
+        return None
+    pixels = np.atleast_3d(tensor.data[0])
+    if pixels.shape[2] not in _PNG_COLOURS:
+        pixels = pixels.transpose(1, 2, 0)
+    return pixels if pixels.shape[2] in _PNG_COLOURS and min(pixels.shape[:2]) > 1 else None
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    height, width, channels = pixels.shape
+    rows = np.pad(pixels.reshape(height, -1), ((0, 0), (1, 0)))  # each starts with its filter, and 0 is none
+    header = struct.pack(">IIBB3x", width, height, 8, _PNG_COLOURS[channels])
+    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows.tobytes()), b"IEND")
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
+    )

@@ -1,0 +1,123 @@
+"""What a dataset holds, as JSON: an overview from its index, and each field's statistics from one pass."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from recordkit.dataset.histogram import Histogram, Lengths
+from recordkit.formats.native.file import NativeFile
+from recordkit.stream.source import Source
+from recordkit.tensor.batch import Batch
+from recordkit.tensor.lod import LoDTensor, nulls_of
+from recordkit.tensor.types import FieldType
+
+PERCENTILES = (50, 90, 99)
+_BATCH_BYTES = 4 << 20
+_STEP = 1 << 18  # values at a time, so that the temporaries stay in the cache
+
+
+def overview(source: Source) -> dict[str, Any]:
+    """Reads no chunk. Only native files know their sizes by field and before compression; for others these are None."""
+    files = source.files
+    native = [file for file in files if isinstance(file, NativeFile)]
+    by_field = {name: sum(file.stored_bytes.get(name, 0) for file in native) for name in source.schema}
+    return {
+        "format": _one_or_mixed({file.format for file in files}),
+        "codec": _one_or_mixed({file.codec for file in files}),
+        "files": len(files),
+        "chunks": len(source.counts),
+        "records": len(source),
+        "bytes": sum(file.file.size for file in files),
+        "uncompressed_bytes": int(source.sizes.sum()) if len(native) == len(files) else None,
+        "schema": {name: str(type) for name, type in source.schema.items()},
+        "field_bytes": by_field if len(native) == len(files) else None,
+    }
+
+
+def statistics(source: Source, batch_size: int, progress: Callable[[int, int], None]) -> dict[str, dict[str, Any]]:
+    """By field. `batch_size` is that of the padded batches, and `progress` takes the records done and their total."""
+    fields = {name: _FieldStatistics(type) for name, type in source.schema.items()}
+    done, total = 0, len(source)
+    for batch in _batches(source):
+        for name, tensor in batch.items():
+            fields[name].add(tensor)
+        done += len(batch)
+        progress(done, total)
+    sizes = overview(source)["field_bytes"] or {}
+    return {name: {"bytes": sizes.get(name), **field.to_json(batch_size)} for name, field in fields.items()}
+
+
+def _batches(source: Source) -> Iterator[Batch]:
+    firsts = np.flatnonzero(np.diff(np.cumsum(source.sizes) // _BATCH_BYTES, prepend=-1))
+    for first, stop in pairwise([*firsts.tolist(), len(source.sizes)]):
+        yield source.read(first, stop)
+
+
+def _one_or_mixed(names: set[str]) -> str:
+    return names.pop() if len(names) == 1 else "mixed"
+
+
+class _FieldStatistics:
+    def __init__(self, type: FieldType) -> None:
+        self._type, self._lengths, self._values = type, Lengths(), Histogram()
+        self._nulls = self._null_items = self._not_finite = self._count = 0
+        self._mean = 0.0
+
+    def add(self, tensor: LoDTensor) -> None:
+        records, *items = nulls = nulls_of(tensor)
+        self._nulls += 0 if records is None else int(np.count_nonzero(records))
+        self._null_items += sum(int(np.count_nonzero(codes)) for codes in items if codes is not None)
+        if tensor.lod:
+            self._lengths.add(tensor.lengths if records is None else tensor.lengths[records == 0])
+        if self._type.is_number and tensor.dtype.kind != "c":
+            values = (tensor.data if nulls[-1] is None else tensor.data[nulls[-1] == 0]).reshape(-1)
+            for start in range(0, len(values), _STEP):
+                self._add_values(values[start : start + _STEP])
+
+    def _add_values(self, values: np.ndarray) -> None:
+        kind, count = values.dtype.kind, len(values)
+        if kind in "fmM":
+            values = values[np.isfinite(values)].astype(np.float64 if kind == "f" else np.int64)
+        self._not_finite += count - len(values)
+        if len(values):
+            self._values.add(values.view(np.uint8) if kind == "b" else values)
+            self._count += len(values)
+            # Divided first, as the sum of large floats may overflow.
+            added = (values / self._count).sum() if kind == "f" else values.sum(dtype=np.float64) / self._count
+            self._mean = self._mean * (1 - len(values) / self._count) + float(added)
+
+    def to_json(self, batch_size: int) -> dict[str, Any]:
+        return {
+            "nulls": self._nulls,
+            "null_items": self._null_items,
+            "not_finite": self._not_finite,
+            "values": self._values_json() if self._count else None,
+            "lengths": self._lengths_json(batch_size) if len(self._lengths) else None,
+        }
+
+    def _values_json(self) -> dict[str, Any]:
+        low, high, histogram = self._values.low, self._values.high, self._values.to_json()
+        mean = min(max(self._mean, low), high) if math.isfinite(self._mean) else None
+        if self._type.dtype.kind in "mM":
+            edges = [low, *histogram["edges"][1:-1], high]  # the outer two may lie beyond the range of time
+            histogram["edges"] = [str(time) for time in np.array(edges, np.int64).view(self._type.dtype)]
+            low, high, mean = histogram["edges"][0], histogram["edges"][-1], None
+        return {"count": self._count, "min": low, "max": high, "mean": mean, "histogram": histogram}
+
+    def _lengths_json(self, batch_size: int) -> dict[str, Any]:
+        histogram = self._lengths.histogram()
+        return {
+            "unit": "items" if self._type.levels else "bytes",
+            "min": histogram.low,
+            **{f"p{percent}": self._lengths.percentile(percent) for percent in PERCENTILES},
+            "max": histogram.high,
+            "mean": self._lengths.mean,
+            "histogram": histogram.to_json(),
+            "batch_size": batch_size,
+            "padding_share": self._lengths.padding_share(batch_size),
+        }
