@@ -83,7 +83,9 @@ class Loop:
             )
 
 
-def mapped(steps: Iterator[Step], functions: Sequence[Callable[[Any], Any]], threads: int | None) -> Iterator[Step]:
+def mapped(
+    steps: Iterator[Step], functions: Sequence[Callable[[Any], Any]], threads: int | None
+) -> Generator[Step, None, None]:
     """The same steps in the same order, with the functions applied to their batches on threads."""
 
     def apply(step: Step) -> Step:

@@ -188,7 +188,8 @@ class _Work:
         return [(body + buffer.start, buffer.stored_size) for buffer in self.buffers]
 
     def prepare(self, pieces: list[np.ndarray], allocate: Allocate, in_place: bool) -> None:
-        self.decoded = decoded = [None] * self.projection.slot_count
+        decoded: Buffers = [None] * self.projection.slot_count
+        self.decoded = decoded
         for (slot, _, _, checksum, codec, items, dtype, is_lengths), stored in zip(self.buffers, pieces, strict=True):
             if codec not in (_NONE, _LZ4):
                 plain = np.empty(items * dtype.itemsize, np.uint8) if is_lengths else allocate(items * dtype.itemsize)
