@@ -1,5 +1,6 @@
 """Checksummed, compressed, indexed RecordIO, streamed as padding-free batches."""
 
+from recordkit.conversion.convert import convert
 from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.mixing import mix
 from recordkit.dataset.opening import open
@@ -31,6 +32,7 @@ __all__ = [
     "Stream",
     "Tensor",
     "Writer",
+    "convert",
     "mix",
     "open",
     "repair",

@@ -5,10 +5,11 @@ from __future__ import annotations
 import io
 import re
 import zlib
-from collections.abc import Callable
 from typing import Any, BinaryIO
 
-from recordkit.errors import RecordKitError, StorageError
+from recordkit.errors import RecordKitError
+from recordkit.formats.base import Progress
+from recordkit.storage.failures import explained
 
 _MAGICS = {
     "gzip": rb"\x1f\x8b\x08",
@@ -16,8 +17,12 @@ _MAGICS = {
     "bzip2": rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)",
     "xz": rb"\xfd7zXZ\x00",
 }
-_MAGIC_BYTES = 10
+MAGIC_BYTES = 10
 _ENDINGS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bzip2", ".xz": "xz"}
+
+
+def uncounted(size: int) -> None:
+    """Progress that nobody follows."""
 
 
 def split_ending(name: str) -> tuple[str, str | None]:
@@ -31,12 +36,13 @@ def split_ending(name: str) -> tuple[str, str | None]:
 
 
 def compression_of(head: bytes) -> str | None:
-    return next((name for name, magic in _MAGICS.items() if re.match(magic, head)), None)
+    return next((kind for kind, magic in _MAGICS.items() if re.match(magic, head)), None)
 
 
-def decompressed(stream: BinaryIO, name: str, advance: Callable[[int], None] = lambda size: None) -> BinaryIO:
+def decompressed(stream: BinaryIO, name: str, advance: Progress = uncounted) -> BinaryIO:
     """The content of `stream`, whose first bytes tell whether it is compressed. Closing it leaves `stream` open."""
-    head = Counted(stream, name).read(_MAGIC_BYTES)
+    with explained(name, "read"):
+        head = stream.read(MAGIC_BYTES)
     stored = io.BufferedReader(Counted(stream, name, head, advance))
     compression = compression_of(head)
     return stored if compression is None else io.BufferedReader(_Inflated(stored, name, compression))
@@ -45,9 +51,7 @@ def decompressed(stream: BinaryIO, name: str, advance: Callable[[int], None] = l
 class Counted(io.RawIOBase):
     """Reads `head`, which was taken from `stream` to look at, and then the rest. Reports how much it has given."""
 
-    def __init__(
-        self, stream: BinaryIO, name: str, head: bytes = b"", advance: Callable[[int], None] = lambda size: None
-    ) -> None:
+    def __init__(self, stream: BinaryIO, name: str, head: bytes = b"", advance: Progress = uncounted) -> None:
         self._stream: Any = stream
         self._name, self._head, self._advance = name, head, advance
 
@@ -59,10 +63,8 @@ class Counted(io.RawIOBase):
             size = min(len(buffer), len(self._head))
             buffer[:size], self._head = self._head[:size], self._head[size:]
         else:
-            try:
+            with explained(self._name, "read"):
                 size = self._stream.readinto(buffer)
-            except OSError as error:
-                raise StorageError(f"{self._name} cannot be read: {error}. Check the file, and try again.") from error
         self._advance(size)
         return size
 
@@ -78,6 +80,8 @@ class _Inflated(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         try:
             return self._content.readinto(buffer)
+        except RecordKitError:
+            raise
         except (OSError, EOFError, self._damage) as error:
             raise RecordKitError(
                 f"{self._name}: its {self._compression} data is damaged or cut short ({error}). Copy the file again."

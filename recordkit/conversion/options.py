@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from recordkit.tensor.types import FieldType
@@ -35,3 +35,10 @@ class Options:
         return self.columns is None or any(
             f"{column}.".startswith(f"{name}.") or name.startswith(f"{column}.") for column in self.columns
         )
+
+    def finds_columns(self, names: Iterable[str]) -> bool:
+        """Whether all the selected columns are among these keys. If not, a source should leave none of them out,
+        so that the nearest name can be suggested."""
+        dotted = [f"{name}." for name in names]
+        columns = [f"{column}." for column in self.columns or ()]
+        return all(any(name.startswith(column) or column.startswith(name) for name in dotted) for column in columns)

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Generator, Iterable
+import queue
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from recordkit.stream.workers import Workers
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -17,8 +21,8 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item], jobs:
     An error in drawing an item comes after the results before it, so the first fault is the one reported.
     """
     pending: collections.deque[Future[Result]] = collections.deque()
-    pool, failure, remaining = ThreadPoolExecutor(jobs, "recordkit-convert"), None, iter(items)
-    try:
+    failure, remaining = None, iter(items)
+    with Workers(jobs) as pool:
         while True:
             try:
                 item = next(remaining)
@@ -34,5 +38,42 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item], jobs:
             yield pending.popleft().result()
         if failure is not None:
             raise failure
-    finally:
-        pool.shutdown(cancel_futures=True)
+
+
+class _Abandoned(BaseException):
+    """Unwinds a consumer whose items will not all come."""
+
+
+def consume_behind(consumer: Callable[[Iterator[Item]], Result], items: Iterable[Item]) -> Result:
+    """`consumer(items)` on another thread, while this one draws the next items. Either's failure stops both.
+
+    So Ctrl-C reaches a read that blocks, and a user's iterator stays on the thread that made it.
+    """
+    handed: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    room, end, abandon = threading.Semaphore(2), object(), object()
+
+    def received() -> Iterator[Item]:
+        while (item := handed.get()) is not end:
+            if item is abandon:
+                raise _Abandoned
+            room.release()
+            yield item
+
+    with ThreadPoolExecutor(1, "recordkit-write") as pool:
+        try:
+            result = pool.submit(consumer, received())
+            result.add_done_callback(lambda _: room.release())
+            for item in items:
+                room.acquire()
+                if result.done():
+                    break
+                handed.put(item)
+            handed.put(end)
+        except Exception:
+            handed.put(abandon)
+            if isinstance(earlier := result.exception(), Exception):
+                raise earlier from None
+            raise
+        finally:
+            handed.put(abandon)
+    return result.result()

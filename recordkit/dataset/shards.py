@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from recordkit.errors import CorruptionError, RecordKitError, StorageError
+from recordkit.kernels.checksum import crc32c
 from recordkit.storage import Storage, base_name, join
+from recordkit.storage.paths import is_web
 from recordkit.tensor.schema import Schema, field_from_json, field_to_json
 
 MANIFEST = "recordkit-manifest.json"
@@ -50,21 +52,29 @@ class Manifest(NamedTuple):
 
 def list_folder(storage: Storage, folder: str) -> Listing:
     """The shards that the folder's manifest lists or, in a folder that never had one, the data files."""
+    if is_web(folder) and storage.exists(join(folder, MANIFEST)):  # a web server lists nothing
+        return _listing(folder, read_manifest(storage, folder))
     paths = {base_name(path): path for path in storage.list(folder)}
     if MANIFEST not in paths:
-        refuse_unfinished(folder, list(paths))
+        _refuse_unfinished(folder, list(paths))
         return Listing([path for name, path in paths.items() if is_data(name) and not _NOT_RECORDIO.fullmatch(name)])
-    shards, schema, metadata = read_manifest(storage, folder)
-    if missing := [shard.name for shard in shards if shard.name not in paths]:
+    manifest = read_manifest(storage, folder)
+    if missing := [shard.name for shard in manifest.shards if shard.name not in paths]:
         others = f", and so are {len(missing) - 1:,} more" if len(missing) > 1 else ""
         raise StorageError(
             f"{folder}: the shard {missing[0]} is missing{others}. "
             f"Copy the folder again, or read what is left as {join(folder, 'part-*')!r}."
         )
-    return Listing([paths[shard.name] for shard in shards], schema, metadata, [shard.fingerprint for shard in shards])
+    return _listing(folder, manifest)
 
 
-def refuse_unfinished(folder: str, names: Sequence[str]) -> None:
+def _listing(folder: str, manifest: Manifest) -> Listing:
+    shards, schema, metadata = manifest
+    paths = [join(folder, shard.name) for shard in shards]
+    return Listing(paths, schema, metadata, [shard.fingerprint for shard in shards])
+
+
+def _refuse_unfinished(folder: str, names: Sequence[str]) -> None:
     """Given what is in a folder that has no manifest, raise if it should have one."""
     if UNFINISHED in names:
         raise RecordKitError(
@@ -75,6 +85,11 @@ def refuse_unfinished(folder: str, names: Sequence[str]) -> None:
             f"{folder} holds shards but no {MANIFEST}, so it may be incomplete. "
             f"Copy the folder again, or read what is there as {join(folder, 'part-*')!r}."
         )
+
+
+def is_own(name: str) -> bool:
+    """Whether a file is a shard, a manifest, or the mark of an unfinished folder."""
+    return name in (MANIFEST, UNFINISHED) or generation_of(name) is not None
 
 
 def is_data(name: str) -> bool:
@@ -107,7 +122,7 @@ def write_manifest(storage: Storage, folder: str, manifest: Manifest) -> None:
     }
     body = json.dumps(content, indent=1).encode().removesuffix(b"\n}")
     with storage.create(join(folder, MANIFEST), overwrite=True) as output:
-        output.write(body + b',\n "crc32c": "%08x"\n}\n' % _checksum(body))
+        output.write(body + b',\n "crc32c": "%08x"\n}\n' % crc32c(body))
 
 
 def read_manifest(storage: Storage, folder: str) -> Manifest:
@@ -115,7 +130,7 @@ def read_manifest(storage: Storage, folder: str) -> Manifest:
     text = file.read(0, file.size).replace(b"\r\n", b"\n")  # as git may check it out on Windows
     try:
         seal = _SEAL.search(text)
-        if not seal or int(seal[1], 16) != _checksum(text[: seal.start()]):
+        if not seal or int(seal[1], 16) != crc32c(text[: seal.start()]):
             raise ValueError("it fails its checksum")
         content = json.loads(text)
         if content["version"] > VERSION:
@@ -127,14 +142,10 @@ def read_manifest(storage: Storage, folder: str) -> Manifest:
             Shard(str(shard["name"]), int(shard["records"]), int(shard["size"]), bytes.fromhex(shard["fingerprint"]))
             for shard in content["shards"]
         ]
+        if not all(generation_of(shard.name) for shard in shards):
+            raise ValueError("it lists a file that is no shard")
         schema = None if content["schema"] is None else Schema(map(field_from_json, content["schema"]))
         return Manifest(shards, schema, dict(content["metadata"]))
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         remedy = f"Copy it again, or read the shards without it as {join(folder, 'part-*')!r}."
         raise CorruptionError(file.name, 0, f"the manifest cannot be trusted ({error})", remedy) from None
-
-
-def _checksum(data: bytes) -> int:
-    import crc32c
-
-    return crc32c.crc32c(data)

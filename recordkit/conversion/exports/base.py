@@ -39,4 +39,5 @@ EXPORTS = {
     "csv": ExportKind("csv", (".csv",)),
     "tsv": ExportKind("csv", (".tsv",)),
     "parquet": ExportKind("parquet", (".parquet", ".pq"), ("snappy", "zstd", "lz4", "gzip", "none")),
+    "files": ExportKind("files", ()),
 }

@@ -9,14 +9,20 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
-from recordkit.conversion.compression import decompressed
+import numpy as np
+
+from recordkit.conversion.compression import MAGIC_BYTES, compression_of, decompressed, uncounted
 from recordkit.conversion.options import Options
+from recordkit.conversion.spool import temporary_copy
 from recordkit.errors import BadValueError, Place
+from recordkit.formats.base import Progress
 from recordkit.storage import Storage
-from recordkit.tensor.batch import Batch
+from recordkit.tensor.batch import Batch, record_sizes
+from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Schema
 
 BATCH_BYTES = 4 << 20
@@ -33,6 +39,12 @@ class Rows(NamedTuple):
     place: Place
     text: Callable[[int], str] | None = None
     """A row as the input spelt it, for `--bad-rows`. Without this, the row's values are written there."""
+
+    def part(self, start: int, stop: int) -> Rows:
+        batch, place, text = self
+        if (start, stop) == (0, len(batch)):
+            return self
+        return Rows(batch[start:stop], lambda row: place(start + row), text and (lambda row: text(start + row)))
 
 
 Reject = Callable[[BadValueError, "str | bytes | None"], None]
@@ -57,6 +69,18 @@ class Source:
     storage: Storage = dataclasses.field(default_factory=Storage)
     pipe: BinaryIO | None = None
     """Stands in for `path`, and can be read only once. Never so for a kind that `seeks`."""
+    data: Any = None
+    """Stands in for `path`, if the input is a Python object."""
+    size: int | None = None
+    """Its stored bytes, if they are known beforehand."""
+    folder: str | None = None
+    """The folder that the user gave, if the input was found in one."""
+    files: tuple[str, ...] = ()
+    """What it holds, if `path` is a folder."""
+    dialect: str | None = None
+    """The RecordIO dialect, if the user named one."""
+    is_named: bool = False
+    """Whether it came as `NAME=PATH`, or in a dict."""
     survey: Any = None
     metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
     """For the output. Fill it in before giving the first rows."""
@@ -66,7 +90,7 @@ class Source:
     """Whether `reject` returns."""
     schema_so_far: Callable[[], Schema] = Schema
     """Of all rows given until now, from earlier inputs too. It tells which of two conflicting rows is the bad one."""
-    advance: Callable[[int], None] = lambda size: None
+    advance: Progress = uncounted
     """Takes how many more of the input's stored bytes are done. `open` calls it by itself."""
 
     @contextlib.contextmanager
@@ -76,14 +100,52 @@ class Source:
         with stored as stream, decompressed(stream, self.name, self.advance) as content:
             yield content
 
+    @contextlib.contextmanager
+    def open_seekable(self) -> Iterator[BinaryIO]:
+        """Like `open`, but it does not call `advance`, and a compressed input takes a temporary copy."""
+        file = self.storage.open(self.path)
+        if compression_of(file.read(0, min(file.size, MAGIC_BYTES))) is None:
+            with file.stream() as stream:
+                yield stream
+        else:
+            with self.open() as content, temporary_copy(content, self.name) as copy:
+                yield copy
+
     def lines_from(self, first: int) -> Place:
         """The place of rows that take one line each."""
         return lambda row: f"{self.name}, line {first + row}"
 
     def records_from(self, first: int) -> Place:
-        return lambda row: f"{self.name}, record {first + row}"
+        return functools.partial(_record, self.name, first)
+
+
+def numbered(batches: Iterable[Batch], name: str) -> Iterator[Rows]:
+    """Batches whose only place is their position in `name`."""
+    first = 0
+    for batch in batches:
+        yield Rows(batch, functools.partial(_record, name, first))
+        first += len(batch)
+
+
+def in_pieces(batch: Batch) -> Iterator[Batch]:
+    """A batch of any size as at least one of about `BATCH_BYTES`."""
+    ends, start = offsets_from_lengths(record_sizes(batch)), 0
+    while ends[-1] - ends[start] > 2 * BATCH_BYTES and start + 1 < len(batch):
+        stop = min(int(np.searchsorted(ends, ends[start] + BATCH_BYTES)), len(batch) - 1)
+        yield batch[start:stop]
+        start = stop
+    yield batch[start:] if start else batch
+
+
+def _record(name: str, first: int, row: int) -> str:
+    return f"{name}, record {first + row}"
 
 
 def class_names_key(field: str) -> str:
     """The key in a dataset's metadata for the names of the classes that `field` numbers."""
     return "class_names" if field == "label" else f"{field}_class_names"
+
+
+def parts_below(folder: str, path: str) -> list[str]:
+    """The names that lead from a folder down to a file in it."""
+    return path[len(folder.rstrip("/")) :].strip("/").split("/")

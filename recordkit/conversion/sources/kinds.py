@@ -25,16 +25,20 @@ KINDS = {
     "tsv": Kind("csv", (".tsv", ".tab"), seeks=True),
     "text": Kind("text", (".txt", ".text")),
     "libsvm": Kind("libsvm", (".libsvm", ".svm", ".svmlight"), grows=True),
-    "parquet": Kind("parquet", (".parquet", ".pq", ".parq"), rb"PAR1", seeks=True),
-    "arrow": Kind("arrow_ipc", (".arrow", ".arrows", ".feather", ".ipc"), rb"ARROW1|\xff\xff\xff\xff", seeks=True),
-    "npy": Kind("arrays", (".npy",), rb"\x93NUMPY", seeks=True),
+    "parquet": Kind("tables", (".parquet", ".pq", ".parq"), rb"PAR1", seeks=True),
+    "arrow": Kind("tables", (".arrow", ".arrows", ".feather", ".ipc"), rb"ARROW1|\xff\xff\xff\xff", seeks=True),
+    "npy": Kind("arrays", (".npy",), rb"\x93NUMPY"),
     "npz": Kind("arrays", (".npz",), rb"PK\x03\x04.{26}[^\x00]{1,200}?\.npy", seeks=True),
     "idx": Kind("arrays", (), rb"\x00\x00[\x08\x09\x0b-\x0e][\x01-\x20]"),
     "webdataset": Kind("webdataset", (".tar", ".tgz"), rb".{257}ustar", grows=True),
-    "images": Kind("images"),
-    "recordio": Kind("recordio", seeks=True, grows=True),
+    "images": Kind(
+        "images", (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".avif", ".heic")
+    ),
+    "recordio": Kind("recordio", seeks=True),
+    "python": Kind("python", grows=True),
 }
 ALIASES = {"jsonl": "json", "ndjson": "json", "txt": "text", "feather": "arrow", "tar": "webdataset"}
+NAMES = ["jsonl", *(name for name in KINDS if name != "python")]
 HEAD_BYTES = 4096
 
 

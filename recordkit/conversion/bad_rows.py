@@ -1,0 +1,51 @@
+"""Rows that cannot be read, set aside with their place and reason."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from recordkit.conversion.exports.jsonl import json_texts
+from recordkit.conversion.sources.base import Reject, Rows
+from recordkit.errors import BadValueError
+from recordkit.tensor.growth import GrowingSchema
+
+
+class BadRows:
+    """Writes a line of JSON for each."""
+
+    def __init__(self, write: Callable[[bytes], Any]) -> None:
+        self._write, self.count = write, 0
+
+    def reject(self, error: BadValueError, text: str | bytes | None = None) -> None:
+        if isinstance(text, bytes):
+            text = text.decode(errors="backslashreplace")
+        entry = {"place": error.place, "field": error.field, "reason": error.problem, "text": text}
+        self.add([json.dumps(entry).encode() + b"\n"])
+
+    def add(self, lines: list[bytes]) -> None:
+        self._write(b"".join(lines))
+        self.count += len(lines)
+
+
+def admit_good_rows(rows: Rows, schema: GrowingSchema, reject: Reject) -> Iterator[Rows]:
+    """The stretches of `rows` that `schema` admits, in order. Each row between them is rejected."""
+    stretches = [(0, len(rows.batch))]
+    while stretches:
+        start, stop = stretches.pop()
+        part = rows.part(start, stop)
+        try:
+            batch = schema.admit(part.batch, part.place)
+        except BadValueError as error:
+            if stop == start:
+                raise error.at(part.place) from None
+            if stop == start + 1:
+                reject(error.at(part.place), part.text(0) if part.text else json_texts(part.batch)[0])
+                continue
+            # The rest is halved, or else a batch of bad rows would take time by the square of its length.
+            bad = start + error.row
+            middle = (bad + 1 + stop) // 2
+            stretches += [(a, b) for a, b in ((middle, stop), (bad + 1, middle), (bad, bad + 1), (start, bad)) if a < b]
+        else:
+            yield Rows(batch, part.place)

@@ -1,0 +1,80 @@
+"""Which fields a conversion reads and which it writes: `types`, `columns` and `tokenize` taken together."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from recordkit.conversion.sources.base import Rows
+from recordkit.conversion.tokens import SUFFIX, Tokenizer
+from recordkit.errors import BadValueError, UnknownFieldError, UsageError, suggest
+from recordkit.tensor.batch import Batch, assemble_batch, columns_of, empty_batch
+from recordkit.tensor.cast import cast
+from recordkit.tensor.nesting import Column
+from recordkit.tensor.schema import Schema
+from recordkit.tensor.types import FieldType
+
+
+class Fields:
+    def __init__(
+        self, types: Mapping[str, FieldType], columns: Sequence[str] | None, tokenizers: Mapping[str, Tokenizer]
+    ) -> None:
+        if columns is not None and not columns:
+            raise UsageError("No columns are selected. Name at least one, or leave the option out to get all.")
+        self._types, self._columns, self.tokenizers = types, columns, tokenizers
+        self._made = {name + SUFFIX for name in tokenizers}
+        self.read_types = {name: type for name, type in types.items() if name not in self._made}
+        self.read_columns = None if columns is None else (*(c for c in columns if c not in self._made), *tokenizers)
+
+    def description(self) -> tuple[Any, ...]:
+        """Equal wherever the same fields would be written."""
+        vocabularies = [(name, tokenizer.fingerprint) for name, tokenizer in self.tokenizers.items()]
+        return sorted(self._types.items()), self._columns, vocabularies
+
+    def metadata(self) -> dict[str, Any]:
+        models = {name + SUFFIX: tokenizer.model for name, tokenizer in self.tokenizers.items()}
+        return {"tokenizers": models} if models else {}
+
+    def check_names(self, wanted: Iterable[str], found: Collection[str]) -> None:
+        """Refuse a declared, selected or tokenized name that is not among the `found` fields and objects."""
+        for name in (*wanted, *(self.read_columns or ()), *self.tokenizers):
+            if name not in found:
+                raise UnknownFieldError(f"The input has no field {name!r}. {suggest(name, found)}")
+
+    def finish(self, rows: Rows) -> Rows:
+        """Rows as they were read, with their tokens, and with the selected columns in the order given."""
+        try:
+            return Rows(self._selected(self._with_tokens(rows.batch)), rows.place)
+        except BadValueError as error:
+            raise error.at(rows.place) from None
+
+    def schema(self, read: Schema) -> Schema:
+        return self._selected(self._with_tokens(empty_batch(read))).schema
+
+    def _with_tokens(self, batch: Batch) -> Batch:
+        columns = columns_of(batch)
+        for name, tokenizer in self.tokenizers.items():
+            if name + SUFFIX in batch:
+                raise UsageError(f"The input already has a field {name + SUFFIX!r}. Leave it out with --columns.")
+            if name in batch and batch.schema[name].element != "null":
+                field, tensor = tokenizer.tokens(batch.schema.field(name), batch[name])
+                tensor = cast(tensor, self._types.get(field.name, field.type), field.name)
+                columns.append((field._replace(type=tensor.type), tensor))
+        return batch_from_columns(columns, len(batch)) if self.tokenizers else batch
+
+    def _selected(self, batch: Batch) -> Batch:
+        if self._columns is None:
+            return batch
+        names = names_in(batch.schema)
+        present = [name for name in self._columns if name in names]
+        schema = batch.schema.select(present) if present else Schema()
+        return assemble_batch(schema, [batch[name] for name in schema], len(batch))
+
+
+def names_in(schema: Schema) -> dict[str, None]:
+    """The dotted names of all fields and of the objects around them, in order."""
+    return {".".join(field.path[: keys + 1]): None for field in schema.fields for keys in range(len(field.path))}
+
+
+def batch_from_columns(columns: Sequence[Column], length: int) -> Batch:
+    return assemble_batch(Schema(field for field, _ in columns), [tensor for _, tensor in columns], length)

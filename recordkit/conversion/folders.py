@@ -1,0 +1,93 @@
+"""What a folder holds: shards, a Hugging Face dataset, images, or files of one kind."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+import warnings
+from collections.abc import Callable, Sequence
+
+from recordkit.conversion.compression import split_ending
+from recordkit.conversion.sources import huggingface
+from recordkit.conversion.sources.base import Source, parts_below
+from recordkit.conversion.sources.kinds import kind_by_extension
+from recordkit.dataset.shards import is_data, is_own, list_folder
+from recordkit.errors import RecordKitError, RecordKitWarning, UsageError
+from recordkit.storage import Storage, base_name, is_url, join
+from recordkit.storage.paths import is_web
+
+_SPLIT_FILE = re.compile(r"(.+)-\d{5}-of-\d{5}.*")
+_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+
+
+def sources_in(
+    storage: Storage, folder: str, kind: str | None, output: str, source_of: Callable[[str], Source]
+) -> list[Source]:
+    """`kind` is what the user said that it holds, and `source_of` tells what one file is."""
+    if storage.same_file(folder, output):
+        raise UsageError(f"{output} is both an input and the output. Write to another path.")
+    if is_web(folder) or any(is_own(base_name(path)) for path in storage.list(folder)):
+        return [_sharded(storage, folder)]
+    if saved := huggingface.saved_dataset(storage, folder):
+        return [dataclasses.replace(source_of(path), metadata=saved.metadata) for path in saved.paths]
+
+    paths = [path for path in storage.list(folder, recursive=True) if _is_input(parts_below(folder, path))]
+    sharded = dict.fromkeys(os.path.dirname(path) for path in paths if is_own(base_name(path)))
+    paths = [path for path in paths if os.path.dirname(path) not in sharded]
+    images = [path for path in paths if kind_by_extension(split_ending(path)[0]) == "images"]
+    if images and (kind == "images" or (kind is None and 2 * len(images) >= len(paths))):
+        _refuse_splits(folder, {parts_below(folder, path)[0] for path in images}, "")
+        if others := sorted(set(paths) - set(images)):
+            message = f"{folder}: files that are not images are left out, {len(others):,} in all, such as {others[0]}."
+            warnings.warn(message, RecordKitWarning, stacklevel=2)
+        return [_whole(storage, folder, "images", images)]
+
+    _refuse_splits(folder, {match[1] for path in paths if (match := _SPLIT_FILE.fullmatch(base_name(path)))}, "**/")
+    sources = [dataclasses.replace(source_of(path), folder=folder) for path in paths]
+    sources += [_sharded(storage, inner) for inner in sharded if not storage.same_file(inner, output)]
+    if not sources:
+        raise RecordKitError(f"{folder} holds no data files. Check the path.")
+    if other := next((source for source in sources if source.kind != sources[0].kind), None):
+        raise RecordKitError(
+            f"{folder} holds files of several kinds, such as {sources[0].name} and {other.name}. Name those that you "
+            f"want, as in {join(folder, '*' + os.path.splitext(other.name)[1])!r}."
+        )
+    return sources
+
+
+def with_images_together(sources: Sequence[Source]) -> list[Source]:
+    """Images that were named one by one, as by a glob, become one input, like the folder that holds them all."""
+    loose = [source for source in sources if source.kind == "images" and not source.files]
+    if not loose:
+        return list(sources)
+    paths = [source.path for source in loose]
+    folder = "/".join(os.path.commonprefix([path.split("/")[:-1] for path in paths]))  # noqa: RUF071 - by whole parts
+    size = sum(source.size or 0 for source in loose)
+    images = dataclasses.replace(loose[0], name=folder or ".", path=folder, files=tuple(paths), size=size)
+    return [*(source for source in sources if source.kind != "images" or source.files), images]
+
+
+def _is_input(parts: list[str]) -> bool:
+    *folders, name = parts
+    is_hidden = any(folder.startswith(".") or folder in ("__MACOSX", "_temporary") for folder in folders)
+    is_image = not name.startswith(".") and kind_by_extension(split_ending(name)[0]) == "images"  # like _DSC0001.JPG
+    return not is_hidden and (is_image or is_data(name)) and name not in huggingface.SIDE_FILES
+
+
+def _refuse_splits(folder: str, names: set[str], depth: str) -> None:
+    if len(names) > 1 and all(name.lower() in _SPLITS for name in names):
+        example = join(folder, f"{depth}{max(names, key=lambda name: name.lower() == 'train')}{depth and '-*'}")
+        raise RecordKitError(
+            f"{folder} holds the splits {', '.join(sorted(names))}, which should not be mixed. "
+            f"Convert one at a time, as in {example!r}."
+        )
+
+
+def _sharded(storage: Storage, folder: str) -> Source:
+    return _whole(storage, folder, "recordio", list_folder(storage, folder).paths)
+
+
+def _whole(storage: Storage, folder: str, kind: str, paths: Sequence[str]) -> Source:
+    size = None if is_url(folder) else sum(storage.open(path).size for path in paths)  # else a request for each
+    return Source(folder, folder, kind, storage=storage, size=size, files=tuple(paths))

@@ -1,0 +1,146 @@
+"""A folder of shards while it is being written: resumed after a kill, and replaced only by a whole one."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from types import TracebackType
+from typing import Any
+
+from recordkit.conversion.shard_writer import ShardWriter
+from recordkit.conversion.sources.base import Rows
+from recordkit.conversion.targets import Format, Target, Written
+from recordkit.dataset import shards
+from recordkit.dataset.shards import MANIFEST, UNFINISHED, Manifest, Shard, generation_of
+from recordkit.errors import CorruptionError, RecordKitError, StorageError, UsageError
+from recordkit.formats.registry import dialect_named
+from recordkit.storage import Storage, base_name, is_url, join
+from recordkit.storage.failures import ExistingFileError, existing
+from recordkit.tensor.schema import Schema
+
+_TEMPORARY = re.compile(r"\.(.+)\.[0-9a-f]+\.tmp")
+
+
+class ShardFolder:
+    """A `with` block around the writing. New shards take names that no old one has, and the manifest is last.
+
+    `job` has a digest for each thing that decides the shards, such as "inputs". A run with the same job keeps an
+    earlier run's finished shards. Without one, as for input from a pipe, nothing is kept.
+    """
+
+    def __init__(
+        self, storage: Storage, folder: str, overwrite: bool = False, job: Mapping[str, str] | None = None
+    ) -> None:
+        self._storage, self._folder, self._job = storage, folder, job
+        self._is_new = not storage.exists(folder)
+        if not self._is_new and not storage.is_folder(folder):
+            raise UsageError(f"{folder} is a file, and shards need a folder. Choose another name.")
+        names = self._names()
+        earlier = self._earlier_run() if UNFINISHED in names else {}
+        live = self._live_generation() if MANIFEST in names else None
+        self.is_resumed = job is not None and earlier.get("job") == job
+        # An earlier run that was stopped while tidying up has no leftovers: its shards are the dataset.
+        leftover = earlier.get("generation") if earlier.get("generation") != live else None
+        others = [name for name in names if leftover is None or generation_of(name) != leftover]
+        has_finished = self.is_resumed and leftover is None
+        if not (overwrite or has_finished):
+            if any(
+                name == MANIFEST or generation_of(name) or (not earlier and shards.is_data(name)) for name in others
+            ):
+                raise existing(folder)
+            if earlier.get("job") and not self.is_resumed and len(others) < len(names):
+                raise self._changed(earlier["job"])
+        self._generation: int = earlier["generation"] if self.is_resumed else self._free_generation(others)
+        self._is_live = has_finished
+        self._leftovers = [] if self.is_resumed else sorted(set(names) - set(others))
+
+    def __enter__(self) -> ShardFolder:
+        for name in self._names():
+            if name in self._leftovers or ((match := _TEMPORARY.fullmatch(name)) and shards.is_own(match[1])):
+                self._storage.remove(join(self._folder, name))
+        with self._storage.create(join(self._folder, UNFINISHED), overwrite=True) as output:
+            output.write(json.dumps({"version": 1, "generation": self._generation, "job": self._job}).encode())
+        return self
+
+    def writer(self, format: str, codec: str | None, shard_size: int, metadata: Mapping[str, Any]) -> ShardWriter:
+        folder = self._folder if is_url(self._folder) else os.path.abspath(self._folder)
+        codec = codec or dialect_named(format).codecs[0]
+        return ShardWriter(self._storage, folder, self._generation, format, codec, shard_size, metadata)
+
+    def commit(self, manifest: Manifest) -> None:
+        """Make these shards the dataset, and then remove all others."""
+        self._is_live = True  # from here on, the manifest may name them
+        shards.write_manifest(self._storage, self._folder, manifest)
+        listed = {shard.name for shard in manifest.shards}
+        self._remove([name for name in self._names() if generation_of(name) and name not in listed])
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        """After bad input nothing is left. After Ctrl-C or a full disk, the finished shards wait for the next run."""
+        if self._is_live:
+            return
+        with contextlib.suppress(StorageError):
+            own = [name for name in self._names() if generation_of(name) == self._generation]
+            is_bad_input = isinstance(error, RecordKitError) and not isinstance(error, StorageError)
+            if is_bad_input or self._job is None or not own:
+                self._remove(own)
+                if self._is_new and not is_url(self._folder):
+                    self._storage.remove(self._folder)
+
+    def _remove(self, names: list[str]) -> None:
+        for name in (*names, UNFINISHED):
+            self._storage.remove(join(self._folder, name))
+
+    def _names(self) -> list[str]:
+        paths = self._storage.list(self._folder) if self._storage.exists(self._folder) else []
+        return [base_name(path) for path in paths]
+
+    def _earlier_run(self) -> dict[str, Any]:
+        file = self._storage.open(join(self._folder, UNFINISHED))
+        with contextlib.suppress(ValueError):
+            match json.loads(file.read(0, file.size)):
+                case {"version": 1, "generation": int(), "job": dict() | None} as earlier:
+                    return dict(earlier)
+        return {}
+
+    def _live_generation(self) -> int | None:
+        with contextlib.suppress(CorruptionError):
+            for shard in shards.read_manifest(self._storage, self._folder).shards:
+                return generation_of(shard.name)
+        return None
+
+    def _free_generation(self, names: list[str]) -> int:
+        taken = {generation_of(name) for name in names}
+        return next(number for number in range(1, len(taken) + 2) if number not in taken)
+
+    def _changed(self, earlier: Mapping[str, str]) -> ExistingFileError:
+        changed = [key for key in earlier if (self._job or {}).get(key) != earlier[key]] or ["options"]
+        return ExistingFileError(
+            f"{self._folder} holds an unfinished conversion, but the {' and '.join(changed)} have changed since. "
+            "Run it as before to finish it, or pass overwrite=True (--overwrite) to start again."
+        )
+
+
+class ShardTarget(Target):
+    def __init__(self, folder: ShardFolder, path: str, format: Format, shard_size: int) -> None:
+        self.folder, self._path, self._format, self._shard_size = folder, path, format, shard_size
+        self.shards: list[Shard] = self.writer({}).finished() if folder.is_resumed else []
+        self.kept_shards, self.kept_records = len(self.shards), sum(shard.records for shard in self.shards)
+
+    def writer(self, metadata: Mapping[str, Any]) -> ShardWriter:
+        return self.folder.writer(self._format.name, self._format.codec, self._shard_size, metadata)
+
+    def write(self, rows: Iterator[Rows], metadata: Mapping[str, Any]) -> None:
+        self.shards += self.writer(metadata).write(rows, first=len(self.shards))
+
+    def finish(self, schema: Schema, metadata: Mapping[str, Any]) -> None:
+        self.shards = self.shards or [self.writer(metadata).write_empty(schema)]
+        is_native = self._format.name == "native"  # the other dialects read back in types of their own
+        self._manifest = Manifest(self.shards, schema if is_native else None, dict(metadata))
+
+    def commit(self) -> Written:
+        self.folder.commit(self._manifest)
+        paths = [join(self._path, shard.name) for shard in self.shards]
+        return Written(paths, sum(shard.size for shard in self.shards))

@@ -1,0 +1,118 @@
+"""Cutting records into shards."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from recordkit.conversion.sources.base import Rows
+from recordkit.conversion.targets import write_rows
+from recordkit.dataset.shards import Shard, shard_name
+from recordkit.errors import RecordKitError, StorageError
+from recordkit.formats.base import CHUNK_BYTES, Damage, Dialect
+from recordkit.formats.registry import dialect_named
+from recordkit.storage import Storage, join
+from recordkit.tensor.batch import record_sizes
+from recordkit.tensor.offsets import offsets_from_lengths
+from recordkit.tensor.schema import Schema
+
+
+@dataclasses.dataclass(frozen=True)
+class ShardWriter:
+    """It pickles, and several workers may use it at once, each for a `unit` of its own."""
+
+    storage: Storage
+    folder: str
+    generation: int
+    format: str
+    codec: str
+    shard_size: int
+    """The bytes that a shard comes close to on disk. Only its index, or a single record, takes it beyond."""
+    metadata: Mapping[str, Any]
+
+    def write(self, rows: Iterable[Rows], unit: int | None = None, first: int = 0) -> list[Shard]:
+        """Write rows whose schema only ever grows, as the shards from number `first` on."""
+        supply = _Supply(rows)
+        shards: list[Shard] = []
+        while supply.has_more():
+            name = self._name(unit, first + len(shards))
+            with self.storage.create(join(self.folder, name), overwrite=True) as output:
+                sink, given = self._dialect.create(output, self.codec, self.metadata), 0
+                # The sink holds back up to a chunk, which is counted as if it would not compress.
+                while part := supply.take(self.shard_size - output.size - min(given, CHUNK_BYTES), is_first=not given):
+                    rows_taken, size = part
+                    write_rows(sink, rows_taken)
+                    given, schema = given + size, rows_taken.batch.schema
+                sink.finish(schema)
+            shards.append(self._described(name))
+        return shards
+
+    def write_empty(self, schema: Schema) -> Shard:
+        """The one shard of a dataset that has no records."""
+        name = self._name(None, 0)
+        with self.storage.create(join(self.folder, name), overwrite=True) as output:
+            self._dialect.create(output, self.codec, self.metadata).finish(schema)
+        return self._described(name)
+
+    def finished(self, unit: int | None = None) -> list[Shard]:
+        """The shards that an earlier run left, up to the first that is missing or damaged."""
+        shards: list[Shard] = []
+        while self.storage.exists(path := join(self.folder, name := self._name(unit, len(shards)))):
+            try:
+                if any(isinstance(found, Damage) for found in self._dialect.salvage(self.storage.open(path))):
+                    break
+                shards.append(self._described(name))
+            except StorageError:
+                raise
+            except RecordKitError:
+                break
+        return shards
+
+    @property
+    def _dialect(self) -> Dialect:
+        return dialect_named(self.format)
+
+    def _name(self, unit: int | None, number: int) -> str:
+        extension = (*self._dialect.extensions, ".recordio")[0]
+        return shard_name([number] if unit is None else [unit, number], self.generation, extension)
+
+    def _described(self, name: str) -> Shard:
+        file = self._dialect.open(self.storage.open(join(self.folder, name)), None)
+        return Shard(name, int(file.records.sum()), file.file.size, file.fingerprint)
+
+
+class _Supply:
+    """Rows, to be taken by the byte."""
+
+    def __init__(self, rows: Iterable[Rows]) -> None:
+        self._coming = iter(rows)
+        self._ends, self._start = np.zeros(1, np.int64), 0
+
+    def has_more(self) -> bool:
+        while self._start == len(self._ends) - 1:
+            if (rows := next(self._coming, None)) is None:
+                return False
+            self._rows, self._ends, self._start = rows, offsets_from_lengths(record_sizes(rows.batch)), 0
+        return True
+
+    def take(self, room: int, is_first: bool) -> tuple[Rows, int] | None:
+        """Some records that fit, and their size. The first in a shard is given even if it does not."""
+        if not self.has_more():
+            return None
+        start, ends = self._start, self._ends
+        stop = max(int(np.searchsorted(ends, ends[start] + room, "right")) - 1, start + is_first)
+        if stop <= start:
+            return None
+        self._start = stop
+        return self._rows.part(start, stop), int(ends[stop] - ends[start])
+
+
+def after(rows: Iterable[Rows], count: int) -> Iterator[Rows]:
+    """All but the first `count` records."""
+    for each in rows:
+        if not count or count < len(each.batch):
+            yield each.part(count, len(each.batch))
+        count = max(0, count - len(each.batch))

@@ -1,0 +1,102 @@
+"""A shuffle of all records in bounded memory: each gets a random key, and they are sorted by it.
+
+What does not fit in memory is dealt into piles on disk by the keys' leading bits, and each pile is sorted in turn.
+So the order depends on the seed and the number of records alone.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from recordkit.conversion.sources.base import BATCH_BYTES
+from recordkit.conversion.spool import Spool, Ticket
+from recordkit.kernels.gather import ROW_BITS, Gatherer
+from recordkit.kernels.order import derive_key, random_words
+from recordkit.tensor.batch import Batch, record_sizes
+from recordkit.tensor.buffers import batch_of, buffers_of, layout_of
+from recordkit.tensor.conform import conform
+from recordkit.tensor.schema import Schema
+
+MEMORY_BYTES = 64 << 20
+_PILE_BITS = 6
+_SORTING_BYTES = 40  # per record: its key, its rank and its reference, and copies of those
+
+Keyed = tuple[np.ndarray, Batch]
+
+
+def shuffled(batches: Iterable[Batch], seed: int, folder: str) -> Iterator[Batch]:
+    """The records of batches whose schema only ever grows, in the last one's schema. The piles go in `folder`."""
+    return _sorted(_with_keys(batches, seed), 64 - _PILE_BITS, folder)
+
+
+def _with_keys(batches: Iterable[Batch], seed: int) -> Iterator[Keyed]:
+    blocks = (random_words(derive_key(seed, block), 1 << 16) for block in itertools.count())
+    keys = next(blocks)
+    for batch in batches:
+        while len(keys) < len(batch):
+            keys = np.concatenate([keys, next(blocks)])
+        yield keys[: len(batch)], batch
+        keys = keys[len(batch) :]
+
+
+def _sorted(parts: Iterable[Keyed], shift: int, folder: str, schema: Schema | None = None) -> Iterator[Batch]:
+    """`parts` have keys that agree in all bits above `shift + _PILE_BITS`."""
+    piles: list[list[Ticket]] = [[] for _ in range(1 << _PILE_BITS)]
+    run = _Run()
+    with contextlib.closing(Spool(folder)) as spool:
+        for keys, batch in parts:
+            if run.size >= MEMORY_BYTES and shift >= 0:
+                run.deal(shift, piles, spool)
+                run = _Run()
+            run.add(keys, batch if schema is None else conform(batch, schema))
+        if not any(piles):
+            yield from run.in_order()
+            return
+        run.deal(shift, piles, spool)
+        schema, run = run.schema, _Run()
+        for pile in piles:
+            yield from _sorted(map(spool.get, pile), shift - _PILE_BITS, folder, schema)
+
+
+class _Run:
+    """As many records as fit in memory."""
+
+    def __init__(self) -> None:
+        self.size, self.schema = 0, Schema()
+        self._parts: list[Keyed] = []
+
+    def add(self, keys: np.ndarray, batch: Batch) -> None:
+        self._parts.append((keys, batch))
+        self.size += int(record_sizes(batch).sum()) + _SORTING_BYTES * len(batch) + 512 * len(batch.schema)
+        self.schema = batch.schema
+
+    def in_order(self) -> Iterator[Batch]:
+        if self._parts:
+            keys, references, gatherer = self._sort()
+            step = max(1, len(keys) * BATCH_BYTES // max(self.size, 1))
+            for start in range(0, len(keys), step):
+                yield self._gather(gatherer, references[start : start + step])
+
+    def deal(self, shift: int, piles: list[list[Ticket]], spool: Spool) -> None:
+        keys, references, gatherer = self._sort()
+        numbers = (keys >> np.uint64(shift)).astype(np.int64) % len(piles)
+        cuts = np.searchsorted(numbers, np.arange(len(piles) + 1)).tolist()
+        for pile, (start, stop) in zip(piles, pairwise(cuts), strict=True):
+            if start < stop:
+                pile.append(spool.put((keys[start:stop], self._gather(gatherer, references[start:stop]))))
+
+    def _sort(self) -> tuple[np.ndarray, np.ndarray, Gatherer]:
+        keys = np.concatenate([keys for keys, _ in self._parts])
+        rows = [np.arange(len(batch)) + (number << ROW_BITS) for number, (_, batch) in enumerate(self._parts)]
+        order = np.argsort(keys, kind="stable")
+        chunks = [buffers_of(conform(batch, self.schema)) for _, batch in self._parts]
+        return keys[order], np.concatenate(rows)[order], Gatherer(layout_of(self.schema), chunks)
+
+    def _gather(self, gatherer: Gatherer, references: np.ndarray) -> Batch:
+        (fields,) = gatherer.gather(references, np.array([0, len(references)]))
+        return batch_of(self.schema, fields, len(references))

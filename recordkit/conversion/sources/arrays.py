@@ -1,0 +1,156 @@
+"""Arrays whose first axis counts the records: NumPy's `.npy` and `.npz`, and IDX, which MNIST comes in."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import struct
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from recordkit.conversion.sources.base import BATCH_BYTES, Rows, Source
+from recordkit.conversion.spool import temporary_copy
+from recordkit.errors import BadValueError, RecordKitError
+from recordkit.limits import MAX_RECORD_BYTES
+from recordkit.tensor.batch import Batch
+
+FIELD = "data"
+"""The name for an array that has none."""
+_IDX_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+
+
+class _Array(NamedTuple):
+    name: str
+    """For messages."""
+    stream: BinaryIO
+    """At the first value."""
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    is_fortran: bool = False
+
+    @property
+    def row_bytes(self) -> int:
+        return self.dtype.itemsize * math.prod(self.shape[1:])
+
+
+def read(source: Source) -> Iterator[Rows]:
+    if source.kind == "npz":
+        yield from _npz(source)
+        return
+    with source.open() as stream:
+        array = (_npy if source.kind == "npy" else _idx)(source.name, stream)
+        if not array.shape:
+            raise RecordKitError(f"{source.name} holds a single value. Save an array with a row for each record.")
+        yield from _rows(source, {FIELD: array})
+
+
+def columns_of_array(array: np.ndarray) -> Any:
+    """An array as `Batch` takes it, with a structured one's members as fields."""
+    return {name: columns_of_array(array[name]) for name in array.dtype.names} if array.dtype.names else array
+
+
+def _npz(source: Source) -> Iterator[Rows]:
+    try:
+        with source.open_seekable() as stream, zipfile.ZipFile(stream) as archive, contextlib.ExitStack() as stack:
+            members = {name.removesuffix(".npy"): name for name in archive.namelist() if name.endswith(".npy")}
+            arrays = {}
+            for key in filter(source.options.wants, members) if source.options.finds_columns(members) else members:
+                member: Any = stack.enter_context(archive.open(members[key]))
+                array = _npy(f"{source.name}, array {key!r}", member)
+                if array.shape:
+                    arrays[key] = array
+                else:
+                    (value,) = next(_blocks(array._replace(shape=(1,)), 1)).tolist()
+                    source.metadata[key] = value if isinstance(value, int | float | str) else str(value)
+            if len({array.shape[0] for array in arrays.values()}) != 1:
+                lengths = (
+                    ", ".join(f"{key} has {array.shape[0]:,}" for key, array in arrays.items()) or "there are none"
+                )
+                raise RecordKitError(
+                    f"{source.name}: its arrays must have one row for each record, but {lengths}. "
+                    "Choose equally long ones with --columns."
+                )
+            for rows in _rows(source, arrays):
+                source.advance((source.size or 0) * len(rows.batch) // max(next(iter(arrays.values())).shape[0], 1))
+                yield rows
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
+        raise RecordKitError(f"{source.name} is not an intact .npz file ({error}). Copy it again.") from None
+
+
+def _rows(source: Source, arrays: Mapping[str, _Array]) -> Iterator[Rows]:
+    step = max(1, BATCH_BYTES // max(1, sum(array.row_bytes for array in arrays.values())))
+    for number, blocks in enumerate(zip(*(_blocks(array, step) for array in arrays.values()), strict=True)):
+        columns = {key: columns_of_array(block) for key, block in zip(arrays, blocks, strict=True)}
+        place = source.records_from(number * step)
+        try:
+            batch = Batch(columns[FIELD] if source.kind == "npy" and blocks[0].dtype.names else columns)
+        except BadValueError as error:
+            raise error.at(place) from None
+        yield Rows(batch, place)
+
+
+def _blocks(array: _Array, step: int) -> Iterator[np.ndarray]:
+    """`step` rows at a time, and at least one block."""
+    count, *row = array.shape
+    if min(array.shape) < 0 or not 0 < array.row_bytes <= MAX_RECORD_BYTES:
+        raise RecordKitError(
+            f"{array.name}: a row of shape {tuple(row)} must hold something, and at most the limit of "
+            f"{MAX_RECORD_BYTES >> 20} MiB. Save it with the records along its first axis."
+        )
+    if array.is_fortran and row and count:  # a record's values lie all over the file
+        with temporary_copy(array.stream, array.name) as copy:
+            _check_size(array, copy.seek(0, 2))
+            for start in range(0, count, step):  # mapped anew each time, so that its pages do not stay resident
+                yield np.array(np.memmap(copy, array.dtype, "r", 0, array.shape, "F")[start : start + step], order="C")
+        return
+    for start in range(0, max(count, 1), step):
+        rows = min(step, count - start)
+        data = array.stream.read(rows * array.row_bytes)
+        if len(data) < rows * array.row_bytes or start + rows == count:
+            _check_size(array, start * array.row_bytes + len(data) + len(array.stream.read(1)))
+        yield np.frombuffer(data, array.dtype).reshape(rows, *row)
+
+
+def _check_size(array: _Array, size: int) -> None:
+    count = array.shape[0]
+    if size < count * array.row_bytes:
+        raise RecordKitError(
+            f"{array.name} is cut short: it ends in record {size // array.row_bytes:,} of {count:,}. Copy it again."
+        )
+    if size > count * array.row_bytes:
+        raise RecordKitError(
+            f"{array.name} goes on after the {count:,} records that its header states. Save one array to a file."
+        )
+
+
+def _npy(name: str, stream: BinaryIO) -> _Array:
+    try:
+        major, _ = np.lib.format.read_magic(stream)
+        read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+        shape, is_fortran, dtype = read_header(stream)
+    except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
+        raise RecordKitError(f"{name} is not a NumPy array ({error!s:.100}). Save it again with np.save.") from None
+    if major > 2 and dtype.names:  # this version differs only in having names in UTF-8
+        dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)
+    if dtype.hasobject:
+        raise RecordKitError(
+            f"{name} holds pickled objects, and loading those can run any code. If you trust the file, load it "
+            "with np.load(path, allow_pickle=True) and give rk.convert a dict of its arrays."
+        )
+    return _Array(name, stream, dtype, shape, is_fortran)
+
+
+def _idx(name: str, stream: BinaryIO) -> _Array:
+    try:
+        zeros, code, rank = struct.unpack(">HBB", stream.read(4))
+        shape = struct.unpack(f">{rank}I", stream.read(4 * rank))
+        if not zeros and rank <= 32:
+            return _Array(name, stream, np.dtype(_IDX_DTYPES[code]), shape)
+    except (struct.error, KeyError):
+        pass
+    raise RecordKitError(f"{name} does not start as an IDX file does. Copy it again, or check --input-format.")

@@ -1,0 +1,53 @@
+"""pandas frames. A named index is kept as fields, and NaN is null only where pandas has no other way to say so."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from recordkit.conversion.arrow import NOTES_KEY, arrow_notes, batch_from_arrow
+from recordkit.conversion.fields import batch_from_columns
+from recordkit.conversion.sources.base import Rows, Source, in_pieces, numbered
+from recordkit.errors import BadValueError, RecordKitError
+from recordkit.tensor.batch import Batch, columns_of
+from recordkit.tensor.from_python import batch_from_records
+
+_ARROW_OBJECTS = ("string", "bytes", "decimal", "date", "time", "datetime")
+
+
+def rows_of_frame(source: Source, frame: pd.DataFrame) -> Iterator[Rows]:
+    if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(levels)
+    keeps_all = not source.options.finds_columns(map(str, frame.columns))
+    columns = []
+    for label, series in frame.items():
+        if keeps_all or source.options.wants(str(label)):
+            try:
+                columns += columns_of(_column(source, str(label), series))
+            except BadValueError as error:
+                raise error.at(source.records_from(0)) from None
+    return numbered(in_pieces(batch_from_columns(columns, len(frame))), source.name)
+
+
+def _column(source: Source, name: str, series: Any) -> Batch:
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc":
+        return Batch({name: series.to_numpy()})
+    if series.dtype == object and pd.api.types.infer_dtype(series) not in _ARROW_OBJECTS:
+        # Arrow would turn whole numbers beside floats into floats, and takes no arrays of several dimensions.
+        values = series.to_numpy(copy=True)
+        values[series.isna().to_numpy()] = None
+        types = {key: type for key, type in source.options.types.items() if f"{key}.".startswith(f"{name}.")}
+        return batch_from_records([{name: value} for value in values], types)
+    try:
+        table = pa.table({name: pa.array(series, from_pandas=True)})
+    except (pa.ArrowException, UnicodeError) as error:
+        raise RecordKitError(
+            f"The column {name!r} cannot be converted ({error}). Change it, or leave it out."
+        ) from None
+    if notes := arrow_notes(table.schema):
+        source.metadata.setdefault(NOTES_KEY, {}).update(notes)
+    return batch_from_arrow(table)

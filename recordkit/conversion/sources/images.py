@@ -1,0 +1,45 @@
+"""Folders of images, with a folder for each class. The images stay as their files' bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from recordkit.conversion.sources.base import Rows, Source, class_names_key, parts_below
+from recordkit.conversion.sources.python import Record, rows_of_records
+from recordkit.conversion.threads import ordered_map
+from recordkit.errors import BadValueError
+from recordkit.kernels.order import derive_key, shuffle
+from recordkit.limits import MAX_RECORD_BYTES
+from recordkit.storage import is_url
+
+_REQUESTS_AT_ONCE = 16
+
+
+def survey(sources: Sequence[Source]) -> list[str]:
+    """The classes, sorted as torchvision sorts them, so that their numbers agree with its."""
+    places = (parts_below(source.path, path) for source in sources for path in source.files)
+    return sorted({parts[0] for parts in places if parts[1:]})
+
+
+def read(source: Source) -> Iterator[Rows]:
+    numbers = {name: number for number, name in enumerate(source.survey)}
+    if numbers:
+        source.metadata[class_names_key("label")] = source.survey
+
+    def record(path: str) -> tuple[str, Record]:
+        file, parts = source.storage.open(path), parts_below(source.path, path)
+        if not 0 < file.size <= MAX_RECORD_BYTES:
+            cause = f"beyond the limit of {MAX_RECORD_BYTES >> 20} MiB" if file.size else "empty"
+            return path, BadValueError(None, 0, f"the file is {cause}. Replace it, or move it away.")
+        source.advance(file.size)
+        label = {"label": numbers[parts[0]] if parts[1:] else None} if numbers else {}
+        return path, {"image": file.read(0, file.size), **label, "path": "/".join(parts)}
+
+    # Folders are sorted by class, and a stream's window holds too few images to undo that.
+    order = np.arange(len(source.files))
+    shuffle(order, derive_key(0))
+    paths = (source.files[index] for index in order.tolist())
+    records = ordered_map(record, paths, _REQUESTS_AT_ONCE) if is_url(source.path) else map(record, paths)
+    return rows_of_records(source, records)

@@ -1,0 +1,94 @@
+"""Where a conversion's records go. Nothing shows under the output's name before `commit`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from recordkit.conversion.compression import split_ending
+from recordkit.conversion.exports.base import EXPORTS
+from recordkit.conversion.sources.base import Rows
+from recordkit.errors import BadValueError, UsageError, suggest
+from recordkit.formats.base import Dialect, Sink
+from recordkit.formats.registry import dialect_for_output
+from recordkit.storage import base_name
+from recordkit.storage.files import OutputFile
+from recordkit.tensor.schema import Schema
+
+
+class Format(NamedTuple):
+    name: str
+    codec: str | None
+    dialect: Dialect | None = None
+    """None for an export."""
+
+
+class Written(NamedTuple):
+    files: list[str]
+    size: int
+
+
+class Target(ABC):
+    kept_shards = kept_records = 0
+    """How many of the first shards, and of the first records, an earlier run has written."""
+
+    @abstractmethod
+    def write(self, rows: Iterator[Rows], metadata: Mapping[str, Any]) -> None:
+        """Take all the records but the kept ones, in a schema that only ever grows."""
+
+    @abstractmethod
+    def finish(self, schema: Schema, metadata: Mapping[str, Any]) -> None:
+        """Write what needs the final schema."""
+
+    @abstractmethod
+    def commit(self) -> Written: ...
+
+
+def choose_format(output: str, format: str | None, codec: str | None, is_sharded: bool) -> Format:
+    """The one that is named, or else the one that the output's extension chooses."""
+    if output == "-":
+        raise UsageError("The output must be a file or a folder. To write to standard output, use recordkit cat.")
+    if output.endswith("/") and not (is_sharded or format == "files"):
+        raise UsageError(f"{output} is a folder. Name a file, or fill the folder with --shard-size or --format files.")
+    extension, _ = split_ending(base_name(output))
+    name = format or next((name for name, export in EXPORTS.items() if extension in export.extensions), None)
+    if name in EXPORTS and is_sharded:
+        raise UsageError(f"Shards are RecordIO, and cannot be {name}. Leave out --shard-size.")
+    if name in EXPORTS:
+        dialect, codecs = None, EXPORTS[name].codecs
+    else:
+        try:
+            dialect = dialect_for_output(output, name)
+        except UsageError as error:
+            raise UsageError(f"{error} Besides RecordIO, these can be written: {', '.join(EXPORTS)}.") from None
+        name, codecs = dialect.name, dialect.codecs
+    if codec is not None and codec not in codecs:
+        remedy = suggest(codec, codecs) if codecs else "Leave it out; a name that ends in .gz or .zst is compressed."
+        raise UsageError(f"The format {name} has no codec {codec!r}. {remedy}")
+    return Format(name, codec or next(iter(codecs), None), dialect)
+
+
+def write_rows(sink: Sink, rows: Rows) -> None:
+    try:
+        sink.write(rows.batch)
+    except BadValueError as error:
+        raise error.at(rows.place) from None
+
+
+class RecordFile(Target):
+    def __init__(self, output: OutputFile, dialect: Dialect, codec: str) -> None:
+        self._output, self._dialect, self._codec = output, dialect, codec
+
+    def write(self, rows: Iterator[Rows], metadata: Mapping[str, Any]) -> None:
+        self._sink = self._dialect.create(self._output, self._codec, metadata)
+        for each in rows:
+            if len(each.batch):
+                write_rows(self._sink, each)
+
+    def finish(self, schema: Schema, metadata: Mapping[str, Any]) -> None:
+        self._sink.finish(schema)
+
+    def commit(self) -> Written:
+        self._output.commit()
+        return Written([self._output.name], self._output.size)

@@ -1,0 +1,99 @@
+import gzip
+import io
+import struct
+
+import numpy as np
+import pytest
+
+import recordkit as rk
+from recordkit.conversion.sources import arrays
+from tests.conversion.helpers import records_in
+
+IMAGES = np.arange(7 * 6, dtype=np.uint8).reshape(7, 2, 3)
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch, tmp_path):
+    monkeypatch.setattr(arrays, "BATCH_BYTES", 16)
+    monkeypatch.chdir(tmp_path)
+
+
+def npy(array):
+    np.save(buffer := io.BytesIO(), array)
+    return buffer.getvalue()
+
+
+def idx(array, code=0x08):
+    return struct.pack(f">HBB{array.ndim}I", 0, code, array.ndim, *array.shape) + array.tobytes()
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    ("array", "type"),
+    [
+        (IMAGES, "uint8[2,3]"),
+        (np.asfortranarray(IMAGES), "uint8[2,3]"),
+        (np.arange(5, dtype=">f4"), "float32"),
+        (np.array(["a", "héé", ""]), "string"),
+        (np.array(["2024-02-29"], "M8[D]"), "datetime64[D]"),
+        (IMAGES[:0], "uint8[2,3]"),
+    ],
+)
+def test_npy(tmp_path, array, type, compress):
+    (tmp_path / "in").write_bytes(compress(npy(array)))
+    assert rk.convert("in", "a.rio").schema == {"data": type}
+    assert [record["data"] for record in records_in("a.rio")] == array.tolist()
+
+
+def test_a_structured_array_gives_its_members():
+    np.save("in.npy", np.array([(1, [2, 3]), (4, [5, 6])], [("id", "i2"), ("x", "f4", 2)]))
+    rk.convert("in.npy", "a.rio")
+    assert records_in("a.rio") == [{"id": 1, "x": [2, 3]}, {"id": 4, "x": [5, 6]}]
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_npz_arrays_are_fields_and_single_values_are_metadata(save):
+    save("in.npz", x=IMAGES, y=np.arange(7), x_test=IMAGES[:2], rate=16000)
+    with pytest.raises(rk.RecordKitError, match="x has 7, y has 7, x_test has 2.*--columns"):
+        rk.convert("in.npz", "a.rio")
+    rk.convert("in.npz", "a.rio", columns=["y", "x"])
+    assert records_in("a.rio") == [{"y": n, "x": image} for n, image in enumerate(IMAGES.tolist())]
+    save("in.npz", y=np.arange(7), rate=16000)
+    assert rk.convert("in.npz", "b.rio").metadata == {"rate": 16000}
+
+
+def test_idx_files_join_as_mnist_does(tmp_path):
+    (tmp_path / "images-idx3-ubyte.gz").write_bytes(gzip.compress(idx(IMAGES)))
+    (tmp_path / "labels-idx1").write_bytes(idx(np.arange(7, dtype=">i4"), 0x0C))
+    summary = rk.convert(["image=images-idx3-ubyte.gz", "label=labels-idx1"], "a.rio", types={"label": "int64"})
+    assert summary.schema == {"image": "uint8[2,3]", "label": "int64"}
+    assert records_in("a.rio") == [{"image": image, "label": n} for n, image in enumerate(IMAGES.tolist())]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (npy(IMAGES)[:-7], "cut short: it ends in record 5 of 7"),
+        (npy(np.asfortranarray(IMAGES))[:-1], "cut short"),
+        (npy(IMAGES) * 2, "goes on after the 7 records"),
+        (npy(IMAGES)[:30], "not a NumPy array"),
+        (npy(np.array([{}, []], object)), "pickled objects"),
+        (npy(np.float32(1)), "single value"),
+        (idx(IMAGES)[:-1], "cut short"),
+        (struct.pack(">HBB3I", 0, 8, 3, 1, 1 << 31, 1 << 31), "limit of 512 MiB"),
+        (struct.pack(">HBBI", 0, 8, 1, (1 << 32) - 1), "cut short"),
+    ],
+)
+def test_bad_arrays_are_refused_and_leave_nothing(tmp_path, content, message):
+    (tmp_path / "in").write_bytes(content)
+    with pytest.raises(rk.RecordKitError, match=f"^in.*{message}"):
+        rk.convert("in", "a.rio")
+    assert [path.name for path in tmp_path.iterdir()] == ["in"]
+
+
+def test_a_flipped_bit_in_an_npz_is_noticed(tmp_path):
+    np.savez("in.npz", x=IMAGES)
+    whole = (tmp_path / "in.npz").read_bytes()
+    (tmp_path / "in.npz").write_bytes(whole.replace(IMAGES.tobytes(), IMAGES[::-1].tobytes()))
+    with pytest.raises(rk.RecordKitError, match="in.npz is not an intact"):
+        rk.convert("in.npz", "a.rio")

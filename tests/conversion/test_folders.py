@@ -1,0 +1,70 @@
+import pytest
+
+import recordkit as rk
+from tests.conversion.helpers import contents, make_files, records_in, write_lines
+
+PETS = {f"{kind}/{n}.jpg": b"\xff\xd8\xff" + f"{kind} {n}".encode() for kind in ("dog", "cat") for n in range(20)}
+
+
+def test_an_image_folder_gives_labels_class_names_and_untouched_bytes_in_a_seeded_order(tmp_path):
+    make_files(
+        tmp_path / "in", PETS | {".DS_Store": b"x", "cat/._1.jpg": b"x", "README.md": b"x", "__MACOSX/a.jpg": b"x"}
+    )
+    summary = rk.convert(tmp_path / "in", tmp_path / "a.rio")
+    records = records_in(tmp_path / "a.rio")
+    assert summary.metadata == {"class_names": ["cat", "dog"]}
+    assert {record["path"]: record["image"] for record in records} == PETS
+    assert all(record["path"].startswith(["cat", "dog"][record["label"]]) for record in records)
+    assert 4 <= sum(record["label"] for record in records[:20]) <= 16
+    rk.convert(str(tmp_path / "in" / "[cd]*" / "*.jpg"), tmp_path / "b.rio")
+    assert (tmp_path / "a.rio").read_bytes() == (tmp_path / "b.rio").read_bytes()
+
+
+def test_class_numbers_agree_across_folders(tmp_path):
+    make_files(tmp_path, {"a/dog/1.png": b"1", "b/cat/_DSC2.PNG": b"2", "b/dog/more/3.png": b"3"})
+    rk.convert([tmp_path / "a", tmp_path / "b"], tmp_path / "a.rio")
+    assert {r["image"]: r["label"] for r in records_in(tmp_path / "a.rio")} == {b"1": 1, b"2": 0, b"3": 1}
+
+
+def test_a_flat_folder_has_no_labels_and_other_files_are_reported(tmp_path):
+    make_files(tmp_path / "in", {"1.png": b"1", "2.png": b"2", "labels.csv": b"a"})
+    with pytest.warns(rk.RecordKitWarning, match="left out, 1 in all.*labels.csv"):
+        assert rk.convert(tmp_path / "in", tmp_path / "a.rio").schema == {"image": "bytes", "path": "string"}
+
+
+def test_split_folders_are_not_taken_for_classes(tmp_path):
+    make_files(tmp_path / "in", {"train/cat/1.png": b"1", "val/cat/2.png": b"2"})
+    with pytest.raises(rk.RecordKitError, match="splits train, val.*in/train'"):
+        rk.convert(tmp_path / "in", tmp_path / "a.rio")
+
+
+def test_an_empty_image_is_a_bad_row(tmp_path):
+    make_files(tmp_path / "in", {"cat/1.png": b"1", "cat/2.png": b""})
+    with pytest.raises(rk.RecordKitError, match="2.png: the file is empty"):
+        rk.convert(tmp_path / "in", tmp_path / "a.rio")
+    summary = rk.convert(tmp_path / "in", tmp_path / "a.rio", bad_rows=tmp_path / "bad")
+    assert (summary.records, summary.bad_rows) == (1, 1)
+
+
+def test_images_go_back_to_their_folders(tmp_path):
+    rk.convert(make_files(tmp_path / "in", PETS), tmp_path / "a.rio")
+    summary = rk.convert(tmp_path / "a.rio", tmp_path / "out", format="files")
+    assert contents(tmp_path / "out") == PETS
+    assert (len(summary.files), summary.output_bytes) == (40, sum(map(len, PETS.values())))
+
+
+def test_a_folder_of_data_files_is_read_in_natural_order(tmp_path):
+    make_files(tmp_path / "in", {"_SUCCESS": b"", ".hidden.jsonl": b"x", "sub/README": b"x"})
+    for name, n in (("part-10.jsonl", 1), ("part-2.jsonl", 0), ("sub/part-1.jsonl", 2)):
+        write_lines(tmp_path / "in" / name, [{"n": n}])
+    rk.convert(tmp_path / "in", tmp_path / "a.rio")
+    assert records_in(tmp_path / "a.rio") == [{"n": 0}, {"n": 1}, {"n": 2}]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [({"a.jsonl": b"{}", "b.csv": b"x"}, r"several kinds.*in/\*\.csv"), ({"_SUCCESS": b""}, "holds no data files")],
+)
+def test_a_folder_that_is_not_one_dataset_is_refused(tmp_path, files, message):
+    with pytest.raises(rk.RecordKitError, match=message):
+        rk.convert(make_files(tmp_path / "in", files), tmp_path / "a.rio")

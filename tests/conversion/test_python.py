@@ -1,0 +1,96 @@
+import datetime as dt
+import math
+import threading
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import recordkit as rk
+from tests.conversion.helpers import records_in, reviews
+from tests.needs import need_module
+
+RECORDS = reviews(30)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: RECORDS,
+        lambda: iter(RECORDS),
+        lambda: pa.Table.from_pylist(RECORDS),
+        lambda: pa.RecordBatch.from_pylist(RECORDS),
+        lambda: pa.Table.from_pylist(RECORDS).to_reader(7),
+        lambda: need_module("pandas").DataFrame(RECORDS),
+        lambda: {key: [record[key] for record in RECORDS] for key in ("id", "tokens", "text")},
+        lambda: rk.Batch({key: [record[key] for record in RECORDS] for key in RECORDS[0]}),
+    ],
+)
+def test_every_kind_of_object_gives_the_same_file(tmp_path, make):
+    rk.convert(RECORDS, tmp_path / "expected.rio", types={"tokens": "int32[*]"})
+    summary = rk.convert(make(), tmp_path / "a.rio", types={"tokens": "int32[*]"})
+    assert (summary.records, summary.input_bytes, records_in(tmp_path / "a.rio")) == (30, None, RECORDS)
+    assert (tmp_path / "a.rio").read_bytes() == (tmp_path / "expected.rio").read_bytes()
+
+
+def test_a_dataset_or_a_stream_is_an_input(tmp_path):
+    rk.convert(RECORDS, tmp_path / "a.rio", metadata={"source": "test"})
+    dataset = rk.open(tmp_path / "a.rio")
+    assert rk.convert(dataset[5:20:2], tmp_path / "b.rio").metadata == {"source": "test"}
+    assert records_in(tmp_path / "b.rio") == RECORDS[5:20:2]
+    rk.convert(dataset.stream(batch_size=7), tmp_path / "c.rio")
+    assert records_in(tmp_path / "c.rio") == RECORDS
+    with pytest.raises(rk.RecordKitError, match="is an input"):
+        rk.convert(dataset[:5], tmp_path / "a.rio", overwrite=True)
+
+
+def test_a_dict_joins_arrays_and_files(tmp_path):
+    np.save(tmp_path / "y.npy", np.arange(3))
+    rk.convert({"x": np.eye(3, 2), "y": tmp_path / "y.npy", "meta": RECORDS[:3]}, tmp_path / "a.rio")
+    assert records_in(tmp_path / "a.rio")[1] == {"x": [0, 1], "y": 1, "meta": RECORDS[1]}
+
+
+def test_a_frame_keeps_nan_big_integers_categories_zones_and_a_named_index(tmp_path):
+    pd = need_module("pandas")
+    frame = pd.DataFrame(
+        {
+            "x": [math.nan, 1.5],
+            "n": pd.array([2**62 + 1, None], "Int64"),
+            "kind": pd.Categorical(["a", None]),
+            "text": ["a", math.nan],
+            "matrix": [np.eye(2, dtype=np.float32), None],
+            "at": pd.to_datetime(["2024-01-01 09:00", None]).tz_localize("Asia/Tokyo"),
+            7: [True, False],
+        },
+        pd.Index(["p", "q"], name="key"),
+    )
+    summary = rk.convert(frame, tmp_path / "a.rio")
+    first, second = records_in(tmp_path / "a.rio")
+    assert math.isnan(first.pop("x")) and "Asia/Tokyo" in summary.metadata["arrow_types"]["at"]
+    assert first.pop("at") == np.datetime64(dt.datetime(2024, 1, 1))
+    assert first == {"key": "p", "n": 2**62 + 1, "kind": "a", "text": "a", "matrix": [[1, 0], [0, 1]], "7": True}
+    assert second == dict.fromkeys(["n", "kind", "text", "matrix", "at"]) | {"key": "q", "x": 1.5, "7": False}
+
+
+def test_an_iterator_is_drawn_on_the_callers_thread_and_its_error_reaches_the_caller(tmp_path):
+    def records():
+        for record in RECORDS:
+            assert threading.current_thread() is threading.main_thread()
+            yield record
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        rk.convert(records(), tmp_path / "a.rio")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_value_that_cannot_be_stored_is_named_or_left_out(tmp_path):
+    records = [{"n": 1, "odd": None}, {"n": 2, "odd": object()}]
+    with pytest.raises(rk.RecordKitError, match="record 1, field 'odd'"):
+        rk.convert(records, tmp_path / "a.rio")
+    assert rk.convert(records, tmp_path / "a.rio", columns="n").schema == {"n": "int64"}
+
+
+def test_no_records_give_an_empty_dataset(tmp_path):
+    assert rk.convert(iter([]), tmp_path / "a.rio", types={"x": "int8"}).schema == {"x": "int8"}
+    assert len(rk.open(tmp_path / "a.rio")) == 0
