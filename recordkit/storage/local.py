@@ -72,7 +72,7 @@ class LocalStore(Store):
     def version(self, path: str) -> str:
         with explained(path, "read"):
             status = os.stat(path)
-        return f"{status.st_size}-{status.st_mtime_ns}"
+        return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"  # `cp -p` can fake only the first time
 
 
 class LocalInput(InputFile):

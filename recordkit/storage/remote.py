@@ -28,6 +28,7 @@ class RemoteStore(Store):
 
     def __init__(self, scheme: str, options: dict[str, Any], cache: DiskCache | None) -> None:
         self.scheme, self.options, self.cache = scheme, options, cache
+        self._just_matched: dict[str, bool] = {}  # spares a request for each of a pattern's ten thousand shards
 
     @property
     def system(self) -> Any:
@@ -81,7 +82,8 @@ class RemoteStore(Store):
         return self.kind_of(path) is not None
 
     def is_folder(self, path: str) -> bool:
-        return self.kind_of(path) == "directory"
+        is_folder = self._just_matched.pop(path, None)
+        return self.kind_of(path) == "directory" if is_folder is None else is_folder
 
     def entries(self, folder: str) -> Iterator[tuple[str, bool]]:
         """The URL of each thing in a folder, and whether it is a folder."""
@@ -98,8 +100,12 @@ class RemoteStore(Store):
         rest = pattern.removeprefix(root).rstrip("/")
         wanted = re.compile(fsspec.utils.glob_translate(rest))
         found = self._walk(root, math.inf if "**" in rest else rest.count("/") + 1)
-        names = (path.removeprefix(root) for path, _ in found)
-        return [root + name for name in names if wanted.match(name) and not base_name(name).startswith(".")]
+        self._just_matched = {
+            path: is_folder
+            for path, is_folder in found
+            if wanted.match(path.removeprefix(root)) and not base_name(path).startswith(".")
+        }
+        return list(self._just_matched)
 
     def make_folder(self, path: str) -> None:
         self.call(path, "made", lambda: self.system.makedirs(path, exist_ok=True))

@@ -20,6 +20,7 @@ from recordkit.storage.remote_input import Reply, parse_content_range, range_hea
 PART_BYTES = 8 << 20
 """Doubles after every thousand parts, since S3 takes ten thousand at most."""
 PARTS_IN_FLIGHT = 4
+_CLEAN_UP_SECONDS = 5
 
 
 class S3Store(RemoteStore):
@@ -108,11 +109,11 @@ class _Upload(Draft):
 
     def clean_up(self) -> None:
         self._buffer = bytearray()
-        for part in self._parts:
-            part.cancel()
-        if self._upload_id:  # the parts are charged for until then
-            abort = self._store.request("abort_multipart_upload", self._url, UploadId=self._upload_id)
-            wait([network.start(abort)], timeout=5)
+        if self._upload_id:  # its parts are charged for until it is aborted
+            wait(self._parts, _CLEAN_UP_SECONDS)  # S3 may keep a part that arrives during the abort
+            for part in self._parts:
+                part.cancel()
+            wait([network.start(self._request("abort_multipart_upload", UploadId=self._upload_id))], _CLEAN_UP_SECONDS)
 
     def _send_part(self) -> None:
         if self._upload_id is None:
