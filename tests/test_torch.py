@@ -1,0 +1,192 @@
+import copy
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+
+import recordkit as rk
+from tests.needs import need_module
+
+torch = need_module("torch")
+rkt = need_module("recordkit.torch")
+DataLoader = torch.utils.data.DataLoader
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork.*:DeprecationWarning")
+RECORDS = [{"id": n, "tokens": list(range(n % 5)), "meta": {"text": f"é{n}"}} for n in range(103)]
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    path = tmp_path_factory.mktemp("torch") / "data.rio"
+    with rk.Writer(path, types={"tokens": "int32[*]"}) as writer:
+        for record in RECORDS:
+            writer.write(record)
+    return rk.open(path)
+
+
+@pytest.fixture
+def stream(dataset):
+    return lambda **options: dataset.stream(**{"batch_size": 4, "shuffle": True} | options)
+
+
+def ids(batches):
+    return [batch["id"].tolist() for batch in batches]
+
+
+def epoch_of(stream, epoch):
+    stream.set_epoch(epoch)
+    return ids(stream)
+
+
+def loader(data, workers, **options):
+    return DataLoader(data, batch_size=None, num_workers=workers, **options)
+
+
+def test_a_batch_becomes_tensors_over_the_same_memory(dataset):
+    batch = dataset.take([3, 0, 2])
+    converted = rkt.collate(batch)
+    assert converted["id"].tolist() == [3, 0, 2] and converted["meta.text"] == ["é3", "é0", "é2"]
+    values, offsets = converted["tokens"]
+    assert (values.dtype, values.tolist(), offsets.tolist()) == (torch.int32, [0, 1, 2, 0, 1], [0, 3, 3, 5])
+    assert np.shares_memory(values.numpy(), batch["tokens"].data)
+    assert np.shares_memory(offsets.numpy(), batch["tokens"].offsets)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.int32, np.int64])
+def test_a_ragged_field_feeds_an_embedding_bag(dtype):
+    bag = torch.nn.EmbeddingBag.from_pretrained(torch.arange(4.0)[:, None], mode="sum", include_last_offset=True)
+    tokens = rkt.from_field(rk.LoDTensor(np.array([1, 2, 3], dtype), [[0, 2, 2, 3]]))
+    assert bag(*tokens.embedding_bag_inputs()).tolist() == [[3], [0], [3]]
+
+
+def test_a_ragged_field_feeds_attention():
+    field = rk.LoDTensor(np.arange(10, dtype=np.float32).reshape(5, 2), [[0, 2, 2, 5]])
+    frames = rkt.from_field(field).to("cpu")
+    assert [part.tolist() for part in frames.nested().unbind()] == field.tolist()
+    assert frames.nested().values().data_ptr() == field.data.ctypes.data
+    assert frames.positions().tolist() == field.positions().tolist()
+    assert frames.segment_ids().tolist() == field.segment_ids().tolist()
+    assert rkt.from_field(field[:0]).max_seqlen() == 0
+
+
+def test_other_kinds_of_field():
+    outer = rkt.from_field(rk.LoDTensor.from_list([[[1], [2, 3]], []]))
+    assert (outer.offsets.tolist(), outer.values.offsets.tolist()) == ([0, 2, 2], [0, 1, 3])
+    with pytest.raises(rk.RecordKitError, match="one level"):
+        outer.nested()
+    assert rkt.from_field(rk.LoDTensor(np.array([5], "datetime64[s]"))).tolist() == [5]
+    assert rkt.from_field(rk.LoDTensor(np.frombuffer(b"\1\2", np.uint8)[::-1])).tolist() == [2, 1]
+    assert rkt.from_field(rk.LoDTensor.from_list([[], []])).offsets.tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("values", [[1, None], [[1, 2], [3, None]], ["a", None]])
+def test_a_null_is_refused_by_name(values):
+    with pytest.raises(rk.RecordKitError, match="record 1 of a batch, field 'score'"):
+        rkt.collate(rk.Batch({"score": values}))
+
+
+def test_what_map_returns_is_converted_too(stream):
+    mapped = stream().map(lambda batch: ({"double": batch["id"].data * 2, "tokens": batch["tokens"]}, "text"))
+    fields, text = next(iter(mapped.to_torch()))
+    assert isinstance(fields["double"], torch.Tensor) and isinstance(fields["tokens"], rkt.Ragged) and text == "text"
+
+
+def test_iterated_directly_it_has_the_streams_epochs_and_state(stream):
+    data, resumed = stream().to_torch(), stream().to_torch()
+    assert len(data) == 26 and ids(data) == epoch_of(stream(), 0)
+    head = ids(itertools.islice(data, 5))
+    assert data.state_dict() == data.state_dict(steps=5)
+    resumed.load_state_dict(data.state_dict())
+    assert head + ids(pickle.loads(pickle.dumps(resumed))) == epoch_of(stream(), 1)
+
+
+@pytest.mark.parametrize("workers", [0, 1, 4])
+@pytest.mark.parametrize("options", [{"epochs": 2}, {"max_tokens": 9, "rank": 1, "world_size": 2}, {"batch_size": 60}])
+def test_workers_give_the_same_batches_in_the_same_order(stream, workers, options):
+    batches = list(loader(stream(**options).to_torch(), workers))
+    assert ids(batches) == ids(stream(**options)) and isinstance(batches[0]["tokens"], rkt.Ragged)
+
+
+@pytest.mark.parametrize(("persistent", "method"), [(False, "fork"), (True, "fork"), (True, "spawn")])
+def test_epochs_and_states_reach_the_workers_and_a_repeat_is_refused(stream, persistent, method):
+    data = stream().to_torch()
+    batches = loader(data, 1 if method == "spawn" else 2, persistent_workers=persistent, multiprocessing_context=method)
+    next(iter(batches))  # a peek costs nothing
+    assert ids(batches) == epoch_of(stream(), 0)
+    for again in (batches, data):
+        with pytest.raises(rk.RecordKitError, match="set_epoch"):
+            list(again)
+    for epoch in (1, 1, 5):
+        data.set_epoch(epoch)
+        assert ids(batches) == epoch_of(stream(), epoch)
+    data.load_state_dict(data.state_dict(steps=7))
+    assert ids(batches) == epoch_of(stream(), 5)[7:]
+    data.set_epoch(6)
+    assert ids(data) + ids(batches) == epoch_of(stream(), 6) + epoch_of(stream(), 7)
+
+
+def test_the_stream_itself_moves_persistent_workers_and_refuses_a_stale_state(stream):
+    source = stream()
+    batches = loader(source.to_torch(), 2, persistent_workers=True)
+    for epoch in (0, 3):
+        source.set_epoch(epoch)
+        assert ids(batches) == epoch_of(stream(), epoch)
+    with pytest.raises(rk.RecordKitError, match="stale"):
+        source.state_dict()
+
+
+def test_an_endless_loop_that_has_left_its_first_epoch_does_not_return_to_it(stream):
+    batches = loader(stream(epochs=None).to_torch(), 2)
+    assert ids(itertools.islice(batches, 26)) == epoch_of(stream(), 0)
+    with pytest.raises(rk.RecordKitError, match="set_epoch"):
+        next(iter(batches))
+
+
+def test_a_stale_state_is_refused_and_a_counted_one_is_exact(stream):
+    data, plain = stream(epochs=2).to_torch(), stream(epochs=2)
+    for steps, _ in enumerate(zip(loader(data, 2), plain, strict=True), 1):
+        assert data.state_dict(steps=steps) == plain.state_dict()
+    with pytest.raises(rk.RecordKitError, match="stale"):
+        data.state_dict()
+    with pytest.raises(rk.RecordKitError, match="past the end"):
+        data.state_dict(steps=53)
+
+
+def test_a_deep_copy_has_workers_of_its_own(stream):
+    data = stream().to_torch()
+    assert ids(loader(copy.deepcopy(data), 1)) == ids(loader(data, 1))
+
+
+def test_records_skipped_in_workers_are_counted(tmp_path):
+    with rk.Writer(tmp_path / "a.rio", codec="none") as writer:
+        writer.write_batch({"id": np.arange(30), "blob": np.ones((30, 100_000), np.uint8)})
+    content = bytearray((tmp_path / "a.rio").read_bytes())
+    content[len(content) // 2] ^= 1
+    (tmp_path / "a.rio").write_bytes(content)
+    data = rk.open(tmp_path / "a.rio").stream(batch_size=4, on_damage="skip").to_torch()
+    assert 30 - sum(map(len, ids(loader(data, 2)))) == data.skipped_records > 0
+
+
+@pytest.mark.parametrize("wrap", [lambda dataset: dataset, lambda dataset: torch.utils.data.ConcatDataset([dataset])])
+def test_a_dataset_works_map_style(dataset, wrap):
+    (batch,) = DataLoader(wrap(dataset), batch_sampler=[[102, 3, 5]], collate_fn=rkt.collate, num_workers=1)
+    assert batch["id"].tolist() == [102, 3, 5] and batch["meta.text"] == ["é102", "é3", "é5"]
+    assert (batch["tokens"].values.dtype, batch["tokens"].offsets.tolist()) == (torch.int32, [0, 2, 5, 5])
+
+
+def test_several_ranks_on_a_stream_of_one_are_warned(stream, monkeypatch, recwarn):
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)
+    iter(stream(world_size=2).to_torch())
+    assert not recwarn
+    with pytest.warns(rk.RecordKitWarning, match="2 ranks but the stream has one"):
+        stream().to_torch()
+
+
+def test_pinning_pins_or_says_why_not(stream, recwarn):
+    batch = next(iter(stream().to_torch(pin_memory=True)))
+    if torch.cuda.is_available():
+        assert batch["id"].is_pinned() and batch["tokens"].offsets.is_pinned()
+    else:
+        assert "no GPU" in str(recwarn.pop(rk.RecordKitWarning).message) and len(batch["id"]) == 4
