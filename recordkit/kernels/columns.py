@@ -49,7 +49,7 @@ class Slot(NamedTuple):
     as_json: Callable[[Any], bytes] = bytes
 
 
-# @compiled
+@compiled
 class ColumnBuilder:
     """Columns for the leaves of `plan`, in its order. It may refuse a record that fits, but never takes another."""
 

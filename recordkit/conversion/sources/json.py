@@ -1,0 +1,128 @@
+"""JSON Lines, JSON arrays, and JSON objects one after another.
+
+A kernel parses the records that fit the type known so far, and the standard library parses the others. Threads run
+the kernel ahead, and their work counts only if the type is still the same when its turn comes. So the batches are
+the same for any number of threads.
+"""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from recordkit.conversion.sources.base import BATCH_BYTES, Rows, Source
+from recordkit.conversion.sources.json_layout import Stretch, stretches
+from recordkit.conversion.sources.lines import NOT_UTF8, open_utf8
+from recordkit.conversion.threads import ordered_map
+from recordkit.errors import BadValueError
+from recordkit.kernels.columns import ColumnBuilder, read_json
+from recordkit.kernels.json_spans import value_spans
+from recordkit.limits import MAX_RECORD_BYTES
+from recordkit.tensor.from_python import RecordBuilder
+from recordkit.tensor.growth import tree_of
+from recordkit.tensor.plain import TOO_DEEP, TOO_LARGE
+from recordkit.tensor.tree import EMPTY
+
+_ENOUGH_BYTES = 64 << 20
+"""Ends a batch early, as the nulls of many absent keys can far outweigh the text."""
+_ENOUGH_WHILE_GROWING = 192 << 20
+"""More, so that endless new keys meet their limit before any column is made for them."""
+
+
+def read(source: Source, size: int = BATCH_BYTES) -> Iterator[Rows]:
+    # Without --bad-rows the pipeline stops at a conflict with an earlier input, and can name both lines.
+    earlier = tree_of(source.schema_so_far(), "an earlier input") if source.skips_bad_rows else EMPTY
+    records = RecordBuilder(source.options.types, source.options.wants, earlier)
+
+    def parse_ahead(stretch: Stretch) -> tuple[Stretch, ColumnBuilder, int]:
+        columns = ColumnBuilder(records.columns.plan)
+        return stretch, columns, columns.parse(stretch.text, stretch.spans, 0, _ENOUGH_BYTES)
+
+    with open_utf8(source) as stream:
+        parsed = ordered_map(parse_ahead, stretches(stream, source.name, size), source.options.jobs)
+        with contextlib.closing(parsed):
+            for stretch, columns, taken in parsed:
+                is_current = columns.plan is records.columns.plan
+                if is_current:
+                    records.columns = columns
+                yield from _batches(source, records, stretch, taken if is_current else 0)
+
+
+def _batches(source: Source, records: RecordBuilder, stretch: Stretch, index: int) -> Iterator[Rows]:
+    """The records of a stretch, of which `records` already has those before `index`."""
+    indices: list[range] = [range(index)]  # of each row's record in the stretch
+    while index < len(stretch.spans):
+        if records.nbytes >= (_ENOUGH_BYTES if records.is_settled else _ENOUGH_WHILE_GROWING):
+            yield _rows(records, stretch, indices)
+            indices = []
+        stop = records.columns.parse(stretch.text, stretch.spans, index, _ENOUGH_BYTES) if records.is_settled else index
+        if stop > index:
+            indices.append(range(index, stop))
+        else:
+            stop = index + 1
+            indices += [range(index, stop)] * _append_slowly(source, records, stretch, index)
+        index = stop
+    if len(records):
+        yield _rows(records, stretch, indices)
+
+
+def _rows(records: RecordBuilder, stretch: Stretch, runs: list[range]) -> Rows:
+    indices = np.concatenate([np.arange(run.start, run.stop) for run in runs])
+    return Rows(
+        records.take(),
+        lambda row: stretch.place(indices[row]),
+        lambda row: stretch.record(indices[row]).decode().rstrip(),
+    )
+
+
+def _append_slowly(source: Source, records: RecordBuilder, stretch: Stretch, index: int) -> int:
+    """Append what the kernel has refused, or else reject it. Returns how many records that made."""
+    text, before = stretch.record(index), len(records)
+    for piece in _pieces(text) if stretch.is_by_line else [text]:
+        try:
+            records.append(_parsed(piece, stretch, index), lambda row: stretch.place(index))
+        except BadValueError as error:
+            source.reject(error, piece.rstrip())
+    return len(records) - before
+
+
+def _pieces(line: bytes) -> list[bytes]:
+    """The records on a line. Where files were joined end to end, there may be several, or a BOM."""
+    line = line.removeprefix(codecs.BOM_UTF8)
+    spans, rest = value_spans(line, 0)
+    pieces = [line[start:stop].removeprefix(codecs.BOM_UTF8) for start, stop in spans.tolist()]
+    are_objects = rest == len(line) and all(piece.startswith(b"{") for piece in pieces)
+    return pieces if are_objects else [line]
+
+
+def _parsed(text: bytes, stretch: Stretch, index: int) -> Any:
+    further_lines = 0
+    try:
+        if text.count(b",") <= MAX_RECORD_BYTES // 8:
+            return read_json(text)
+        problem = TOO_LARGE
+    except UnicodeDecodeError as error:
+        further_lines, problem = text.count(b"\n", 0, error.start), NOT_UTF8
+    except json.JSONDecodeError as error:
+        further_lines, problem = min(error.lineno - 1, text.rstrip().count(b"\n")), _syntax_problem(error)
+    except ValueError as error:
+        problem = f"{error}."
+    except RecursionError:
+        problem = TOO_DEEP
+    raise BadValueError(None, index, problem, stretch.place(index, further_lines))
+
+
+def _syntax_problem(error: json.JSONDecodeError) -> str:
+    rest = error.doc[error.pos : error.pos + 24].rstrip()
+    if "\0" in error.doc[:4]:
+        return NOT_UTF8
+    remedy = "or go on past such records with --bad-rows FILE."
+    if not rest or error.msg.startswith("Unterminated"):
+        return f"the JSON stops before its end, as if it was cut off. Complete it, {remedy}"
+    cause = error.msg.removesuffix(" at")
+    return f"this is not JSON: {cause[0].lower()}{cause[1:]} at {rest!r}. Correct it, {remedy}"
