@@ -7,6 +7,7 @@ import os
 import random
 import selectors
 import threading
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -23,6 +24,8 @@ ATTEMPTS = 5
 """With pauses that double, about a second: a wrong address should soon be reported."""
 PATIENT_ATTEMPTS = 9
 """About twenty seconds, for a server that has answered before, when giving up would stop a long job."""
+LONGEST_WAIT = 120
+"""Seconds, for a server that does not refuse but lets each attempt time out."""
 
 _LASTING = (FileNotFoundError, FileExistsError, PermissionError, ValueError, TypeError, NotImplementedError)
 
@@ -79,14 +82,15 @@ async def all_of(requests: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
 
 async def retried(url: str, action: str, request: Callable[[], Awaitable[T]], *, patient: bool = False) -> T:
     """The result of `request`, or a StorageError that says why `url` cannot be, say, "read"."""
-    attempt = 1
+    attempt, deadline = 1, time.monotonic() + LONGEST_WAIT
     while True:
         try:
             return await request()
         except RecordKitError:
             raise
         except Exception as error:  # every file system has exceptions of its own
-            if not _may_pass(error) or attempt == (PATIENT_ATTEMPTS if patient else ATTEMPTS):
+            is_last = attempt == (PATIENT_ATTEMPTS if patient else ATTEMPTS) or time.monotonic() > deadline
+            if is_last or not _may_pass(error):
                 raise _explain(url, action, error, attempt) from error
         await asyncio.sleep(FIRST_PAUSE * 2 ** (attempt - 1) * _jitter.uniform(0.5, 1))
         attempt += 1
