@@ -59,7 +59,8 @@ def write_shards(
 
 
 def _convert(plan: Plan, name: str, source: Source, writer: ShardWriter, unit: int, is_resumed: bool) -> _Done:
-    findings, lines = Findings(plan.fields, plan.options), []
+    findings = Findings(plan.fields, plan.options)
+    lines: list[bytes] = []
     bad_rows = None if plan.bad_rows is None else BadRows(lines.append)
     read = Reader(findings, plan.options, bad_rows, uncounted).rows({name: [source]}, is_whole=False)
     first = list(itertools.islice(read, 1))

@@ -41,8 +41,7 @@ class ShardWriter:
             name = self._name(unit, first + len(shards))
             with self.storage.create(join(self.folder, name), overwrite=True) as output:
                 sink, given = self._dialect.create(output, self.codec, self.metadata), 0
-                # The sink holds back up to a chunk, which is counted as if it would not compress.
-                while part := supply.take(self.shard_size - output.size - min(given, CHUNK_BYTES), is_first=not given):
+                while part := supply.take(self._room(output.size, given), is_first=not given):
                     rows_taken, size = part
                     write_rows(sink, rows_taken)
                     given, schema = given + size, rows_taken.batch.schema
@@ -70,6 +69,11 @@ class ShardWriter:
             except RecordKitError:
                 break
         return shards
+
+    def _room(self, written: int, given: int) -> int:
+        """The sink holds back up to a chunk, which is counted as if it would not compress."""
+        room = self.shard_size - written - min(given, CHUNK_BYTES)
+        return room if given < CHUNK_BYTES or room > CHUNK_BYTES // 8 else 0  # or a chunk would be fed crumb by crumb
 
     @property
     def _dialect(self) -> Dialect:

@@ -54,7 +54,7 @@ def test_a_structured_array_gives_its_members():
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_npz_arrays_are_fields_and_single_values_are_metadata(save):
     save("in.npz", x=IMAGES, y=np.arange(7), x_test=IMAGES[:2], rate=16000)
-    with pytest.raises(rk.RecordKitError, match="x has 7, y has 7, x_test has 2.*--columns"):
+    with pytest.raises(rk.RecordKitError, match=r"x has 7, y has 7, x_test has 2.*--columns"):
         rk.convert("in.npz", "a.rio")
     rk.convert("in.npz", "a.rio", columns=["y", "x"])
     assert records_in("a.rio") == [{"y": n, "x": image} for n, image in enumerate(IMAGES.tolist())]
@@ -95,5 +95,5 @@ def test_a_flipped_bit_in_an_npz_is_noticed(tmp_path):
     np.savez("in.npz", x=IMAGES)
     whole = (tmp_path / "in.npz").read_bytes()
     (tmp_path / "in.npz").write_bytes(whole.replace(IMAGES.tobytes(), IMAGES[::-1].tobytes()))
-    with pytest.raises(rk.RecordKitError, match="in.npz is not an intact"):
+    with pytest.raises(rk.RecordKitError, match=r"in.npz is not an intact"):
         rk.convert("in.npz", "a.rio")

@@ -28,19 +28,19 @@ def test_class_numbers_agree_across_folders(tmp_path):
 
 def test_a_flat_folder_has_no_labels_and_other_files_are_reported(tmp_path):
     make_files(tmp_path / "in", {"1.png": b"1", "2.png": b"2", "labels.csv": b"a"})
-    with pytest.warns(rk.RecordKitWarning, match="left out, 1 in all.*labels.csv"):
+    with pytest.warns(rk.RecordKitWarning, match=r"left out, 1 in all.*labels.csv"):
         assert rk.convert(tmp_path / "in", tmp_path / "a.rio").schema == {"image": "bytes", "path": "string"}
 
 
 def test_split_folders_are_not_taken_for_classes(tmp_path):
     make_files(tmp_path / "in", {"train/cat/1.png": b"1", "val/cat/2.png": b"2"})
-    with pytest.raises(rk.RecordKitError, match="splits train, val.*in/train'"):
+    with pytest.raises(rk.RecordKitError, match=r"splits train, val.*in/train'"):
         rk.convert(tmp_path / "in", tmp_path / "a.rio")
 
 
 def test_an_empty_image_is_a_bad_row(tmp_path):
     make_files(tmp_path / "in", {"cat/1.png": b"1", "cat/2.png": b""})
-    with pytest.raises(rk.RecordKitError, match="2.png: the file is empty"):
+    with pytest.raises(rk.RecordKitError, match=r"2.png: the file is empty"):
         rk.convert(tmp_path / "in", tmp_path / "a.rio")
     summary = rk.convert(tmp_path / "in", tmp_path / "a.rio", bad_rows=tmp_path / "bad")
     assert (summary.records, summary.bad_rows) == (1, 1)

@@ -71,6 +71,14 @@ def test_arrow_files_and_streams_are_told_by_content(tmp_path, new):
     assert same(records_in(tmp_path / "a.rio"), TABLE.select(["text", "id"]).to_pylist())
 
 
+def test_a_record_beyond_the_limit_is_refused_by_its_stated_size(monkeypatch, tmp_path):
+    monkeypatch.setattr(source_module, "MAX_RECORD_BYTES", 1000)
+    pq.write_table(pa.table({"id": [1], "text": ["x" * 2000]}), tmp_path / "a.parquet")
+    with pytest.raises(rk.RecordKitError, match="row group 0: a record is beyond the limit"):
+        rk.convert(tmp_path / "a.parquet", tmp_path / "a.rio")
+    assert rk.convert(tmp_path / "a.parquet", tmp_path / "a.rio", columns="id").records == 1
+
+
 def test_gzipped_parquet(tmp_path):
     pq.write_table(TABLE, tmp_path / "a.parquet")
     (tmp_path / "a.parquet.gz").write_bytes(gzip.compress((tmp_path / "a.parquet").read_bytes()))
@@ -80,7 +88,7 @@ def test_gzipped_parquet(tmp_path):
 
 def test_a_misspelt_column_gets_the_nearest_name(tmp_path):
     pq.write_table(TABLE, tmp_path / "a.parquet")
-    with pytest.raises(rk.RecordKitError, match="no field 'toknes'. Did you mean 'tokens'"):
+    with pytest.raises(rk.RecordKitError, match=r"no field 'toknes'. Did you mean 'tokens'"):
         rk.convert(tmp_path / "a.parquet", tmp_path / "a.rio", columns=["id", "toknes"])
 
 
@@ -131,7 +139,7 @@ def test_a_hugging_face_folder_gives_its_listed_files_and_class_names(tmp_path):
 def test_splits_are_not_mixed(tmp_path):
     (tmp_path / "saved").mkdir()
     (tmp_path / "saved" / "dataset_dict.json").write_text('{"splits": ["train", "test"]}')
-    with pytest.raises(rk.RecordKitError, match="splits train, test.*saved/train"):
+    with pytest.raises(rk.RecordKitError, match=r"splits train, test.*saved/train"):
         rk.convert(tmp_path / "saved", tmp_path / "a.rio")
 
     (tmp_path / "hub" / "data").mkdir(parents=True)

@@ -56,7 +56,7 @@ def test_a_cut_is_not_taken_for_the_end(tmp_path, length):
 
 
 def test_a_damaged_header_is_not_skipped(tmp_path):
-    with pytest.raises(rk.RecordKitError, match="after sample 'v1.0/a'.*checksum"):
+    with pytest.raises(rk.RecordKitError, match=r"after sample 'v1.0/a'.*checksum"):
         convert(tmp_path, tar(MEMBERS).replace(b"b.seg", b"c.seg"))
 
 

@@ -61,12 +61,12 @@ def _rows_of_items(source: Source, items: Iterator[Any]) -> Iterator[Rows]:
 
 def rows_of_records(source: Source, records: Iterable[tuple[str, Record]]) -> Iterator[Rows]:
     """Records that each come with their place."""
-    builder, places = RecordBuilder(source.options.types), []
+    builder, places = RecordBuilder(source.options.types, source.options.wants), []
     for place, record in records:
         try:
             if isinstance(record, BadValueError):
                 raise record
-            builder.append(_selected(record, source))
+            builder.append(record, lambda _: place)  # noqa: B023 - called at once, if at all
         except BadValueError as error:
             text = None if record is error or not source.skips_bad_rows else repr(record)
             source.reject(BadValueError(error.field, error.row, error.problem, place), text)
@@ -77,13 +77,6 @@ def rows_of_records(source: Source, records: Iterable[tuple[str, Record]]) -> It
             places = []
     if places:
         yield Rows(builder.take(), places.__getitem__)
-
-
-def _selected(record: Any, source: Source) -> Any:
-    """So that a value which cannot be stored can be left out with `columns`."""
-    if source.options.columns is None or not isinstance(record, Mapping):
-        return record
-    return {key: value if source.options.wants(str(key)) else None for key, value in record.items()}
 
 
 def _is_instance(data: Any, module: str, name: str) -> bool:

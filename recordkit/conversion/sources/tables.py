@@ -17,6 +17,7 @@ from recordkit.conversion.arrow import NOTES_KEY, arrow_notes, batch_from_arrow
 from recordkit.conversion.sources import huggingface
 from recordkit.conversion.sources.base import BATCH_BYTES, Rows, Source, parts_below
 from recordkit.errors import BadValueError, RecordKitError
+from recordkit.limits import MAX_RECORD_BYTES
 
 METADATA_KEY = b"recordkit"
 """Where an Arrow or Parquet schema keeps a dataset's metadata."""
@@ -81,6 +82,8 @@ def _parquet(source: Source, stream: BinaryIO) -> tuple[pa.Schema, Iterator[pa.R
     def batches() -> Iterator[pa.RecordBatch]:
         columns = _wanted(source, file.schema_arrow)
         for group in range(file.num_row_groups):  # one reader for all of them would keep each that it has read
+            if columns is None:
+                _check_size(source, file.metadata.row_group(group), group)
             # The stored sizes say little of what a dictionary expands to, so the batches start small and adapt.
             for batch in file.iter_batches(8, [group], columns, use_threads=source.options.jobs > 1):
                 batch.validate(full=True)
@@ -90,6 +93,15 @@ def _parquet(source: Source, stream: BinaryIO) -> tuple[pa.Schema, Iterator[pa.R
                 yield batch
 
     return file.schema_arrow, batches()
+
+
+def _check_size(source: Source, group: Any, number: int) -> None:
+    # Not by column: Arrow aborts the process when it is asked about a column chunk whose metadata is damaged.
+    if group.total_byte_size > max(group.num_rows, 1) * MAX_RECORD_BYTES:
+        raise RecordKitError(
+            f"{source.name}, row group {number}: a record is beyond the limit of {MAX_RECORD_BYTES >> 20} MiB. "
+            "Split it up, or leave its column out with --columns."
+        )
 
 
 def _ipc(source: Source, stream: BinaryIO) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
@@ -130,7 +142,8 @@ def _partition(source: Source) -> dict[str, str | None]:
 
 
 def _metadata(schema: pa.Schema) -> dict[str, Any]:
-    stored, metadata = schema.metadata or {}, {}
+    stored = schema.metadata or {}
+    metadata: dict[str, Any] = {}
     with contextlib.suppress(ValueError, TypeError, KeyError):  # what another program wrote there is only a hint
         metadata |= huggingface.class_names(json.loads(stored[b"huggingface"])["info"]["features"])
     with contextlib.suppress(ValueError, TypeError, KeyError):

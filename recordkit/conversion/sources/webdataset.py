@@ -68,7 +68,8 @@ def _as_json(field: Field, text: LoDTensor) -> Column:
 
 
 def _samples(source: Source) -> Iterator[tuple[str, list[tuple[str, bytes]]]]:
-    key, files, size = None, [], 0
+    files: list[tuple[str, bytes]] = []
+    key, size = None, 0
     with source.open() as stream:
         try:
             with tarfile.open(fileobj=stream, mode="r|", tarinfo=_Header, ignore_zeros=True, encoding="utf-8") as tar:

@@ -1,0 +1,39 @@
+"""Conversions that are killed at a chosen step."""
+
+import itertools
+import multiprocessing
+import os
+import signal
+from unittest import mock
+
+import recordkit as rk
+from recordkit.storage.atomic import AtomicOutput
+from recordkit.storage.local import LocalStore
+
+
+def quick_processes():
+    """Forked from a server that has done the imports, and not from the tests' process, which has threads."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["pytest", "recordkit.conversion.pipeline", "recordkit.conversion.sources.json"])
+    return context
+
+
+def convert_until(last_step, inputs, output, options):
+    """Dies by SIGKILL before that write, commit or removal. Returns how many there were, if it lives."""
+    steps = itertools.count()
+
+    def counted(method):
+        def step(*arguments):
+            if next(steps) == last_step:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return method(*arguments)
+
+        return step
+
+    with (
+        mock.patch.object(AtomicOutput, "write", counted(AtomicOutput.write)),
+        mock.patch.object(AtomicOutput, "commit", counted(AtomicOutput.commit)),
+        mock.patch.object(LocalStore, "remove", counted(LocalStore.remove)),
+    ):
+        rk.convert(inputs, output, **options)
+    return next(steps)

@@ -1,0 +1,51 @@
+"""The splitting into tasks, on plain processes in another working directory. Ray's own tests run it on Ray."""
+
+import os
+import sys
+import types
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+
+import recordkit as rk
+from tests.conversion.helpers import contents, read_lines, records_in, reviews, write_lines
+from tests.conversion.killing import quick_processes
+
+
+@pytest.fixture(autouse=True)
+def inputs_and_workers(monkeypatch, tmp_path):
+    def cluster_executor(address):
+        return ProcessPoolExecutor(1, quick_processes(), os.chdir, ["/"])
+
+    monkeypatch.setitem(sys.modules, "recordkit.ray", types.SimpleNamespace(cluster_executor=cluster_executor))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in").mkdir()
+    for number, records in enumerate([reviews(60), [], [*reviews(30, 60), {"id": 0.5, "late": "x"}]]):
+        write_lines(tmp_path / "in" / f"{number}.jsonl", records)
+
+
+@pytest.mark.parametrize("options", [{"shard_size": 2000}, {}, {"shard_size": 2000, "shuffle": 1}])
+def test_the_records_and_bad_rows_are_those_of_a_local_conversion(tmp_path, options):
+    with (tmp_path / "in" / "2.jsonl").open("a") as file:
+        file.write("{oops\n")
+    options = options | {"types": {"tokens": "int32[*]"}, "metadata": {"by": "test"}}
+    local = rk.convert("in", "local", bad_rows="local.bad", **options)
+    spread = rk.convert("in", "spread", bad_rows="spread.bad", ray="auto", **options)
+    assert records_in("spread") == records_in("local") and rk.open("spread").metadata == {"by": "test"}
+    assert (spread.schema, spread.records, spread.input_bytes) == (local.schema, 91, local.input_bytes)
+    assert read_lines(tmp_path / "spread.bad") == read_lines(tmp_path / "local.bad") != []
+    assert sorted(os.listdir()) == ["in", "local", "local.bad", "spread", "spread.bad"]
+
+
+def test_a_conflict_between_tasks_leaves_nothing(tmp_path):
+    write_lines(tmp_path / "in" / "1.jsonl", [{"id": "one"}])
+    before = contents(tmp_path)
+    with pytest.raises(rk.RecordKitError, match=r"1\.jsonl, line 1.*id:json"):
+        rk.convert("in", "out", shard_size=2000, ray="auto")
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("inputs", [reviews(1), ["a=in/0.jsonl", "b=in/0.jsonl"]])
+def test_what_cannot_be_spread_is_refused(inputs):
+    with pytest.raises(rk.RecordKitError, match="without --ray"):
+        rk.convert(inputs, "out", shard_size=2000, ray="auto")

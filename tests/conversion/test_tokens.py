@@ -1,0 +1,83 @@
+import json
+import pickle
+
+import pytest
+
+import recordkit as rk
+from recordkit.conversion.tokens import Tokenizer
+from recordkit.storage import Storage
+from tests.conversion.helpers import records_in
+from tests.needs import need_module
+
+need_module("tokenizers")
+WORD_PIECE = {"unk_token": "?", "continuing_subword_prefix": "##", "max_input_chars_per_word": 9}
+TOKENIZER = {
+    "version": "1.0",
+    "truncation": {"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0},
+    "padding": {
+        "strategy": {"Fixed": 9},
+        "direction": "Right",
+        "pad_to_multiple_of": None,
+        "pad_id": 0,
+        "pad_type_id": 0,
+        "pad_token": "?",
+    },
+    "added_tokens": [],
+    "normalizer": None,
+    "pre_tokenizer": {"type": "Whitespace"},
+    "post_processor": None,
+    "decoder": None,
+    "model": {"type": "WordPiece", **WORD_PIECE, "vocab": {"?": 0, "a": 1, "b": 2}},
+}
+
+
+@pytest.fixture
+def model(tmp_path):
+    (tmp_path / "tokenizer.json").write_text(json.dumps(TOKENIZER))
+    return tmp_path / "tokenizer.json"
+
+
+def test_ids_go_beside_the_text_unpadded_and_uncut(tmp_path, model):
+    summary = rk.convert(
+        [{"text": "a b c a"}, {"text": None}, {"text": ""}], tmp_path / "a.rio", tokenize={"text": model}
+    )
+    assert summary.schema == {"text": "string", "text_tokens": "int32[*]"}
+    assert summary.metadata == {"tokenizers": {"text_tokens": str(model)}}
+    assert [record["text_tokens"] for record in records_in(tmp_path / "a.rio")] == [[1, 2, 0, 1], None, []]
+
+
+def test_nested_text_is_tokenized_in_place_and_can_be_left_out(tmp_path, model):
+    records = [{"chat": [{"says": "b a"}, None, {"says": None}]}, {"chat": None}]
+    name = "chat.says_tokens"
+    options = {"tokenize": f"chat.says={model.parent}", "columns": [name], "types": {name: "uint16[*,*]"}}
+    assert rk.convert(records, tmp_path / "a.rio", **options).schema == {name: "uint16[*,*]"}
+    assert records_in(tmp_path / "a.rio") == [
+        {"chat": [{"says_tokens": [2, 1]}, None, {"says_tokens": None}]},
+        {"chat": None},
+    ]
+
+
+def test_a_tokenizer_pickles(model):
+    texts = rk.Batch({"text": ["b b a"]})
+    tokenizer = pickle.loads(pickle.dumps(Tokenizer(str(model), Storage())))
+    assert tokenizer.tokens(texts.schema.field("text"), texts["text"])[1].tolist() == [[2, 2, 1]]
+
+
+@pytest.mark.parametrize(
+    ("record", "message"),
+    [
+        ({"txet": "a"}, "no field 'text'"),
+        ({"text": 1}, "is int64, and --tokenize needs text"),
+        ({"text": "a", "text_tokens": [1]}, "already has a field"),
+        ({"text": "\ud800"}, "record 0, field 'text'.*cannot tokenize"),
+    ],
+)
+def test_what_cannot_be_tokenized_is_refused(tmp_path, model, record, message):
+    with pytest.raises(rk.RecordKitError, match=message):
+        rk.convert([record], tmp_path / "a.rio", tokenize={"text": model})
+
+
+def test_a_file_that_is_no_tokenizer_is_refused(tmp_path, model):
+    model.write_text("[]")
+    with pytest.raises(rk.RecordKitError, match="cannot be loaded"):
+        rk.convert([{"text": "a"}], tmp_path / "a.rio", tokenize={"text": model})

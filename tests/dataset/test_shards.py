@@ -1,0 +1,82 @@
+import shutil
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+import recordkit as rk
+from recordkit.dataset import shards
+from recordkit.dataset.shards import MANIFEST, list_folder, read_manifest, write_manifest
+from recordkit.storage import Storage
+from tests.builders import numbered, record
+from tests.conversion.helpers import make_files, records_in
+
+GOLDEN = Path(__file__).parents[1] / "golden" / "sharded-v1"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(GOLDEN, tmp_path / "data")
+
+
+def test_the_golden_folder_reads_and_its_manifest_is_written_the_same_way(folder):
+    assert records_in(folder) == [record(number) for number in range(30)]
+    assert (rk.open(folder).metadata, rk.open(folder).schema["tokens"]) == ({"class_names": ["é"]}, "int32[*]")
+    write_manifest(Storage(), str(folder), read_manifest(Storage(), str(folder)))
+    assert (folder / MANIFEST).read_bytes() == (GOLDEN / MANIFEST).read_bytes()
+
+
+def test_a_missing_shard_is_named(folder):
+    (folder / "part-00001.shard.rio").unlink()
+    with pytest.raises(rk.RecordKitError, match=r"the shard part-00001\.shard\.rio is missing"):
+        rk.open(folder)
+
+
+def test_swapped_shards_are_noticed(folder):
+    shutil.copy(folder / "part-00000.shard.rio", folder / "part-00001.shard.rio")
+    with pytest.raises(rk.CorruptionError, match=r"part-00001.*not the shard"):
+        rk.open(folder)
+
+
+def test_shards_without_their_manifest_open_only_by_the_glob_that_the_error_gives(folder):
+    (folder / MANIFEST).unlink()
+    with pytest.raises(rk.RecordKitError, match="may be incomplete") as refusal:
+        rk.open(folder)
+    assert len(rk.open(str(refusal.value).split("'")[1])) == 30
+
+
+def test_every_flip_and_cut_of_a_manifest_is_noticed(folder):
+    whole = (folder / MANIFEST).read_bytes()
+    for at in range(len(whole)):
+        for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :]):
+            (folder / MANIFEST).write_bytes(damaged)
+            with pytest.raises(rk.CorruptionError, match=MANIFEST):
+                list_folder(Storage(), str(folder))
+
+
+def test_windows_line_endings_are_no_damage(folder):
+    (folder / MANIFEST).write_bytes((folder / MANIFEST).read_bytes().replace(b"\n", b"\r\n"))
+    assert len(rk.open(folder)) == 30
+
+
+def test_a_newer_manifest_is_refused_by_its_version(folder):
+    manifest = read_manifest(Storage(), str(folder))
+    with mock.patch.object(shards, "VERSION", 2):
+        write_manifest(Storage(), str(folder), manifest)
+    with pytest.raises(rk.RecordKitError, match=r"version 2.*Upgrade"):
+        rk.open(folder)
+
+
+def test_a_manifest_cannot_lead_out_of_its_folder(folder):
+    manifest = read_manifest(Storage(), str(folder))
+    outside = manifest.shards[0]._replace(name="../part-00000.shard.rio")
+    write_manifest(Storage(), str(folder), manifest._replace(shards=[outside]))
+    with pytest.raises(rk.CorruptionError, match="no shard"):
+        rk.open(folder)
+
+
+def test_a_folder_of_loose_files_gives_its_data_files(tmp_path):
+    make_files(tmp_path, dict.fromkeys(["_SUCCESS", ".DS_Store", "train.idx", "README.md", "stats.json"], b"x"))
+    numbered(tmp_path / "shard-00010.rio", 5, first=5)
+    numbered(tmp_path / "shard-00002.rio", 5)
+    assert [each["id"] for each in records_in(tmp_path)] == list(range(10))
