@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 from recordkit.dataset.display import counted, number_text, size_text
-from recordkit_cli import options
-from recordkit_cli.progress import ProgressBar
-from recordkit_cli.terminal import show, show_json, table
+
+from . import options
+from .progress import ProgressBar
+from .terminal import show, show_json, table
 
 _POSITIVE = click.IntRange(1)
 

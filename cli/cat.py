@@ -13,8 +13,9 @@ from recordkit.conversion.exports.jsonl import json_lines
 from recordkit.dataset.opening import read_in_order
 from recordkit.storage import Storage
 from recordkit.tensor.batch import Batch
-from recordkit_cli import options
-from recordkit_cli.terminal import drop_output
+
+from . import options
+from .terminal import drop_output
 
 
 def _rows(_: click.Context, __: click.Parameter, text: str | None) -> slice | None:

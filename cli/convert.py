@@ -9,9 +9,10 @@ import click
 
 import recordkit as rk
 from recordkit.dataset.display import counted, size_text
-from recordkit_cli import options
-from recordkit_cli.progress import ProgressBar
-from recordkit_cli.terminal import table, tell
+
+from . import options
+from .progress import ProgressBar
+from .terminal import table, tell
 
 if TYPE_CHECKING:
     from recordkit.conversion.convert import Summary
@@ -65,7 +66,13 @@ def _delimiter(_: click.Context, __: click.Parameter, text: str | None) -> str |
 @click.option("--decimal", type=click.Choice([".", ","]), help="CSV: the decimal mark. The other may group thousands.")
 @click.option("--header", metavar="LINE", type=click.IntRange(0), help="CSV: the line of the names, or 0 for none.")
 @click.option("--null", metavar="TEXT", multiple=True, help="CSV: a cell that means null, such as NA. Repeat for more.")
-@click.option("--no-quotes", "quotes", flag_value=False, default=True, help="CSV: a double quote is plain text.")
+@click.option(
+    "--no-quotes",
+    "quotes",
+    is_flag=True,
+    callback=lambda _, __, given: not given,
+    help="CSV: a double quote is plain text.",
+)
 @options.storage
 def convert(inputs: tuple[str, ...], output: str, **settings: Any) -> None:
     """Convert JSON Lines, CSV, Parquet, Arrow, NumPy, IDX, text, LibSVM, image folders, WebDataset or any

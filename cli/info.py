@@ -11,9 +11,10 @@ from recordkit.dataset.display import counted, number_text, shortened, size_text
 from recordkit.dataset.statistics import PERCENTILES, overview, statistics
 from recordkit.errors import UsageError
 from recordkit.storage import Storage
-from recordkit_cli import options
-from recordkit_cli.progress import ProgressBar
-from recordkit_cli.terminal import show, show_json, sparkline, table, tell
+
+from . import options
+from .progress import ProgressBar
+from .terminal import show, show_json, sparkline, table, tell
 
 
 @click.command(short_help="Show the dialect, schema, counts and sizes.")

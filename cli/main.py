@@ -84,7 +84,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 def run(arguments: Sequence[str]) -> int:
     """Run a command, and give its exit code."""
     from recordkit.errors import RecordKitError, UsageError  # here, so that Ctrl-C is handled while NumPy loads
-    from recordkit_cli.terminal import drop_output, tell, warnings_as_lines
+
+    from .terminal import drop_output, tell, warnings_as_lines
 
     try:
         with warnings_as_lines(), recordkit.make_context("recordkit", list(arguments) or ["--help"]) as context:

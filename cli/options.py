@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import click
 
 import recordkit as rk
-from recordkit_cli.progress import ProgressBar
+
+from .progress import ProgressBar
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

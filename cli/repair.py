@@ -8,10 +8,11 @@ import click
 
 import recordkit as rk
 from recordkit.dataset.display import counted
-from recordkit_cli import options
-from recordkit_cli.damage import damage_line, loss_text, report_json
-from recordkit_cli.progress import ProgressBar
-from recordkit_cli.terminal import show, show_json
+
+from . import options
+from .damage import damage_line, loss_text, report_json
+from .progress import ProgressBar
+from .terminal import show, show_json
 
 
 @click.command(short_help="Copy out all that is intact.")

@@ -9,10 +9,11 @@ import click
 import recordkit as rk
 from recordkit.dataset.display import counted
 from recordkit.errors import UsageError
-from recordkit_cli import options
-from recordkit_cli.damage import damage_line, loss_text, report_json
-from recordkit_cli.progress import ProgressBar
-from recordkit_cli.terminal import show, show_json, tell
+
+from . import options
+from .damage import damage_line, loss_text, report_json
+from .progress import ProgressBar
+from .terminal import show, show_json, tell
 
 
 @click.command(short_help="Check every byte, and list all damage.")
@@ -48,7 +49,7 @@ def verify(context: click.Context, paths: tuple[str, ...], as_json: bool, **sett
         else:
             verdict = f"{path}: DAMAGED, {counted(report.records, 'record')} intact, {loss_text(report.lost_records)}"
             show(*map(damage_line, report.damage), verdict)
-            tell(f"Copy it again, or keep what is intact: recordkit repair {path} -o FIXED")
+            tell(f"Copy it again, or keep what is intact: recordkit repair {report.damage[0].path} -o FIXED")
     ok = all(result["ok"] for result in results)
     if as_json:
         show_json({"ok": ok, "paths": results})

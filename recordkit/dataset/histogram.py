@@ -50,6 +50,7 @@ class Histogram:
 
         if values.dtype.kind == "f":
             bins = np.floor(values / math.ldexp(1, self._exponent))
+            bins -= (bins == 0) & (values < 0)  # where the quotient was too small for a float
         else:
             bins = values >> values.dtype.type(self._exponent)
         first = bins.min()
@@ -61,7 +62,7 @@ class Histogram:
         return {"edges": [self._edge(n) for n in (*bins, bins.stop)], "counts": [self._counts[n] for n in bins]}
 
     def _bin(self, value: Any) -> int:
-        return value >> self._exponent if isinstance(value, int) else math.floor(value / math.ldexp(1, self._exponent))
+        return value >> self._exponent if isinstance(value, int) else int(value // math.ldexp(1, self._exponent))
 
     def _edge(self, number: int) -> Any:
         if isinstance(self.low, int):

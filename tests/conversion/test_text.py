@@ -1,14 +1,21 @@
 import pytest
 
 import recordkit as rk
+from recordkit.conversion.sources.base import BATCH_BYTES
 from tests.conversion.csv.helpers import read
 
 
 @pytest.mark.parametrize(
-    "content", [" a \n\n007\n", " a \r\n\r\n007\r\n", " a \r\r007\r", "\ufeff a \n\n007", " a \r\n\n007\n"]
+    "content", [" a \n\n007\n", " a \r\n\r\n007\r\n", " a \r\r007\r", "\ufeff a \n\n007", " a \r\n\n007\n\n\n"]
 )
 def test_each_line_is_a_record(tmp_path, content):
     assert read(tmp_path, content, name="in.txt") == [{"text": " a "}, {"text": ""}, {"text": "007"}]
+
+
+def test_empty_lines_are_kept_across_blocks(tmp_path):
+    first = "x" * (BATCH_BYTES - 2)
+    records = read(tmp_path, f"{first}\n\n\n\nlast\n\n", name="in.txt")
+    assert [record["text"] for record in records] == [first, "", "", "", "last"]
 
 
 def test_only_a_line_end_ends_a_line(tmp_path):

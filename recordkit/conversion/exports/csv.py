@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from recordkit.conversion.exports.base import Export
 from recordkit.conversion.exports.jsonl import json_texts
 from recordkit.conversion.sources.cells import parts_of
+from recordkit.conversion.sources.csv import check_options
 from recordkit.errors import BadValueError, RecordKitWarning
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.lod import LoDTensor
@@ -23,6 +24,7 @@ _HALF_A_PAIR = r"\xed[\xa0-\xbf]"
 
 
 def write(export: Export, batches: Iterator[Batch]) -> None:
+    check_options(export.options)
     delimiter = "\t" if export.format == "tsv" else export.options.delimiter or ","
     guarded: set[str] = set()
 

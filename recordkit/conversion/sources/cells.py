@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,6 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 Cells: TypeAlias = pa.StringArray
+
+_FEW, _SHORT = 32, 24
 
 
 def cells_of(data: Any, offsets: np.ndarray) -> Cells:
@@ -35,18 +38,21 @@ def matching(cells: Cells, pattern: str) -> np.ndarray:
 
 
 def first_misfit(cells: Cells, pattern: str) -> int | None:
-    r"""The first cell that is not of the form `pattern`, which must match no character beyond ASCII by name.
+    r"""The first cell whose bytes are not of the form `pattern`, which must not match the byte FF.
 
     >>> first_misfit(pa.array(["1", "22", "3\n4"]), r"\d+")
     2
     """
-    if len(cells) > 64:
-        # One match over all the cells is several times faster than one for each. No UTF-8 text holds the byte FF.
-        whole = pa.ListArray.from_arrays(np.array([0, len(cells)], np.int32), cells.cast(pa.binary()))
-        joined = pc.binary_join(whole, b"\xff")
-        if pc.match_substring_regex(joined, rf"^(?:{pattern})(?:\xff(?:{pattern}))*$")[0].as_py():
-            return None
-    for some in (cells[:64], cells) if len(cells) > 64 else (cells,):
-        if not (fits := matching(some.cast(pa.binary()), pattern)).all():
-            return int(fits.argmin())
-    return None
+    blobs = cells.view(pa.binary())
+    # Arrow compiles a pattern anew on every call, which takes longer than Python needs for a few short cells.
+    if parts_of(few := blobs[:_FEW])[1][-1] <= _FEW * _SHORT:
+        matches = map(re.compile(pattern.encode()).fullmatch, few.to_pylist())
+        if (row := next((row for row, match in enumerate(matches) if not match), None)) is not None or len(
+            blobs
+        ) <= _FEW:
+            return row
+    # One match over all the cells is several times faster than one for each. No UTF-8 text holds the byte FF.
+    joined = pc.binary_join(pa.ListArray.from_arrays(np.array([0, len(blobs)], np.int32), blobs), b"\xff")
+    if matching(joined, rf"(?:{pattern})(?:\xff(?:{pattern}))*")[0]:
+        return None
+    return int(matching(blobs, pattern).argmin())

@@ -21,7 +21,7 @@ from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.types import FieldType
 
 # The digits are counted so that whatever matches is kept by a float64, or by an int64 if it is an index.
-_POWER = r"[eE](?:-[0-9]+|\+?0*(?:[12]?[0-9]{1,2}|30[0-7]))"
+_POWER = r"[eE](?:-[0-9]+|\+?(?:[0-9]{1,2}|[0-2][0-9]{2}|30[0-7]))"
 _NUMBER = rf"[+-]?(?:[0-9]{{1,15}}(?:\.[0-9]*)?(?:{_POWER})?|\.[0-9]+(?:{_POWER})?|(?i:nan|inf|infinity))"
 _LABELS, _QUERY, _PAIR = rf"{_NUMBER}(?:,{_NUMBER})*", "qid:[0-9]{1,18}", rf"[0-9]{{1,18}}:{_NUMBER}"
 _LINE = rf"(?:{_LABELS}(?:\s+{_QUERY})?|{_PAIR})(?:\s+{_PAIR})*"

@@ -1,4 +1,4 @@
-"""Plain text: each line is a record. So is an empty one, which keeps parallel files in step."""
+"""Plain text: each line is a record. So is an empty one before the end, which keeps parallel files in step."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from recordkit.conversion.sources.base import Rows, Source
+from recordkit.conversion.sources.base import BATCH_BYTES, Rows, Source
 from recordkit.conversion.sources.lines import line_blocks
+from recordkit.errors import Place
 from recordkit.tensor.batch import Batch, empty_batch
 from recordkit.tensor.lod import assemble
 from recordkit.tensor.offsets import offsets_from_lengths
@@ -18,9 +19,21 @@ SCHEMA = Schema({"text": "string"})
 
 def read(source: Source) -> Iterator[Rows]:
     yield Rows(empty_batch(SCHEMA), source.lines_from(1))
+    held = 0  # empty lines, until text shows that they are not the last
     for data, first_line in line_blocks(source):
         text, offsets = split_lines(data)
-        yield Rows(Batch({"text": assemble(text, [offsets], SCHEMA["text"])}), source.lines_from(first_line))
+        count = int(offsets.searchsorted(len(text)))
+        while count and held:
+            some = min(held, BATCH_BYTES)
+            yield _rows(text[:0], np.zeros(some + 1, np.int64), source.lines_from(first_line - held))
+            held -= some
+        if count:
+            yield _rows(text, offsets[: count + 1], source.lines_from(first_line))
+        held += len(offsets) - 1 - count
+
+
+def _rows(text: np.ndarray, offsets: np.ndarray, place: Place) -> Rows:
+    return Rows(Batch({"text": assemble(text, [offsets], SCHEMA["text"])}), place)
 
 
 def split_lines(data: bytes) -> tuple[np.ndarray, np.ndarray]:

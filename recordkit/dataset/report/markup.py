@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import re
 
 from recordkit.dataset.display import visible
 
@@ -22,7 +23,7 @@ def tag(name: str, /, *children: str, **attributes: object) -> Html:
 
 
 def _escaped(value: object) -> str:
-    return html.escape("\n".join(map(visible, str(value).split("\n"))))
+    return html.escape(re.sub(r"[^\t\n]+", lambda run: visible(run[0]), str(value)))
 
 
 # Every rule is under .rk, and greys are translucent, so that it also suits any notebook's theme.
@@ -39,18 +40,20 @@ STYLE = Html("""
 .rk .card { border: 1px solid var(--line); border-radius: 8px; padding: 12px 14px; background: #8888880a }
 .rk .tiles { display: grid; grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)); gap: 10px }
 .rk .tiles b { display: block; font-size: 22px; font-weight: 600 }
-.rk .field { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(300px, 100%), 1fr)); gap: 12px 28px }
+.rk .field { display: flex; flex-wrap: wrap; gap: 12px 28px }
+.rk .field > div { flex: 0 1 320px }
 .rk .field + .field { margin-top: 10px }
 .rk dl { display: grid; grid-template-columns: fit-content(40%) 1fr; gap: 3px 14px; margin: 0 }
-.rk dl > dt, .rk dl > dd { margin: 0; padding: 0; float: none; width: auto; font-weight: normal; white-space: pre-wrap }
+.rk dl > dt, .rk dl > dd { margin: 0; padding: 0; float: none; width: auto; font-weight: normal }
+.rk dd { white-space: pre-wrap; tab-size: 4 }
 .rk .share { display: inline-block; width: 64px; height: 7px; margin-right: 8px; background: var(--line) }
 .rk .share i { display: block; height: 100%; background: var(--accent) }
-.rk figure { margin: 0 }
+.rk figure { flex: 1 1 260px; margin: 0 }
 .rk figure svg { display: block; width: 100%; height: 76px; margin-top: 6px; border-bottom: 1px solid #8888 }
 .rk rect { fill: var(--accent) }
 .rk g:hover rect { fill: #e8833a }
 .rk .axis { display: flex; justify-content: space-between; gap: 12px }
-.rk .samples { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(330px, 100%), 1fr)); gap: 10px }
+.rk .samples { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(440px, 100%), 1fr)); gap: 10px }
 .rk .samples.pictures { grid-template-columns: repeat(auto-fill, minmax(165px, 1fr)) }
 .rk dl + .samples, .rk p + .samples { margin-top: 12px }
 .rk .samples img { display: block; width: 100%; height: 136px; margin: 4px 0 8px; object-fit: contain }

@@ -33,6 +33,7 @@ TITLES = {
     "one word": "Sales\n",
     "padded": "Sales report,,\n,,\n",
     "with commas": "Sales, March 2024\n\n",
+    "groups of columns": "Details,,Values\n",
     "comments": "# Exported: 2024-09-07\n# By: Smith, J\n",
     "with a quote": '"Sales" report\n',
 }
@@ -49,6 +50,11 @@ def test_a_title_is_left_out_with_a_warning(tmp_path, title):
     with pytest.warns(rk.RecordKitWarning, match=f"starts on line {line}.*--header"):
         assert records_of(converted(tmp_path, title + CLEAN)) == RECORDS
     assert read(tmp_path, title + CLEAN, header=line) == RECORDS
+
+
+def test_a_row_of_totals_is_kept_with_a_warning(tmp_path):
+    with pytest.warns(rk.RecordKitWarning, match="line 4: the last row looks like totals"):
+        assert len(converted(tmp_path, "item,price\na,1\nb,2\nTotal,3\n")) == 3
 
 
 def test_years_below_a_title_are_names(tmp_path):
@@ -83,7 +89,7 @@ def test_pandas_index_is_not_a_title(tmp_path):
 
 def test_one_column_is_not_split(tmp_path):
     assert read(tmp_path, "tags\na;b\nc;d\n") == [{"tags": "a;b"}, {"tags": "c;d"}]
-    with pytest.raises(rk.RecordKitError, match=r"line 2: the row has 2 cells.*1 column.*--delimiter"):
+    with pytest.raises(rk.RecordKitError, match=r"line 2: the row '1,5' has 2 cells.*1 column.*--delimiter"):
         read(tmp_path, "price\n1,5\n2,5\n")
     assert read(tmp_path, "price\n1,5\n2,5\n", delimiter=";") == [{"price": 1.5}, {"price": 2.5}]
 

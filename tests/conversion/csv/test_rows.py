@@ -1,5 +1,4 @@
 import csv
-import functools
 import io
 import json
 
@@ -15,7 +14,7 @@ from tests.conversion.csv.helpers import read
 
 @pytest.fixture(params=[7, 1 << 20], ids=["tiny blocks", "one block"])
 def blocks(request, monkeypatch):
-    monkeypatch.setattr(rows, "line_blocks", functools.partial(lines.line_blocks, size=request.param))
+    monkeypatch.setattr(rows, "line_blocks", lambda source, size: lines.line_blocks(source, request.param))
 
 
 @given(

@@ -21,6 +21,7 @@ pytestmark = pytest.mark.filterwarnings("error::recordkit.RecordKitWarning")
         (["1", "2.5", "1e3", ".5", "+1.5", "-inf"], "float64", [1.0, 2.5, 1000.0, 0.5, 1.5, -math.inf]),
         (["9007199254740994", "0.5", "5e-324"], "float64", [9007199254740994.0, 0.5, 5e-324]),
         (["true", "FALSE", "", "True"], "bool", [True, False, None, True]),
+        ([" 1", "2\u00a0"], "int64", [1, 2]),
         (["", ""], "null", [None, None]),
         (["1,234.5", "12"], "float64", [1234.5, 12.0]),
         (["[1, 2]", "[]", "", "[3]"], "int64[*]", [[1, 2], [], None, [3]]),
@@ -44,6 +45,8 @@ def test_a_type_is_judged_from_all_cells(tmp_path, cells, type, values, repeats)
         ["2024-01-02", "01/02/2024"],
         ["192.168.100.200"],
         ["0x1F"],
+        [" "],
+        [" 007 "],
         ["[deleted]", "[1]"],
         ["[007]"],
         ["[1,,2]"],
@@ -108,6 +111,13 @@ def test_other_cells_settle_the_decimal_mark(tmp_path):
     assert read(tmp_path, "a;b\n1,234;0,5\n") == [{"a": 1.234, "b": 0.5}]
     assert read(tmp_path, "a;b\n1.234;0.5\n") == [{"a": 1.234, "b": 0.5}]
     assert column(tmp_path, ["1.234,5", "1\u00a0234,5", "1.000"], ";")[1] == [1234.5, 1234.5, 1000.0]
+
+
+def test_among_decimal_commas_the_odd_cell_gets_the_blame(tmp_path):
+    with pytest.warns(rk.RecordKitWarning, match="line 3: .*'n/a'"):
+        column(tmp_path, ["2,5", "n/a"], ";")
+    with pytest.raises(rk.RecordKitError, match=r"line 3.*'n/a'"):
+        column(tmp_path, ["2,5", "n/a"], ";", types={"x": "float32"})
 
 
 def test_a_column_that_is_not_selected_raises_no_question(tmp_path):

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import collections
 import functools
+import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -20,11 +22,14 @@ from recordkit.conversion.sources.csv.layout import Layout, find_layout
 from recordkit.conversion.sources.csv.rows import BadRow, Stretch, Table, split, stretches
 from recordkit.conversion.sources.csv.values import Misfits, column_tensor
 from recordkit.conversion.threads import ordered_map
-from recordkit.errors import BadValueError, Place, UsageError
+from recordkit.errors import BadValueError, Place, RecordKitWarning, UsageError
 from recordkit.tensor.batch import Batch, assemble_batch, empty_batch
+from recordkit.tensor.lod import LoDTensor
 from recordkit.tensor.schema import Schema
 
 Result = TypeVar("Result")
+
+_TOTALS = re.compile(r'\W*(?:(?:grand )?totals?|summe|gesamt|sum):?"? *[,;\t|]', re.IGNORECASE)
 
 
 class Survey(NamedTuple):
@@ -35,7 +40,7 @@ class Survey(NamedTuple):
 
 def survey(sources: Sequence[Source]) -> Survey:
     options = sources[0].options
-    _check(options)
+    check_options(options)
     layouts = {source.path: find_layout(source) for source in sources}
     columns: dict[str, Evidence] = collections.defaultdict(Evidence)
     for source in sources:
@@ -57,12 +62,15 @@ def read(source: Source) -> Iterator[Rows]:
     wanted = [name for name in layout.names if source.options.wants(name)]
     # So that a file with a header and no rows still has its fields.
     yield Rows(empty_batch(Schema({name: readings[name].type for name in wanted})), source.lines_from(0))
-    for rows in _map_tables(functools.partial(_rows, source), source, layout, wanted):
-        if rows:
-            yield rows
+    rows = None
+    for rows in filter(None, _map_tables(functools.partial(_rows, source), source, layout, wanted)):
+        yield rows
+    if rows and rows.text and _TOTALS.match(rows.text(-1)):
+        message = f"{rows.place(-1)}: the last row looks like totals, but is kept as a record. Delete it if it is none."
+        warnings.warn(message, RecordKitWarning, stacklevel=2)
 
 
-def _check(options: Options) -> None:
+def check_options(options: Options) -> None:
     delimiter = options.delimiter
     if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0'):
         raise UsageError(f"The delimiter must be one ASCII character, such as ';' or a tab, not {delimiter!r}.")
@@ -94,29 +102,28 @@ def _place(source: Source, lines: np.ndarray) -> Place:
 def _examine(source: Source, known: dict[str, Evidence], table: Table) -> dict[str, Evidence]:
     found = {}
     for name, cells in table.columns.items():
-        present, rows = forms.without(cells, ("", *source.options.null))
+        present, rows = forms.without(forms.trimmed(cells), ("", *source.options.null))
         found[name] = examine(present, _place(source, table.lines[rows]), known[name])
     return found
 
 
 def _rows(source: Source, table: Table) -> Rows | None:
-    columns, rows = table.columns, np.arange(len(table.lines))
-    while len(rows):
-        tensors = {}
+    """The rows in which every cell fits its type. The others are added to the table's bad rows."""
+    tensors: dict[str, LoDTensor] = {}
+    while len(table.lines) and len(tensors) < len(table.columns):
         try:
-            for name, cells in columns.items():
+            for name, cells in table.columns.items():
                 reading = source.survey.readings[name]
                 tensors[name] = column_tensor(cells, reading, ("", *source.options.null))
         except Misfits as misfits:
-            for row, cell in zip(rows[misfits.rows], cells.take(misfits.rows).to_pylist(), strict=True):
+            for row in misfits.rows.tolist():
                 problem = (
-                    f"{cell!r:.80} does not fit {reading.type}. Mend the cell, declare another type, "
+                    f"{cells[row].as_py()!r:.80} does not fit {reading.type}. Mend the cell, declare another type, "
                     "or name it with --null if it stands for a missing value."
                 )
                 table.bad_rows.append(BadRow(int(table.lines[row]), table.text(row), problem, name))
-            kept = np.delete(np.arange(len(rows)), misfits.rows)
-            columns, rows = {name: cells.take(kept) for name, cells in columns.items()}, rows[kept]
-            continue
-        batch = Batch(tensors) if tensors else assemble_batch(Schema(), [], len(rows))
-        return Rows(batch, _place(source, table.lines[rows]), lambda row, rows=rows: table.text(rows[row]).decode())
-    return None
+            table, tensors = table.without(misfits.rows), {}
+    if not len(table.lines):
+        return None
+    batch = Batch(tensors) if tensors else assemble_batch(Schema(), [], len(table.lines))
+    return Rows(batch, _place(source, table.lines), lambda row: table.text(row).decode())

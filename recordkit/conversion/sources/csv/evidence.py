@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordkit.conversion.options import Options
-from recordkit.conversion.sources.cells import Cells, first_misfit, matching, parts_of, to_numpy
+from recordkit.conversion.sources.cells import Cells, first_misfit, matching, to_numpy
 from recordkit.conversion.sources.csv import forms
 from recordkit.errors import Place, RecordKitError, RecordKitWarning
 from recordkit.limits import MAX_NESTING
@@ -73,20 +73,23 @@ def examine(cells: Cells, place: Place, known: Evidence, depth: int = 0) -> Evid
     if not len(cells):
         return found
 
+    def holds(name: str) -> bool:
+        return known.allows(name) and found.allows(name)
+
     def rule_out(name: str, row: int | None) -> None:
         if row is not None:
             found.misfits[name] = Sighting(place(row), cells[row].as_py()[:80])
 
-    integers = _integers(cells) if known.allows("whole") or known.allows(".") else None
+    integers = _integers(cells) if holds(".") else None
     for name, pattern in (_OTHERS | _NUMBERS if integers is None else _OTHERS).items():
-        if known.allows(name):
+        if holds(name) and not (name == "grouped." and holds(".")):  # the commonest case need not be matched twice
             rule_out(name, first_misfit(cells, pattern) if integers is None else 0)
-    if integers is not None or any(known.allows(name) and found.allows(name) for name in _NUMBERS):
+    if integers is not None or any(map(holds, _NUMBERS)):
         for dtype, row in (_beyond_reach(cells) if integers is None else _beyond_range(integers)).items():
             rule_out(dtype, row)
     if depth == MAX_NESTING:
         rule_out("list", 0)
-    if known.allows("list") and found.allows("list"):
+    if holds("list"):
         items, offsets = forms.list_items(cells)
         items, positions = forms.without(items, forms.NULL_ITEMS)
         found.items = examine(
@@ -124,7 +127,7 @@ def _beyond_reach(cells: Cells) -> dict[str, int]:
     negative = to_numpy(pc.starts_with(cells, "-"))
     rows = {"uint64": int(negative.argmax())} if negative.any() else {}
     extreme = r"[+-]?[0-9]{16,}(?:[.,]0*)?|.*[eE][+-]?0*(?:[3-9][0-9]{2}|[1-9][0-9]{3,})|.{200,}"
-    if np.diff(parts_of(cells)[1]).max() < 5:
+    if first_misfit(cells, r"-?[0-9]{0,15}(?:[.,][0-9]{0,20})?(?:[eE][+-]?[0-9][0-9]?)?") is None:
         return rows
     for row in np.flatnonzero(matching(cells, extreme)).tolist():
         text = cells[row].as_py().replace(",", ".")
@@ -133,13 +136,13 @@ def _beyond_reach(cells: Cells) -> dict[str, int]:
         except (ArithmeticError, ValueError):
             return dict.fromkeys(("int64", "uint64", "float64"), row) | rows
         is_whole = re.fullmatch(r"[+-]?[0-9]+(?:\.0*)?", text)
-        holds = {
+        fits = {
             "int64": -(1 << 63) <= exact < 1 << 63,
             "uint64": 0 <= exact < 1 << 64,
             "float64": exact == Decimal(rounded) if is_whole else math.isfinite(rounded) and (rounded or not exact),
         }
-        rows = {dtype: row for dtype, held in holds.items() if not held} | rows
-        if len(rows) == len(holds):
+        rows = {dtype: row for dtype, held in fits.items() if not held} | rows
+        if len(rows) == len(fits):
             break
     return rows
 
@@ -160,9 +163,10 @@ def judge(columns: Mapping[str, Evidence], options: Options) -> dict[str, Readin
             readings[name] = Reading(declared)
             continue
         mark = options.decimal or _decimal_mark(name, evidence, shown)
-        plain = evidence.allows("whole") or (mark == "." and evidence.allows("."))
         type = declared or _type(evidence, mark)
-        readings[name] = Reading(type, mark if is_one_number(type) and not plain else None)
+        mark = mark or _likely_mark(evidence)
+        plain = evidence.allows("whole") or (mark == "." and evidence.allows(".")) or not is_one_number(type)
+        readings[name] = Reading(type, None if plain else mark)
         if type == _TEXT:
             _explain_text(name, evidence, mark or ".")
     return readings
@@ -197,6 +201,12 @@ def _decimal_mark(name: str, evidence: Evidence, shown: set[str]) -> str | None:
     return mark
 
 
+def _likely_mark(evidence: Evidence) -> str | None:
+    """Of a column in which some cell is no number, so that this cell gets the blame, and not the first 12,5."""
+    has_commas = any(re.fullmatch(r"-?[0-9]+,(?:[0-9]{1,2}|[0-9]{4,})", cell) for cell in evidence.sample)
+    return "," if has_commas and "," not in evidence.delimiters else None
+
+
 def _type(evidence: Evidence, mark: str | None, in_list: bool = False) -> FieldType:
     if not evidence.sample:
         return FieldType("null")
@@ -213,13 +223,13 @@ def _type(evidence: Evidence, mark: str | None, in_list: bool = False) -> FieldT
 
 def _explain_text(name: str, evidence: Evidence, mark: str) -> None:
     """Name the cell that keeps a column of numbers from being one."""
-    number_like = [re.fullmatch(r"[+-]?[0-9]+(?:[.,][0-9]+)?(?:[eE][+-]?[0-9]+)?", cell) for cell in evidence.sample]
-    if 2 * sum(map(bool, number_like)) < len(number_like):
+    numbers = [cell for cell in evidence.sample if re.fullmatch(forms.number("."), cell.replace(",", "."))]
+    if 2 * len(numbers) < len(evidence.sample):
         return
     if sighting := evidence.misfits.get(f"grouped{mark}"):
         if re.fullmatch(r"[+0][0-9]+", sighting.cell):
             return  # a code, such as 007, which is meant as text
-        cause = f"is not a number. If it stands for a missing one, give --null {sighting.cell!r}"
+        cause = f"is not a number. Mend the cell or, if it stands for a missing value, give --null {sighting.cell!r}"
     elif sighting := evidence.misfits.get("int64" if evidence.allows("whole") else "float64"):
         cause = f"would not be kept exactly as a number. To round it, give --type '{name}:float64'"
     else:

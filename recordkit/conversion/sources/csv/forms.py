@@ -1,4 +1,4 @@
-"""How numbers, truth values and lists are spelt in a cell. The patterns suit both Arrow and `re`."""
+"""How numbers, truth values and lists are spelt in a cell. The patterns are for bytes, in Arrow or in `re`."""
 
 from __future__ import annotations
 
@@ -78,6 +78,12 @@ def list_items(lists: Cells) -> tuple[Cells, np.ndarray]:
     counts = to_numpy(pc.list_value_length(items)) * (lengths > 0)
     flat = items.filter(lengths > 0).flatten().view(pa.string())
     return pc.ascii_trim_whitespace(flat), offsets_from_lengths(counts)
+
+
+def trimmed(cells: Cells) -> Cells:
+    """Without the spaces that quotes have kept, which mean nothing around a number. Spaces alone remain text."""
+    bare = pc.utf8_trim_whitespace(cells)
+    return cells if bare.equals(cells) else pc.if_else(pc.equal(bare, ""), cells, bare)
 
 
 def without(cells: Cells, nulls: Sequence[str]) -> tuple[Cells, np.ndarray]:

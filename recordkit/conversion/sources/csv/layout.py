@@ -5,11 +5,10 @@ from __future__ import annotations
 import collections
 import contextlib
 import csv
-import io
 import itertools
 import re
 import warnings
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from recordkit.conversion.sources.base import Source
 from recordkit.conversion.sources.csv.quoting import scan
@@ -22,6 +21,7 @@ HEAD_BYTES = 4 << 20  # room for the names of MAX_FIELDS columns
 HEAD_ROWS = 200
 
 _NUMBER = re.compile(r"[+-]?[.,]?[0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?")
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _EXCEL_DELIMITER = re.compile(r'"?sep=([^\w\r\n"])"?[ \t]*(?=[\r\n])')
 
 
@@ -69,9 +69,13 @@ def find_layout(source: Source) -> Layout:
     if re.search("[\0\udc80-\udcff]", "".join(rows[0].cells)):
         raise RecordKitError(f"{source.name}, line {rows[0].line}: {NOT_UTF8}")
 
-    if options.header is None:
-        rows = _below_titles(source, rows)
-    if options.header == 0 or (options.header is None and _is_record(source, rows)):
+    if titles := _count_titles(rows) if options.header is None else 0:
+        rows = rows[titles:]
+        _warn(
+            f"{source.name}: the table starts on line {rows[0].line}, so what stands above it is left out. "
+            "If the names are on another line, give its number with --header."
+        )
+    if options.header == 0 or (options.header is None and _is_record(source, rows, titles > 0)):
         return Layout(
             delimiter, quotes, _names(source, rows[0]._replace(cells=[""] * len(rows[0].cells)), rows), rows[0].line
         )
@@ -83,8 +87,8 @@ def find_layout(source: Source) -> Layout:
 def _first_rows(source: Source, text: str, delimiter: str, quotes: bool) -> list[Row]:
     """The first rows that are not empty, from the line of `--header` on."""
     line = source.options.header or 1
-    lines = itertools.islice(io.StringIO(text, newline=""), line - 1, None)
-    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    lines = (match[0] for match in itertools.islice(_LINE.finditer(text), line - 1, None))
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
     reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=delimiter != " ")
     rows: list[Row] = []
     above = line - 1
@@ -94,7 +98,7 @@ def _first_rows(source: Source, text: str, delimiter: str, quotes: bool) -> list
             line = row.last_line + 1
             if row.filled:
                 rows.append(row)
-            if len(rows) == HEAD_ROWS or line > above + 50 * HEAD_ROWS:
+            if len(rows) >= (HEAD_ROWS if len(cells) < 500 else HEAD_ROWS // 10) or line > above + 50 * HEAD_ROWS:
                 break
     return rows
 
@@ -131,6 +135,8 @@ def _count_titles(rows: list[Row]) -> int:
     used = max(row.extent for row in rows if len(row.cells) == width)
     if used < 2 or (not rows[0].cells[0] and rows[0].filled == used - 1):  # pandas leaves its index unnamed
         return 0
+    if len(rows) > 2 and rows[0].filled < rows[1].filled == used and _is_plainly_header(rows[1], rows[2:]):
+        return 1  # a title, or the names of groups of columns
     comments = [row.cells[0].startswith("#") and len(row.cells) != width for row in rows]
     sparse = [comment or row.filled <= used // 2 for row, comment in zip(rows, comments, strict=True)]
     count = next((n for n, row in enumerate(rows) if not sparse[n] and len(row.cells) >= used), 0)
@@ -140,19 +146,13 @@ def _count_titles(rows: list[Row]) -> int:
     if header.line > rows[count - 1].last_line + 1:  # an empty row sets the titles apart
         return count if 0 not in numbers and (not numbers or _look_like_labels(header)) else 0
     # A lone word above rows of words is rather the name of the only column.
-    lone_word = (
-        len(rows[0].cells) == 1 and " " not in rows[0].cells[0] and not _names_numbers(header, rows[count + 1 :])
-    )
-    return count if all(sparse[:count]) and not numbers and not lone_word else 0
+    lone_word = len(rows[0].cells) == 1 and " " not in rows[0].cells[0]
+    is_header = _is_plainly_header(header, rows[count + 1 :]) if lone_word else not numbers
+    return count if is_header and all(sparse[:count]) else 0
 
 
-def _below_titles(source: Source, rows: list[Row]) -> list[Row]:
-    if count := _count_titles(rows):
-        _warn(
-            f"{source.name}: the table starts on line {rows[count].line}, so what stands above it is left out. "
-            "If the names are on another line, give its number with --header."
-        )
-    return rows[count:]
+def _is_plainly_header(row: Row, below: list[Row]) -> bool:
+    return not _numbers_in(row) and _names_numbers(row, below)
 
 
 def _numbers_in(row: Row) -> dict[int, str]:
@@ -177,12 +177,12 @@ def _look_like_labels(row: Row) -> bool:
     return numbers == [str(int(numbers[0]) + step) for step in range(len(numbers))]
 
 
-def _is_record(source: Source, rows: list[Row]) -> bool:
+def _is_record(source: Source, rows: list[Row], has_title: bool) -> bool:
     first = rows[0]
     if not _numbers_in(first) or _names_numbers(first, rows[1:]):
         return False
     if _look_like_labels(first):
-        if not first.cells[0] or first.line > 2:  # pandas' unnamed index, or a table below a title
+        if has_title or not first.cells[0]:  # pandas leaves its index unnamed
             return False
         raise RecordKitError(
             f"{source.name}, line {first.line}: {', '.join(first.cells[:4])!r:.80} may be names or values. "

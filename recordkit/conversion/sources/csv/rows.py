@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,13 +18,15 @@ import pyarrow.csv
 from recordkit.conversion.sources.base import BATCH_BYTES, Source
 from recordkit.conversion.sources.cells import Cells
 from recordkit.conversion.sources.csv.layout import Layout
-from recordkit.conversion.sources.csv.quoting import CR, LF, Scan, scan
+from recordkit.conversion.sources.csv.quoting import CR, LF, QUOTE, Scan, scan
 from recordkit.conversion.sources.lines import Block, count_lines, line_blocks
+from recordkit.dataset.display import counted, shortened
 from recordkit.errors import RecordKitError
 from recordkit.limits import MAX_FIELDS, MAX_LINE_BYTES
 
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)?")
 _NEAR_FAULTS = 32 << 10  # the size of blocks after a fault, as each further fault has its block scanned again
+_STRAY = "the next one is not at the cell's end"
 _QUOTE_REMEDY = 'Write a quote within a quoted cell twice (""), or give --no-quotes if quotes are plain text here.'
 
 
@@ -55,6 +57,11 @@ class Table(NamedTuple):
     def text(self, row: int) -> bytes:
         return self.data[slice(*self.spans[row])]
 
+    def without(self, rows: np.ndarray) -> Table:
+        kept = np.delete(np.arange(len(self.lines)), rows)
+        columns = {name: cells.take(kept) for name, cells in self.columns.items()}
+        return self._replace(columns=columns, lines=self.lines[kept], spans=self.spans[kept])
+
 
 def stretches(source: Source, layout: Layout) -> Iterator[Stretch]:
     blocks, ahead = _below_header(source, layout), list[Block]()  # what is ahead is read already, and comes last first
@@ -66,27 +73,35 @@ def stretches(source: Source, layout: Layout) -> Iterator[Stretch]:
         _check_width(source, layout, block)
         found = scan(block.data, layout.delimiter, layout.quotes)
         sound, rest = _cut(block, found.sound_bytes)
-        fault, parts = None, [rest]
-        if len(found.stray_quotes):
-            fault = "a quote opens a cell, and the next one is not at the cell's end."
-        while rest.data and not fault:
-            after = following()
-            parts += [after] if after else []
-            if not after or after.first_line != _line_after(parts[-2]):  # a line between was not text
-                fault = "a quote opens a cell, and none closes it."
-            elif len((further := scan(after.data, layout.delimiter, True, starts_quoted=True)).row_ends):
-                ahead.append(Block(b"".join(part.data for part in parts), rest.first_line))
-                break
-            elif len(further.stray_quotes):
-                fault = "a quote opens a cell, and the next one is not at the cell's end."
-            elif sum(len(part.data) for part in parts) > MAX_LINE_BYTES:
-                fault = f"a quote opens a cell, and none closes it within the limit of {MAX_LINE_BYTES >> 20} MiB."
+        parts = [rest]
+        fault = _STRAY if len(found.stray_quotes) else _finish_row(parts, following, layout) if rest.data else None
         if fault:  # Only the first line is lost: those that the quote swallowed are read again.
             line, rest = _cut(rest, _line_end(rest.data, 0))
-            yield Stretch(sound, found, BadRow(line.first_line, line.data.rstrip(b"\r\n"), f"{fault} {_QUOTE_REMEDY}"))
+            problem = f"a quote opens a cell, and {fault}. {_QUOTE_REMEDY}"
+            yield Stretch(sound, found, BadRow(line.first_line, line.data.rstrip(b"\r\n"), problem))
             ahead += reversed([*_in_pieces(rest), *parts[1:]])
-        elif sound.data:
+            continue
+        if rest.data:
+            ahead.append(Block(b"".join(part.data for part in parts), rest.first_line))
+        if sound.data:
             yield Stretch(sound, found, None)
+
+
+def _finish_row(parts: list[Block], following: Callable[[], Block | None], layout: Layout) -> str | None:
+    """Add blocks to `parts`, which ends within quotes, until its row ends. Or say why it does not."""
+    while after := following():
+        parts.append(after)
+        if after.first_line != _line_after(parts[-2]):  # a line between was rejected, as not being text
+            break
+        if QUOTE in after.data:
+            found = scan(after.data, layout.delimiter, quotes=True, starts_quoted=True)
+            if len(found.row_ends):
+                return None
+            if len(found.stray_quotes):
+                return _STRAY
+        if sum(len(part.data) for part in parts) > MAX_LINE_BYTES:
+            return f"none closes it within the limit of {MAX_LINE_BYTES >> 20} MiB"
+    return "none closes it"
 
 
 def split(stretch: Stretch, layout: Layout, wanted: list[str]) -> Table:
@@ -95,7 +110,7 @@ def split(stretch: Stretch, layout: Layout, wanted: list[str]) -> Table:
     width, ends = len(layout.names), found.row_ends[found.row_ends <= len(data) + (data[-1:] not in b"\r\n")]
     spans = np.stack([ends[:-1] + 1, ends[1:]], axis=1)
     spans = spans[_hold_content(found, spans)]
-    lines = first_line + np.searchsorted(_line_breaks(data), spans[:, 0] - 1)
+    lines = first_line + np.searchsorted(np.flatnonzero(_line_breaks(data)), spans[:, 0] - 1)
 
     separators = np.flatnonzero(found.separators)
     first, last = np.searchsorted(separators, spans).T
@@ -103,7 +118,7 @@ def split(stretch: Stretch, layout: Layout, wanted: list[str]) -> Table:
     surplus[counts > width, 0] = separators[first[counts > width] + width - 1]
     good = (counts >= width) & ~_hold_content(found, surplus)
     bad_rows = [
-        BadRow(int(lines[row]), data[slice(*spans[row] - 1)], _wrong_width(int(counts[row]), layout))
+        _of_wrong_width(int(lines[row]), data[slice(*spans[row] - 1)], int(counts[row]), layout)
         for row in np.flatnonzero(~good)
     ]
 
@@ -132,15 +147,16 @@ def _hold_content(found: Scan, spans: np.ndarray) -> np.ndarray:
     return np.logical_or.reduceat(found.content, spans.ravel())[::2]
 
 
-def _wrong_width(count: int, layout: Layout) -> str:
-    width, delimiter = len(layout.names), layout.delimiter
+def _of_wrong_width(line: int, text: bytes, count: int, layout: Layout) -> BadRow:
+    width, start = len(layout.names), shortened(text[:200].decode(errors="ignore"), 40)
     remedy = (
-        "Give every cell, even an empty one" if count < width else f"Put quotes around a cell that holds {delimiter!r}"
+        "Give it every cell, even an empty one" if count < width else f"Quote a cell that holds {layout.delimiter!r}"
     )
-    return (
-        f"the row has {count:,} {'cell' if count == 1 else 'cells'}, but the table has {width:,} "
-        f"{'column' if width == 1 else 'columns'}. {remedy}; or, if the table is misread, give --delimiter or --header."
+    problem = (
+        f"the row {start!r} has {counted(count, 'cell')}, but the table has {counted(width, 'column')}. "
+        f"{remedy}; or, if the table is misread, give --delimiter or --header."
     )
+    return BadRow(line, text, problem)
 
 
 def _check_width(source: Source, layout: Layout, block: Block) -> None:
@@ -159,10 +175,11 @@ def _check_width(source: Source, layout: Layout, block: Block) -> None:
 
 def _below_header(source: Source, layout: Layout) -> Iterator[Block]:
     lone_returns = 0  # which end lines too, as on the old Macintosh, though `line_blocks` does not count them
-    for data, first_line in line_blocks(source):
+    size = min(max(BATCH_BYTES, 2000 * len(layout.names)), 8 * BATCH_BYTES)  # each column of a block has a fixed cost
+    for data, first_line in line_blocks(source, size):
         block, start = Block(data, first_line + lone_returns), 0
         if CR in data:
-            lone_returns += len(_line_breaks(data)) - count_lines(data)
+            lone_returns += int(np.count_nonzero(_line_breaks(data))) - count_lines(data)
         for line in itertools.islice(_LINE.finditer(block.data), max(layout.first_line - block.first_line, 0)):
             start = line.end()
         if start < len(block.data):
@@ -187,7 +204,7 @@ def _line_end(data: bytes, start: int) -> int:
 
 
 def _line_after(block: Block) -> int:
-    return block.first_line + len(_line_breaks(block.data))
+    return block.first_line + int(np.count_nonzero(_line_breaks(block.data)))
 
 
 def _line_breaks(data: bytes) -> np.ndarray:
@@ -195,4 +212,4 @@ def _line_breaks(data: bytes) -> np.ndarray:
     breaks = text == LF
     if CR in data:
         breaks |= (text == CR) & np.append(~breaks[1:], True)
-    return np.flatnonzero(breaks)
+    return breaks

@@ -36,6 +36,8 @@ class Misfits(Exception):
 def column_tensor(cells: Cells, reading: Reading, nulls: Sequence[str]) -> LoDTensor:
     """Or Misfits. What is only a matter of casting, such as a list's length, is left to the caller."""
     type = reading.type
+    if type.is_number or type.levels:
+        cells = forms.trimmed(cells)
     if reading.decimal:
         cells = pc.if_else(pc.is_in(cells, pa.array(nulls)), cells, forms.with_plain_numbers(cells, reading.decimal))
     return _tensor(cells, type, type.levels + len(type.shape), nulls)
