@@ -3,37 +3,76 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 
 from recordkit.errors import CorruptionError, UsageError, suggest
 from recordkit.formats.base import Dialect
+from recordkit.formats.native import MAGIC, NATIVE, looks_native
 from recordkit.storage.files import InputFile
 
 
 def dialect_named(name: str) -> Dialect:
-    from recordkit.formats.native import NATIVE
-
-    if name != NATIVE.name:
-        raise UsageError(f"There is no format {name!r}. {suggest(name, [NATIVE.name])}")
-    return NATIVE
+    if name == NATIVE.name:
+        return NATIVE
+    for dialect in _others():
+        if dialect.name == name:
+            return dialect
+    names = dict.fromkeys(dialect.name for dialect in (NATIVE, *_others()))
+    raise UsageError(f"There is no format {name!r}. {suggest(name, names)}")
 
 
 def dialect_for_output(path: str | os.PathLike[str], format: str | None) -> Dialect:
-    """The dialect that `format` names, or else the one that the path's extension chooses."""
-    return dialect_named(format or "native")
+    """The dialect that `format` names, or else the one that the path's extension chooses.
+
+    A name that ends in .gz or .zz also makes that a TFRecord's default codec:
+
+    >>> dialect_for_output("train.tfrecord.gz", None).codecs[0], dialect_for_output("train.data", None).name
+    ('gzip', 'native')
+    """
+    name = os.fspath(path).lower()
+    if format is None:
+        others = () if name.endswith(NATIVE.extensions) else _others()
+        return next((dialect for dialect in others if name.endswith(dialect.extensions)), NATIVE)
+    named, ending = dialect_named(format), os.path.splitext(name)[1]
+    variants = [] if named is NATIVE else [dialect for dialect in _others() if dialect.name == format]
+    return next((each for each in variants[1:] if ending and each.extensions[0].endswith(ending)), named)
 
 
 def is_recordio(file: InputFile) -> bool:
     """Whether the file starts as one of the dialects does."""
-    from recordkit.formats.native import MAGIC
+    if _starts_native(file):
+        return True
+    from recordkit.formats.scanned.detection import by_first_bytes
 
-    return file.read(0, min(file.size, len(MAGIC))) == MAGIC
+    return by_first_bytes(file) is not None
 
 
 def detect(file: InputFile, format: str | None = None) -> Dialect:
-    """The dialect that `format` names, or else the one that the file's content shows."""
-    from recordkit.formats.native import looks_native
+    """The dialect that `format` names, or else the one that the file's content shows, even after a lost head."""
+    if format is not None or _starts_native(file):
+        return dialect_named(format or NATIVE.name)
+    from recordkit.formats.scanned.detection import by_first_bytes, by_what_is_intact
 
-    if format is not None or is_recordio(file) or looks_native(file):
-        return dialect_named(format or "native")
-    remedy = f"Convert it first: recordkit convert {file.name} -o OUTPUT.rio"
+    if name := by_first_bytes(file):
+        return dialect_named(name)
+    # Either kind of file may hold the other in a record. Only the outer one goes on without a break.
+    name, is_unbroken = by_what_is_intact(file)
+    if not is_unbroken and looks_native(file):
+        return NATIVE
+    if name:
+        return dialect_named(name)
+    remedy = (
+        f"If it holds other data, convert it first: recordkit convert {file.name} -o OUTPUT.rio. "
+        "If it is damaged RecordIO, copy it again, or name its dialect with format= or --format."
+    )
     raise CorruptionError(file.name, 0, "this is not RecordIO in any known dialect", remedy)
+
+
+def _starts_native(file: InputFile) -> bool:
+    return file.read(0, min(file.size, len(MAGIC))) == MAGIC
+
+
+def _others() -> Sequence[Dialect]:
+    from recordkit.formats.scanned.table import DIALECTS  # which those who use only native files never load
+
+    return DIALECTS

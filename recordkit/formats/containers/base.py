@@ -1,0 +1,116 @@
+"""What a dialect's framing must offer, so that one scan, one salvage and one sink can serve them all."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from recordkit.formats.containers.cursors import Cursor
+from recordkit.kernels.spans import Spans
+from recordkit.limits import MAX_RECORD_BYTES
+from recordkit.storage.files import InputFile
+
+
+class Run(NamedTuple):
+    """Sound records that lie together, and the size of their framed bytes."""
+
+    size: int
+    records: Spans
+    codec: str = "none"
+    offsets: np.ndarray | None = None
+    """Where each record's frame starts, in a dialect that keeps an index of that."""
+
+
+class Skip(NamedTuple):
+    """How far damage reaches, and how many records it took, if that is known."""
+
+    size: int
+    records: int | None = None
+
+
+class Short(Exception):
+    """What lies at the front of the data takes at least `size` bytes."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+
+class OverLimit(ValueError):
+    def __init__(self, unit: str, size: int, limit: int = MAX_RECORD_BYTES) -> None:
+        super().__init__(f"a {unit} claims {size:,} bytes, beyond the limit of {limit >> 20:,} MiB")
+
+
+class Container(ABC):
+    """Works on a window of a file, as uint8 `data`. `is_last` says that the file ends where the window does."""
+
+    name: str
+    unit: str
+    """What one frame holds, for messages."""
+    codecs: tuple[str, ...]
+    whole_file_codecs: tuple[str, ...] = ()
+    """Those of `codecs` that wrap the file, and that `pack` therefore ignores."""
+    max_record_bytes = MAX_RECORD_BYTES
+
+    def cursor(self, file: InputFile) -> Cursor:
+        return Cursor(file)
+
+    @abstractmethod
+    def take(self, data: np.ndarray, limit: int, is_last: bool) -> Run:
+        """One or more frames from the front, of those that start before `limit`. Raises Short, or ValueError(cause)."""
+
+    @abstractmethod
+    def skip(self, data: np.ndarray, is_last: bool) -> Skip:
+        """Find the end of the damage at the front, as far as the window shows it."""
+
+    @abstractmethod
+    def pack(self, records: Spans, codec: str) -> Packed:
+        """Frame a chunk's worth of records."""
+
+
+class Packed(NamedTuple):
+    data: np.ndarray | bytes
+    offsets: np.ndarray | None = None
+    """As in a Run."""
+
+
+def check_record_sizes(records: Spans) -> None:
+    if (largest := int(records.sizes.max(initial=0))) > MAX_RECORD_BYTES:
+        raise OverLimit("record", largest)
+
+
+def numbers_at(data: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """The uint32 at each position, as int64."""
+    return data[positions[:, None] + np.arange(4)].view(np.uint32)[:, 0].astype(np.int64)
+
+
+def find_magic(data: np.ndarray, magic: int, header_bytes: int) -> np.ndarray:
+    """Each position after the first that holds the uint32 `magic`, with room for a whole header."""
+    likely = 1 + np.flatnonzero(data[1 : max(len(data) - header_bytes + 1, 1)] == magic & 255)
+    likely = likely[data[likely + 3] == magic >> 24]
+    return likely[numbers_at(data, likely) == magic]
+
+
+def first_outer(starts: np.ndarray, stops: np.ndarray, inner_end: Callable[[int, int], int | None]) -> int | None:
+    """The first of these frames that does not belong to a file inside a damaged record.
+
+    `inner_end` is given the extent of frames that follow one another, and says where their record ends if it finds
+    signs that they lie in one.
+    """
+    following, passed = dict(zip(starts.tolist(), stops.tolist(), strict=True)), 0
+    for start in following:
+        if start >= passed:
+            stop = start
+            while stop in following:
+                stop = following[stop]
+            if (end := inner_end(start, stop)) is None:
+                return start
+            passed = end
+    return None
+
+
+def to_next_window(data: np.ndarray, is_last: bool, header_bytes: int) -> Skip:
+    """Skip a window that has no frame in it, but for a header that it may end in the middle of."""
+    return Skip(len(data) if is_last else len(data) - header_bytes)

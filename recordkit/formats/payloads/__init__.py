@@ -1,0 +1,1 @@
+"""What the records of the other dialects hold, to fields and back. A payload knows nothing of their framing."""

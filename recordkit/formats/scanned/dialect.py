@@ -1,0 +1,116 @@
+"""A container with its usual payload, as a Dialect."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from recordkit.errors import RecordKitWarning
+from recordkit.formats.base import BYTES_SCHEMA, ChunkFile, Damage, Dialect, Progress, Sink
+from recordkit.formats.containers.base import Container, Run
+from recordkit.formats.containers.cursors import Cursor
+from recordkit.formats.payloads.base import Encoder, blob_tensor
+from recordkit.formats.payloads.survey import Survey
+from recordkit.formats.scanned.file import ScannedFile, decoded_batch
+from recordkit.formats.scanned.sink import ContainerSink
+from recordkit.formats.scanned.walk import Loss, corruption, walk
+from recordkit.storage.files import InputFile, OutputFile
+from recordkit.tensor.batch import Batch, assemble_batch
+from recordkit.tensor.conform import conform
+
+_GUESS_BYTES = 8 << 20  # how much `batches` sees before it gives any, so that it agrees with `open` on most files
+_GUESS_CHUNKS = 1024
+
+
+class ScannedDialect(Dialect):
+    def __init__(
+        self,
+        container: Container,
+        extensions: tuple[str, ...],
+        payload: str,
+        encoder: Encoder,
+        codec: str | None = None,
+    ) -> None:
+        self.name, self.extensions, self.container = container.name, extensions, container
+        self.codecs = tuple(sorted(container.codecs, key=lambda name: name != codec))
+        self._payload, self._encoder = payload, encoder
+
+    def open(self, file: InputFile, payload: str | None, progress: Progress | None = None) -> ChunkFile:
+        return ScannedFile(self.container, file, self._survey(file, payload), progress)
+
+    def batches(self, file: InputFile, payload: str | None, progress: Progress | None = None) -> Iterator[Batch]:
+        cursor, survey = self.container.cursor(file), self._survey(file, payload)
+        waiting: list[tuple[int, Run]] = []
+        seen = 0
+        for offset, found in walk(self.container, cursor, progress):
+            if isinstance(found, Loss):
+                yield from self._decoded(cursor, survey, waiting)
+                raise found.error
+            if len(found.records):
+                survey.add(found.records)
+                waiting.append((offset, found))
+                seen += max(found.size, int(found.records.sizes.sum()), _GUESS_BYTES // _GUESS_CHUNKS)
+            if payload == "bytes" or seen >= _GUESS_BYTES:
+                yield from self._decoded(cursor, survey, waiting)
+        yield from self._decoded(cursor, survey, waiting)
+
+    def salvage(self, file: InputFile, progress: Progress | None = None) -> Iterator[Batch | Damage]:
+        cursor = self.container.cursor(file)
+        return salvaged(cursor, walk(self.container, cursor, progress))
+
+    def create(self, output: OutputFile, codec: str, metadata: Mapping[str, Any]) -> Sink:
+        if metadata:
+            warnings.warn(
+                f"{output.name}: {self.name} files have no place for metadata, so {list(metadata)} is left out. "
+                "A native .rio file would keep it.",
+                RecordKitWarning,
+                stacklevel=2,
+            )
+        return self._sink(output, codec)
+
+    def _sink(self, output: OutputFile, codec: str) -> Sink:
+        return ContainerSink(self.container, self._encoder, output, codec)
+
+    def _guess(self, file: InputFile) -> str:
+        return self._payload
+
+    def _survey(self, file: InputFile, payload: str | None) -> Survey:
+        return Survey(file.name, self._guess(file) if payload is None else payload, is_guess=payload is None)
+
+    def _decoded(self, cursor: Cursor, survey: Survey, waiting: list[tuple[int, Run]]) -> Iterator[Batch]:
+        """Empties `waiting`."""
+        decoder = survey.decoder
+        schema = decoder.schema
+        while waiting:
+            offset, run = waiting.pop(0)
+            try:
+                batch = decoded_batch(decoder, run.records, schema, decoder.count(run.records))
+            except ValueError as fault:
+                raise corruption(self.container, cursor, offset, fault) from None
+            if len(batch):
+                yield conform(batch, schema)
+
+
+def salvaged(cursor: Cursor, stretches: Iterator[tuple[int, Run | Loss]]) -> Iterator[Batch | Damage]:
+    """A walk's sound records as bytes, and its damage, joined where it touches."""
+    number: int | None = 0
+    damage: Damage | None = None
+    for offset, found in stretches:
+        if isinstance(found, Loss):
+            start, stop = cursor.extent(offset, offset + found.size)
+            damage = damage or Damage(cursor.file.name, start, 0, found.error.cause, number, 0)
+            damage = damage._replace(size=stop - damage.offset, records=_sum(damage.records, found.records))
+            number = _sum(number, found.records)
+            continue
+        if damage:
+            yield damage
+        damage, number = None, _sum(number, len(found.records))
+        if len(found.records):
+            yield assemble_batch(BYTES_SCHEMA, [blob_tensor(found.records)], len(found.records))
+    if damage:
+        yield damage
+
+
+def _sum(count: int | None, other: int | None) -> int | None:
+    return None if count is None or other is None else count + other

@@ -1,0 +1,145 @@
+"""A file of another dialect, indexed by one scan."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from recordkit.errors import CorruptionError
+from recordkit.formats.base import ChunkFile, Progress
+from recordkit.formats.containers.base import Container, Run, Short
+from recordkit.formats.containers.cursors import Cursor
+from recordkit.formats.payloads.base import Decoder
+from recordkit.formats.payloads.survey import Survey
+from recordkit.formats.scanned.walk import Loss, corruption, walk
+from recordkit.kernels.checksum import crc32c
+from recordkit.kernels.gather import Buffers
+from recordkit.kernels.spans import Spans
+from recordkit.storage.files import Allocate, InputFile, Range
+from recordkit.tensor.batch import Batch, assemble_batch
+from recordkit.tensor.buffers import buffers_of
+from recordkit.tensor.conform import conform, needed_fields
+from recordkit.tensor.schema import Field, Schema
+from recordkit.tensor.types import FieldType
+
+
+class ScannedFile(ChunkFile):
+    """A chunk is a stored chunk, or a run of records that the scan has cut.
+
+    Damage that hides no count becomes a chunk of its own, which fails when it is read, so that a stream can skip it.
+    Any other damage fails the scan.
+    """
+
+    def __init__(
+        self,
+        container: Container,
+        file: InputFile,
+        survey: Survey,
+        progress: Progress | None,
+        on_run: Callable[[int, Run], None] | None = None,
+    ) -> None:
+        self.file, self.format, self.metadata, self._container = file, container.name, {}, container
+        cursor, digest = container.cursor(file), hashlib.blake2b(digest_size=16)
+        rows, codecs, self._damage = [], set(), {}
+        for offset, found in walk(container, cursor, progress):
+            if isinstance(found, Loss):
+                if found.records is None:
+                    raise found.error
+                self._damage[offset] = found.error
+                survey.pass_over(found.records)
+                rows.append((offset, found.size, found.records, found.records))
+            elif len(found.records):
+                rows.append((offset, found.size, len(found.records), survey.add(found.records)))
+                codecs.add(cursor.codec or found.codec)
+                if on_run:
+                    on_run(offset, found)
+            digest.update(struct.pack("<QI", found.size, crc32c(cursor.window(offset, found.size))))
+        self._decoder = survey.decoder
+        if self._damage and (self._decoder.regroups or not codecs):  # then the count or the schema is hidden
+            raise next(iter(self._damage.values()))
+        offsets, sizes, stored, examples = np.array(rows, np.int64).reshape(-1, 4).T
+        records = examples if self._decoder.regroups else stored
+        self._offsets, self.sizes, self.records = offsets[records > 0], sizes[records > 0], records[records > 0]
+        self.schema, self.fingerprint = self._decoder.schema, digest.digest()
+        self.codec = "mixed" if len(codecs) > 1 else next(iter(codecs), cursor.codec or "none")
+        self.is_seekable = cursor.codec is None
+        self._inflating = _SharedCursor(container, file, int((offsets + sizes).max(initial=0)))
+        if not rows and survey.is_guess:
+            self.schema = Schema()  # so that an empty shard adds no field to its neighbours'
+
+    def read(self, chunks: Sequence[int], schema: Schema) -> list[Batch | CorruptionError]:
+        fields = needed_fields(self.schema, schema)
+        decoded = self._decode(chunks, fields)
+        return [batch if isinstance(batch, CorruptionError) else conform(batch, fields) for batch in decoded]
+
+    def load(self, chunks: Sequence[int], schema: Schema, allocate: Allocate) -> list[Buffers | CorruptionError]:
+        decoded = self._decode(chunks, needed_fields(self.schema, schema))
+        return [
+            batch
+            if isinstance(batch, CorruptionError)
+            else buffers_of(self.conformed(chunk, batch, _keeping_narrow(schema, batch.schema)))
+            for chunk, batch in zip(chunks, decoded, strict=True)
+        ]
+
+    def _decode(self, chunks: Sequence[int], fields: Schema) -> list[Batch | CorruptionError]:
+        ranges = [(int(self._offsets[chunk]), int(self.sizes[chunk])) for chunk in chunks]
+        stored = self.file.read_ranges(ranges) if self.is_seekable else self._inflating.read_ranges(ranges)
+        results: list[Batch | CorruptionError] = []
+        for chunk, (offset, size), data in zip(chunks, ranges, stored, strict=True):
+            if offset in self._damage:
+                results.append(copy.copy(self._damage[offset]))
+                continue
+            try:
+                run = self._container.take(data, size, True)
+                if run.size != size:
+                    raise ValueError("the records here are not those that the scan found")
+                results.append(decoded_batch(self._decoder, run.records, fields, int(self.records[chunk])))
+            except (ValueError, Short) as fault:
+                results.append(corruption(self._container, self._container.cursor(self.file), offset, fault))
+        return results
+
+
+def decoded_batch(decoder: Decoder, records: Spans, fields: Schema, length: int) -> Batch:
+    """Those fields of the records, with integers as narrow as the decoder left them."""
+    tensors = decoder.decode(records, fields)
+    if any(tensor.type != type for tensor, type in zip(tensors, fields.values(), strict=True)):
+        fields = Schema(field._replace(type=each.type) for field, each in zip(fields.fields, tensors, strict=True))
+    return assemble_batch(fields, tensors, length)
+
+
+def _keeping_narrow(wanted: Schema, decoded: Schema) -> Schema:
+    """`wanted`, but with the narrower integers of `decoded`, since the gather widens those at no cost."""
+
+    def narrowed(field: Field) -> Field:
+        type, found = field.type, decoded[field.name] if field.name in decoded else field.type
+        are_integers = all(each.is_number and each.dtype.kind in "iu" for each in (type, found))
+        if not (are_integers and np.can_cast(found.dtype, type.dtype)):
+            return field
+        return field._replace(type=FieldType.of(found.element, type.levels, type.shape))
+
+    return Schema(map(narrowed, wanted.fields))
+
+
+class _SharedCursor:
+    """Keeps its place in a compressed file from one read to the next. A copy starts from the beginning."""
+
+    def __init__(self, container: Container, file: InputFile, size: int) -> None:
+        self._container, self._file, self._size, self._lock = container, file, size, threading.Lock()
+        self._cursor: Cursor | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _SharedCursor, (self._container, self._file, self._size)
+
+    def read_ranges(self, ranges: Sequence[Range]) -> list[np.ndarray]:
+        with self._lock:
+            # It is put back only after success, and not at the end: a dataset of many files would keep a block of each.
+            cursor, self._cursor = self._cursor or self._container.cursor(self._file), None
+            windows = [cursor.window(*range) for range in ranges]
+            self._cursor = cursor if ranges and sum(ranges[-1]) < self._size else None
+            return windows

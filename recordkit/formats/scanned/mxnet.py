@@ -1,0 +1,162 @@
+"""What MXNet adds to its container: the .idx file of keys and offsets, and InsightFace's use of those keys."""
+
+from __future__ import annotations
+
+import io
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from recordkit.errors import RecordKitWarning
+from recordkit.formats.base import ChunkFile, Damage, Progress, Sink
+from recordkit.formats.containers.base import Packed, Run
+from recordkit.formats.containers.framed import MAGIC, MXNET
+from recordkit.formats.payloads.images import HEADER, IMAGE_ENCODER, RANGE_BYTES, are_key_ranges, are_ranges, headers_of
+from recordkit.formats.scanned.dialect import ScannedDialect, salvaged
+from recordkit.formats.scanned.file import ScannedFile
+from recordkit.formats.scanned.sink import ContainerSink
+from recordkit.formats.scanned.walk import Loss, walk
+from recordkit.kernels.spans import Spans
+from recordkit.storage.files import InputFile, OutputFile
+from recordkit.tensor.batch import Batch
+from recordkit.tensor.schema import Schema
+
+_EXTENSION, _INDEX_EXTENSION = ".rec", ".idx"
+_RANGE_HEADER = MAGIC + RANGE_BYTES.to_bytes(4, "little")
+_RANGE_FRAME_BYTES = len(_RANGE_HEADER) + RANGE_BYTES
+_MOST_IDENTITIES = 4 << 20
+_LINES_AT_ONCE = 1 << 16
+
+
+class MXNetDialect(ScannedDialect):
+    """The scan is always made, since an index that lacks a line would lose a record. The index is checked by it."""
+
+    def __init__(self) -> None:
+        super().__init__(MXNET, (_EXTENSION,), "irheader", IMAGE_ENCODER)
+
+    def open(self, file: InputFile, payload: str | None, progress: Progress | None = None) -> ChunkFile:
+        offsets: list[np.ndarray] = []
+        opened = ScannedFile(
+            MXNET, file, self._survey(file, payload), progress, lambda at, run: offsets.append(_offsets(at, run))
+        )
+        if (index := _index_of(file)) is not None:
+            _check_index(file, index, offsets)
+        elif file.name.endswith(_EXTENSION) and offsets:
+            _warn(file, f"{file.name} has no {_INDEX_EXTENSION} file beside it")
+        return opened
+
+    def salvage(self, file: InputFile, progress: Progress | None = None) -> Iterator[Batch | Damage]:
+        cursor, offsets, is_sound = MXNET.cursor(file), [], True
+
+        def stretches() -> Iterator[tuple[int, Run | Loss]]:
+            nonlocal is_sound
+            for offset, found in walk(MXNET, cursor, progress):
+                if is_sound := is_sound and isinstance(found, Run):
+                    offsets.append(_offsets(offset, found))
+                yield offset, found
+
+        yield from salvaged(cursor, stretches())
+        if is_sound and (index := _index_of(file)) is not None:
+            _check_index(file, index, offsets)
+
+    def _guess(self, file: InputFile) -> str:
+        return "insightface" if _is_insightface(file) else "irheader"
+
+    def _sink(self, output: OutputFile, codec: str) -> Sink:
+        return _IndexingSink(output, codec)
+
+
+class _IndexingSink(ContainerSink):
+    """A record's key is its position, but in InsightFace's layout it is its id, which the bookkeeping refers to."""
+
+    def __init__(self, output: OutputFile, codec: str) -> None:
+        super().__init__(MXNET, IMAGE_ENCODER, output, codec)
+        self._index = None if output.name.endswith(_INDEX_EXTENSION) else output.sibling(_INDEX_EXTENSION)
+        self._offsets: list[np.ndarray] = [np.empty(0, np.int64)]
+        self._ids: list[np.ndarray] | None = []
+        self._has_key_zero = False
+
+    def finish(self, schema: Schema) -> None:
+        super().finish(schema)
+        offsets = np.concatenate(self._offsets).astype(np.uint64)
+        keys = np.arange(len(offsets), dtype=np.uint64)
+        if self._ids and self._has_key_zero and len(np.unique(ids := np.concatenate(self._ids))) == len(ids):
+            keys = ids
+        for at in range(0, len(keys), _LINES_AT_ONCE) if self._index else ():
+            numbers = np.column_stack([keys[at : at + _LINES_AT_ONCE], offsets[at : at + _LINES_AT_ONCE]])
+            self._index.write(b"%d\t%d\n" * len(numbers) % tuple(numbers.ravel().tolist()))
+
+    def _packed(self, records: Spans, packed: Packed) -> None:
+        self._offsets.append(_offsets(self._output.size, packed))
+        if self._ids is not None and records.sizes.min() >= HEADER.itemsize:
+            self._ids.append(headers_of(records)["id"].copy())
+            self._has_key_zero |= bool((are_key_ranges(records) & (self._ids[-1] == 0)).any())
+        else:
+            self._ids = None
+
+
+def _offsets(start: int, frames: Any) -> np.ndarray:
+    return start + frames.offsets
+
+
+def _index_of(file: InputFile) -> InputFile | None:
+    return None if file.name.endswith(_INDEX_EXTENSION) else file.sibling(_INDEX_EXTENSION)
+
+
+def _check_index(file: InputFile, index: InputFile, found: list[np.ndarray]) -> None:
+    offsets = np.concatenate([np.empty(0, np.int64), *found])
+    if index.size > 64 * len(offsets) + (1 << 20):
+        return _warn(file, f"{index.name} is far too large to be the index of {len(offsets):,} records")
+    try:
+        text = index.read(0, index.size).decode("utf-8-sig")
+        listed = np.loadtxt(io.StringIO(text), np.uint64, usecols=1, ndmin=1) if text.strip() else np.empty(0)
+    except ValueError:
+        return _warn(file, f"{index.name} is not lines of a key and an offset")
+    listed = np.sort(listed).astype(np.int64)
+    if len(listed) != len(offsets):
+        cut = ", so that may be cut off" if len(listed) and listed[-1] >= file.size else ""
+        return _warn(file, f"{index.name} lists {len(listed):,} records, but {file.name} has {len(offsets):,}{cut}")
+    if (wrong := listed != offsets).any():
+        record = int(wrong.argmax())
+        return _warn(file, f"{index.name} is wrong: it does not list record {record} at byte {offsets[record]}")
+    return None
+
+
+def _warn(file: InputFile, problem: str) -> None:
+    warnings.warn(
+        f"{problem}. The records were found by a scan instead. "
+        f"For a copy with a correct index, run: recordkit repair {file.name} -o FIXED.rec",
+        RecordKitWarning,
+        stacklevel=2,
+    )
+
+
+def _is_insightface(file: InputFile) -> bool:
+    """Whether key 0 is a range of keys. It is found by the index, or else as id 0, first or among the last records."""
+    index = _index_of(file)
+    if index is not None and index.size <= 8 * file.size + (1 << 20):
+        line = re.search(rb"\n(?:\xef\xbb\xbf)?0[ \t]+(\d{1,18})", b"\n" + index.read(0, index.size))
+        if line and are_key_ranges(_ranges_at(file, int(line[1]), 1)).any():
+            return True
+    last = _ranges_at(file, file.size - _RANGE_FRAME_BYTES, 1)
+    if not len(last):
+        return False
+    most = min(file.size // _RANGE_FRAME_BYTES, _MOST_IDENTITIES)
+    tail = _ranges_at(file, file.size - most * _RANGE_FRAME_BYTES, most)
+    has_pictures = len(tail) * _RANGE_FRAME_BYTES < file.size
+    places = (_ranges_at(file, 0, 1), tail[:1])
+    return has_pictures and any((are_key_ranges(each) & (headers_of(each)["id"] == 0)).any() for each in places)
+
+
+def _ranges_at(file: InputFile, offset: int, count: int) -> Spans:
+    """Of `count` frames of a bookkeeping record's size from `offset` on, those at the end that really are such."""
+    count *= 0 <= offset <= file.size - count * _RANGE_FRAME_BYTES
+    data = np.frombuffer(file.read(offset, count * _RANGE_FRAME_BYTES) if count else b"", np.uint8)
+    starts = np.arange(count) * _RANGE_FRAME_BYTES + len(_RANGE_HEADER)
+    records = Spans(data, starts, starts + RANGE_BYTES)
+    is_framed = data.view(np.uint64)[:: _RANGE_FRAME_BYTES // 8] == int.from_bytes(_RANGE_HEADER, "little")
+    others = np.flatnonzero(~(is_framed & are_ranges(records)))
+    return records[others[-1] + 1 :] if len(others) else records

@@ -1,0 +1,79 @@
+"""One pass over a file: its sound stretches and its damaged ones, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from recordkit.errors import CorruptionError
+from recordkit.formats.base import CHUNK_BYTES, Progress
+from recordkit.formats.containers.base import Container, OverLimit, Run, Short
+from recordkit.formats.containers.cursors import Cursor
+
+_WINDOW_BYTES = CHUNK_BYTES + (64 << 10)
+_SEARCH_BYTES = 8 << 20  # how far ahead the end of damage is looked for at a time
+
+
+class Loss(NamedTuple):
+    """A stretch that cannot be read. `records` is how many it held, if that is known."""
+
+    size: int
+    records: int | None
+    error: CorruptionError
+
+
+def walk(container: Container, cursor: Cursor, progress: Progress | None = None) -> Iterator[tuple[int, Run | Loss]]:
+    """Each stretch with its offset in the content. Long damage comes in pieces, so a caller can stop early."""
+    offset = reported = 0
+    while (found := _stretch_at(container, cursor, offset)) is not None:
+        yield offset, found
+        offset += found.size
+        if not found.size:
+            cursor.pass_failure()
+        if progress and (position := cursor.extent(offset, offset)[0]) > reported:
+            progress(position - reported)
+            reported = position
+    if progress and reported < cursor.file.size:
+        progress(cursor.file.size - reported)
+
+
+def corruption(container: Container, cursor: Cursor, offset: int, fault: Exception | str) -> CorruptionError:
+    """The error for a fault at an offset in the content."""
+    cause = f"the file ends inside a {container.unit}, so it is cut off" if isinstance(fault, Short) else str(fault)
+    remedy = None
+    if isinstance(fault, OverLimit):
+        remedy = f"Write smaller ones or, if this is damage, run: recordkit repair {cursor.file.name} -o FIXED"
+    if cursor.codec:
+        cause += f", {offset:,} bytes into the inflated data"
+    return CorruptionError(cursor.file.name, cursor.extent(offset, offset)[0], cause, remedy)
+
+
+def _stretch_at(container: Container, cursor: Cursor, offset: int) -> Run | Loss | None:
+    size = _WINDOW_BYTES
+    while True:
+        data = cursor.window(offset, size)
+        is_last = len(data) < size
+        if not len(data):
+            return _failure(container, cursor, offset)
+        try:
+            return container.take(data, CHUNK_BYTES, is_last)
+        except Short as short:
+            if is_last:
+                return _loss(container, cursor, offset, size, cursor.failure or short)
+            size = short.size + 64  # with the next header, which some dialects look at
+        except ValueError as fault:
+            return _loss(container, cursor, offset, size, fault)
+
+
+def _loss(container: Container, cursor: Cursor, offset: int, size: int, fault: Exception | str) -> Loss:
+    size = max(size, _SEARCH_BYTES)
+    data = cursor.window(offset, size)
+    skip = container.skip(data, len(data) < size)
+    return Loss(skip.size, skip.records, corruption(container, cursor, offset, fault))
+
+
+def _failure(container: Container, cursor: Cursor, offset: int) -> Loss | None:
+    """What is wrong with the compression around the content, at the content's end."""
+    if cursor.failure is None:
+        return None
+    return Loss(0, None, corruption(container, cursor, offset, cursor.failure))
