@@ -32,7 +32,7 @@ def check_spreadable(sides: Sides) -> None:
     if len(sides) > 1:
         raise UsageError("Inputs that are joined side by side must be read in step. Convert them without --ray.")
     for source in itertools.chain(*sides.values()):
-        if source.path != source.name:
+        if not source.is_stored:
             raise UsageError(f"Only this process can read {source.name}. Save it as files, or convert without --ray.")
 
 

@@ -71,8 +71,7 @@ def with_images_together(sources: Sequence[Source]) -> list[Source]:
 def _is_input(parts: list[str]) -> bool:
     *folders, name = parts
     is_hidden = any(folder.startswith(".") or folder in ("__MACOSX", "_temporary") for folder in folders)
-    is_image = not name.startswith(".") and kind_by_extension(split_ending(name)[0]) == "images"  # like _DSC0001.JPG
-    return not is_hidden and (is_image or is_data(name)) and name not in huggingface.SIDE_FILES
+    return not is_hidden and is_data(name) and name not in huggingface.SIDE_FILES
 
 
 def _refuse_splits(folder: str, names: set[str], depth: str) -> None:

@@ -28,6 +28,8 @@ from recordkit.storage.paths import has_wildcards, path_text
 Sides = dict[str, list[Source]]
 """Inputs by their NAME, or by "" if they have none. Those of one name go end to end, and the names side by side."""
 
+_PIPE_HEAD_BYTES = 1 << 20  # bzip2 gives nothing before the end of its first block
+
 
 class Inputs:
     def __init__(self, storage: Storage, input_format: str | None, output: str, stack: contextlib.ExitStack) -> None:
@@ -63,7 +65,9 @@ class Inputs:
             yield self._pipe(pattern, pipe)
         else:
             paths = self._storage.glob(pattern)
-            for path in [path for path in paths if is_data(base_name(path)) and base_name(path) != MANIFEST] or paths:
+            if pattern.endswith("*"):  # which asks for no kind of file in particular
+                paths = [path for path in paths if _may_be_input(base_name(path))] or paths
+            for path in paths:
                 if self._storage.is_folder(path):
                     yield from folders.sources_in(self._storage, path, self._kind, self._output, self._file)
                 else:
@@ -94,10 +98,7 @@ class Inputs:
         copy = self._storage.open(self._stack.enter_context(temporary_copy(whole, name)).name)
         if kind is None and not is_recordio(copy):
             raise _unknown_kind(name, copy.size)
-        return Source(name, copy.name, kind or "recordio", size=copy.size, dialect=self._dialect)
-
-
-_PIPE_HEAD_BYTES = 1 << 20  # bzip2 gives nothing before the end of its first block
+        return Source(name, copy.name, kind or "recordio", is_copy=True, size=copy.size, dialect=self._dialect)
 
 
 def _kind_of_pipe(name: str, head: bytes) -> str | None:
@@ -128,7 +129,13 @@ def _paths_or_data(given: Any) -> Iterable[Any]:
     first = list(itertools.islice(items, 1))
     if first and _is_path(first[0]):
         return [*first, *items]
-    return [itertools.chain(first, items) if items is given else given] if first or items is given else []
+    if isinstance(given, Iterator):
+        return [itertools.chain(first, items)]
+    return [given] if first else []  # an empty list is more likely a search that found no files than no records
+
+
+def _may_be_input(name: str) -> bool:
+    return is_data(name) and name != MANIFEST
 
 
 def _is_path(given: Any) -> bool:

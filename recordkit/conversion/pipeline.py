@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
-import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from recordkit.conversion import cluster
@@ -17,6 +16,7 @@ from recordkit.conversion.exporting import ExportFile, ExportFolder
 from recordkit.conversion.fields import Fields
 from recordkit.conversion.inputs import Inputs, Sides
 from recordkit.conversion.plan import Plan
+from recordkit.conversion.protection import protect_inputs
 from recordkit.conversion.reading import Findings, Reader, surveyed
 from recordkit.conversion.shard_folder import ShardFolder, ShardTarget
 from recordkit.conversion.shard_writer import after
@@ -25,10 +25,8 @@ from recordkit.conversion.sources.base import Rows, Source, numbered
 from recordkit.conversion.spool import Spool, scratch_folder
 from recordkit.conversion.targets import RecordFile, Target, choose_format
 from recordkit.conversion.threads import consume_behind
-from recordkit.dataset.dataset import Dataset
-from recordkit.dataset.shards import MANIFEST, is_own
-from recordkit.errors import UsageError
-from recordkit.storage import base_name, is_url, join
+from recordkit.dataset.shards import MANIFEST
+from recordkit.storage import is_url, join
 from recordkit.storage.failures import existing
 from recordkit.storage.files import OutputFile
 
@@ -38,12 +36,17 @@ Report = Callable[[int, int | None], None] | None
 def run(plan: Plan, inputs: Any, progress: Report) -> Summary:
     with contextlib.ExitStack() as stack:
         sides = Inputs(plan.storage, plan.input_format, plan.output, stack).sides(inputs, plan.options)
-        sources = [source for side in sides.values() for source in side]
-        _protect(plan, sources)
+        protect_inputs(plan, [source for side in sides.values() for source in side])
         if plan.ray is not None:
             cluster.check_spreadable(sides)
             if plan.shard_size is None or plan.shuffle is not None:
-                return _in_two_passes(plan, inputs, progress)
+                return _in_two_passes(plan, sides, progress)
+        return _in_one_pass(plan, sides, progress)
+
+
+def _in_one_pass(plan: Plan, sides: Sides, progress: Report) -> Summary:
+    sources = [source for side in sides.values() for source in side]
+    with contextlib.ExitStack() as stack:
         meter = _Meter(sources, progress)
         target = _open_target(plan, sides, stack)
         bad_file = _open_bad_rows(plan, target, stack)
@@ -77,14 +80,14 @@ def run(plan: Plan, inputs: Any, progress: Report) -> Summary:
     )
 
 
-def _in_two_passes(plan: Plan, inputs: Any, progress: Report) -> Summary:
+def _in_two_passes(plan: Plan, sides: Sides, progress: Report) -> Summary:
     """The cluster converts to shards beside the output, and this process makes the output from those."""
     storage, folder = plan.storage, f"{plan.output.rstrip('/')}.ray-parts"
     if plan.shard_size is None and not plan.overwrite and storage.exists(plan.output):
         raise existing(plan.output)
     native = choose_format(folder, "native", None, is_sharded=True)
     spread = dataclasses.replace(plan, output=folder, format=native, shard_size=1 << 30, shuffle=None)
-    first = run(spread, inputs, progress)
+    first = _in_one_pass(spread, sides, progress)
     try:
         options = dataclasses.replace(plan.options, types={}, columns=None, payload=None)
         local = dataclasses.replace(plan, fields=Fields({}, None, {}), options=options, input_format=None)
@@ -130,33 +133,6 @@ def _create(plan: Plan, path: str, overwrite: bool, stack: contextlib.ExitStack)
     output = plan.storage.create(path, overwrite)
     stack.callback(output.discard)
     return output
-
-
-def _protect(plan: Plan, sources: list[Source]) -> None:
-    """Refuse to replace an input, even with `overwrite`: a conversion may leave out columns or rows."""
-    storage = plan.storage
-    if plan.bad_rows is not None and storage.same_file(plan.bad_rows, plan.output):
-        raise UsageError(f"{plan.output} is both the output and the file for bad rows. Give each a path of its own.")
-    outputs = [path for path in (plan.output, plan.bad_rows) if path is not None and storage.exists(path)]
-    if not outputs:
-        return
-    for path in (path for source in sources for path in _paths_of(source)):
-        is_replaced = plan.format.name == "files" or (plan.shard_size is not None and is_own(base_name(path)))
-        places = [path, *(_folders_above(path) if is_replaced else ())]
-        if clash := next((output for output in outputs for place in places if storage.same_file(place, output)), None):
-            raise UsageError(f"{path} is an input, and writing {clash} could replace it. Write to another path.")
-
-
-def _paths_of(source: Source) -> Sequence[str]:
-    if isinstance(source.data, Dataset):
-        return [file.file.name for file in source.data._source.files]
-    return source.files or ([source.path] if source.path else [])
-
-
-def _folders_above(path: str) -> list[str]:
-    """The two in which an output folder holds its files."""
-    folder = os.path.dirname(path if is_url(path) else os.path.realpath(path))
-    return [folder, os.path.dirname(folder)]
 
 
 class _Meter:

@@ -13,7 +13,7 @@ from recordkit.conversion.inputs import Sides
 from recordkit.conversion.options import Options
 from recordkit.conversion.sources.base import parts_below
 from recordkit.conversion.targets import Format
-from recordkit.storage import Storage
+from recordkit.storage import Storage, base_name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Plan:
     def job(self, sides: Sides) -> dict[str, str] | None:
         """Digests of all that decides the shards; or None if there is no telling whether an input has changed."""
         sources = [(name, source) for name, side in sides.items() for source in side]
-        if not all(source.path == source.name for _, source in sources):
+        if not all(source.is_stored for _, source in sources):
             return None
         inputs = (
             (name, parts_below(source.folder or os.path.dirname(source.path), path), self.storage.version(path))
@@ -43,7 +43,7 @@ class Plan:
         )
         options = dataclasses.replace(self.options, jobs=1, types=dict(sorted(self.options.types.items())))
         settings = [self.format.name, self.format.codec, self.shard_size, self.shuffle, self.input_format]
-        choices = [self.bad_rows is None, self.ray is None]
+        choices = [self.bad_rows and base_name(self.bad_rows), self.ray is None]
         parts = [options, self.fields.description(), self.metadata, *settings, *choices]
         return {"inputs": _digest(inputs), "options": _digest(parts)}
 

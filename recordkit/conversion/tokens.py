@@ -57,7 +57,7 @@ class Tokenizer:
         for start in range(0, len(present), _TEXTS_AT_ONCE):
             entries = present[start : start + _TEXTS_AT_ONCE]
             try:
-                ids = [encoding.ids for encoding in self._encoder.encode_batch([values[entry] for entry in entries])]
+                ids = self._ids([values[entry] for entry in entries])
             except Exception:
                 self._blame(field, texts, {entry: values[entry] for entry in entries})
                 raise
@@ -68,10 +68,14 @@ class Tokenizer:
         tensor = assemble(np.concatenate(pieces), lod, type, [*nulls_of(texts), None])
         return Field((*field.path[:-1], field.path[-1] + SUFFIX), type, field.lists), tensor
 
+    def _ids(self, texts: list[str]) -> list[list[int]]:
+        "".join(texts).encode()  # raises on half a surrogate pair, which some versions would replace without a word
+        return [encoding.ids for encoding in self._encoder.encode_batch(texts)]
+
     def _blame(self, field: Field, texts: LoDTensor, values: dict[int, str]) -> None:
         for entry, text in values.items():
             try:
-                self._encoder.encode(text)
+                self._ids([text])
             except Exception as error:
                 problem = f"{self.model} cannot tokenize this text ({error}). Mend it, or use another tokenizer."
                 raise BadValueError(field.name, record_of(texts, field.type.levels, entry), problem) from None

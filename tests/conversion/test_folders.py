@@ -55,10 +55,11 @@ def test_images_go_back_to_their_folders(tmp_path):
 
 def test_a_folder_of_data_files_is_read_in_natural_order(tmp_path):
     make_files(tmp_path / "in", {"_SUCCESS": b"", ".hidden.jsonl": b"x", "sub/README": b"x"})
-    for name, n in (("part-10.jsonl", 1), ("part-2.jsonl", 0), ("sub/part-1.jsonl", 2)):
+    for name, n in (("licenses-10.jsonl", 1), ("licenses-2.jsonl", 0), ("sub/_more.jsonl", 2)):
         write_lines(tmp_path / "in" / name, [{"n": n}])
     rk.convert(tmp_path / "in", tmp_path / "a.rio")
     assert records_in(tmp_path / "a.rio") == [{"n": 0}, {"n": 1}, {"n": 2}]
+    assert rk.convert(tmp_path / "in" / "*", tmp_path / "b.rio").records == 3
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,8 @@ def test_nested_records_survive_parquet_to_native_to_parquet(tmp_path_factory, t
 
 def test_types_that_a_batch_lacks_come_back(tmp_path):
     table = pa.table(AWKWARD_COLUMNS)
+    if pa.cpp_version_info.major < 27:  # older versions may fail to write a null fixed-size list
+        table = table.drop_columns("null vector")
     assert there_and_back(tmp_path, table).equals(pq.read_table(tmp_path / "in.parquet"))
 
 
@@ -51,8 +53,7 @@ def test_metadata_and_json_fields_survive_parquet(tmp_path):
     rk.convert(records, tmp_path / "a.parquet", types={"any": "json"}, metadata={"class_names": ["x"]})
     summary = rk.convert(tmp_path / "a.parquet", tmp_path / "a.rio")
     assert summary.metadata == {"class_names": ["x"]}
-    if hasattr(pa, "json_"):
-        assert records_in(tmp_path / "a.rio") == records
+    assert records_in(tmp_path / "a.rio") == records
 
 
 def test_batches_stay_small_however_far_a_dictionary_expands(tmp_path):
@@ -77,6 +78,13 @@ def test_a_record_beyond_the_limit_is_refused_by_its_stated_size(monkeypatch, tm
     with pytest.raises(rk.RecordKitError, match="row group 0: a record is beyond the limit"):
         rk.convert(tmp_path / "a.parquet", tmp_path / "a.rio")
     assert rk.convert(tmp_path / "a.parquet", tmp_path / "a.rio", columns="id").records == 1
+
+
+def test_a_late_null_in_a_fixed_size_list_is_kept(tmp_path):
+    parts = [pa.table({"x": pa.array([row], pa.list_(pa.int8(), 2))}) for row in ([1, 2], [3, None])]
+    pq.write_table(pa.concat_tables(parts), tmp_path / "a.parquet", row_group_size=1)
+    rk.convert(tmp_path / "a.parquet", tmp_path / "a.rio")
+    assert records_in(tmp_path / "a.rio") == [{"x": [1, 2]}, {"x": [3, None]}]
 
 
 def test_gzipped_parquet(tmp_path):

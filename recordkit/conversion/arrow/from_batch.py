@@ -108,7 +108,7 @@ def _blobs(field: Field, tensor: LoDTensor, count: int, codes: np.ndarray | None
         entry = next(n for n, blob in enumerate(blobs) if blob.decode(errors="ignore").encode() != blob)
         problem = "Arrow and Parquet take only valid Unicode, which this text is not. Declare it as bytes."
         raise BadValueError(field.name, record_of(tensor, field.type.levels, entry), problem) from None
-    if field.type.element == "json" and hasattr(pa, "json_"):  # since Arrow 19
+    if field.type.element == "json":
         return pa.ExtensionArray.from_storage(pa.json_(), array)
     return array
 

@@ -69,6 +69,8 @@ class Source:
     storage: Storage = dataclasses.field(default_factory=Storage)
     pipe: BinaryIO | None = None
     """Stands in for `path`, and can be read only once. Never so for a kind that `seeks`."""
+    is_copy: bool = False
+    """Whether `path` is only a temporary copy of a pipe."""
     data: Any = None
     """Stands in for `path`, if the input is a Python object."""
     size: int | None = None
@@ -92,6 +94,11 @@ class Source:
     """Of all rows given until now, from earlier inputs too. It tells which of two conflicting rows is the bad one."""
     advance: Progress = uncounted
     """Takes how many more of the input's stored bytes are done. `open` calls it by itself."""
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether another process, or a later one, can read it too."""
+        return self.pipe is None and self.data is None and not self.is_copy
 
     @contextlib.contextmanager
     def open(self) -> Iterator[BinaryIO]:
