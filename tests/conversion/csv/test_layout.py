@@ -106,6 +106,12 @@ def test_a_header_alone_gives_fields_and_no_records(tmp_path):
     assert (len(dataset), dict(dataset.schema)) == (0, {"a": "int32", "b": "null"})
 
 
+@pytest.mark.parametrize("line", [2, 9])
+def test_a_header_line_that_is_not_there(tmp_path, line):
+    with pytest.raises(rk.RecordKitError, match=f"no row on line {line}"):
+        read(tmp_path, "a\n\n1\n", header=line)
+
+
 def test_an_empty_file_is_refused(tmp_path):
     with pytest.raises(rk.RecordKitError, match=r"in\.csv.* empty"):
         read(tmp_path, "\n\n")

@@ -53,6 +53,7 @@ def test_quotes_can_be_turned_off(tmp_path):
 def test_a_long_cell(tmp_path):
     cell = "a line, and another\n" * 300_000
     assert read(tmp_path, f'a,b\n1,"{cell}"\n2,x\n') == [{"a": 1, "b": cell}, {"a": 2, "b": "x"}]
+    assert read(tmp_path, f'1,"{cell[:200_000]}"\n', header=0) == [{"column1": 1, "column2": cell[:200_000]}]
 
 
 FAULTS = {

@@ -226,13 +226,15 @@ def _explain_text(name: str, evidence: Evidence, mark: str) -> None:
     numbers = [cell for cell in evidence.sample if re.fullmatch(forms.number("."), cell.replace(",", "."))]
     if 2 * len(numbers) < len(evidence.sample):
         return
+    if evidence.allows("grouped whole,") and not evidence.allows("grouped."):
+        mark = ","
     if sighting := evidence.misfits.get(f"grouped{mark}"):
         if re.fullmatch(r"[+0][0-9]+", sighting.cell):
             return  # a code, such as 007, which is meant as text
         cause = f"is not a number. Mend the cell or, if it stands for a missing value, give --null {sighting.cell!r}"
-    elif sighting := evidence.misfits.get("int64" if evidence.allows("whole") else "float64"):
+    elif sighting := evidence.misfits.get("int64" if evidence.allows(f"grouped whole{mark}") else "float64"):
         cause = f"would not be kept exactly as a number. To round it, give --type '{name}:float64'"
     else:
-        return
+        sighting, cause = evidence.misfits["whole"], f"has groups of digits. If it is a number, give --decimal {mark}"
     message = f"{sighting.place}: the field {name!r} is kept as text, because {sighting.cell!r} {cause}."
     warnings.warn(message, RecordKitWarning, stacklevel=2)

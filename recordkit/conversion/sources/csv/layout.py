@@ -59,29 +59,28 @@ def find_layout(source: Source) -> Layout:
     # Many TSV files quote nothing, and then a sentence that starts with a quote gives them away.
     quotes = options.quotes and not (delimiter == "\t" and len(scan(head, delimiter, True).stray_quotes))
     rows = _first_rows(source, text, delimiter, quotes)
-    if not rows:
-        raise RecordKitError(
-            f"{source.name} holds no table: no row starts in its first {HEAD_BYTES >> 20} MiB or, if a quote opens "
-            "there, none ends. Export it again."
-            if text.strip()
-            else f"{source.name} is empty: it has not even a header. Export it again, or leave it out."
-        )
-    if re.search("[\0\udc80-\udcff]", "".join(rows[0].cells)):
-        raise RecordKitError(f"{source.name}, line {rows[0].line}: {NOT_UTF8}")
+    if options.header and not (rows and rows[0].line == options.header):
+        raise RecordKitError(f"{source.name} has no row on line {options.header}. Give --header the right line.")
+    if not rows and "\0" not in text:
+        raise RecordKitError(f"{source.name} is empty: it has not even a header. Export it again, or leave it out.")
+    if not rows or re.search("[\0\udc80-\udcff]", "".join(rows[0].cells)):
+        raise RecordKitError(f"{source.name}, line {rows[0].line if rows else 1}: {NOT_UTF8}")
+    header, records = _header_and_records(source, rows)
+    return Layout(delimiter, quotes, _names(source, header, records), header.last_line + 1)
 
-    if titles := _count_titles(rows) if options.header is None else 0:
+
+def _header_and_records(source: Source, rows: list[Row]) -> tuple[Row, list[Row]]:
+    """Where there is no header, one with no names and no lines stands in for it."""
+    given = source.options.header
+    if titles := _count_titles(rows) if given is None else 0:
         rows = rows[titles:]
         _warn(
             f"{source.name}: the table starts on line {rows[0].line}, so what stands above it is left out. "
             "If the names are on another line, give its number with --header."
         )
-    if options.header == 0 or (options.header is None and _is_record(source, rows, titles > 0)):
-        return Layout(
-            delimiter, quotes, _names(source, rows[0]._replace(cells=[""] * len(rows[0].cells)), rows), rows[0].line
-        )
-    if options.header and rows[0].line != options.header:
-        raise RecordKitError(f"{source.name}, line {options.header}: this line is empty. Give --header the right one.")
-    return Layout(delimiter, quotes, _names(source, rows[0], rows[1:]), rows[0].last_line + 1)
+    if given == 0 or (given is None and _is_record(source, rows, titles > 0)):
+        return Row(rows[0].line, rows[0].line - 1, [""] * len(rows[0].cells)), rows
+    return rows[0], rows[1:]
 
 
 def _first_rows(source: Source, text: str, delimiter: str, quotes: bool) -> list[Row]:
@@ -92,7 +91,8 @@ def _first_rows(source: Source, text: str, delimiter: str, quotes: bool) -> list
     reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=delimiter != " ")
     rows: list[Row] = []
     above = line - 1
-    with contextlib.suppress(csv.Error):  # a very long cell ends the sample, not the file
+    with contextlib.ExitStack() as stack, contextlib.suppress(csv.Error):  # Python 3.10 stops at a NUL
+        stack.callback(csv.field_size_limit, csv.field_size_limit(max(HEAD_BYTES, csv.field_size_limit())))
         for cells in reader:
             row = Row(line, above + reader.line_num, [cell.strip() for cell in cells[: MAX_FIELDS + 1]])
             line = row.last_line + 1
