@@ -29,9 +29,9 @@ from recordkit.tensor.schema import Schema
 
 
 class _Exported(Target):
-    def __init__(self, name: str, format: Format, options: Options, spool: Spool | None) -> None:
+    def __init__(self, name: str, spool: Spool | None) -> None:
         """With no `spool`, the first batch's schema is final."""
-        self._name, self._format, self._options, self._spool = name, format, options, spool
+        self._name, self._spool = name, spool
         self._tickets: list[Ticket] = []
         self._is_written = False
 
@@ -54,24 +54,20 @@ class _Exported(Target):
             for latest in rows:
                 yield conform(latest.batch, schema)
 
-        format, codec, _ = self._format
         try:
-            self._run(Export(self._name, format, self._append, schema, dict(metadata), codec, self._options), batches())
+            self._run(batches(), schema, dict(metadata))
         except BadValueError as error:
             raise error.at(latest.place if latest else lambda row: self._name) from None
         self._is_written = True
 
     @abstractmethod
-    def _run(self, export: Export, batches: Iterator[Batch]) -> None: ...
-
-    def _append(self, data: bytes) -> None:
-        raise TypeError("A folder takes files, not bytes.")
+    def _run(self, batches: Iterator[Batch], schema: Schema, metadata: dict[str, Any]) -> None: ...
 
 
 class ExportFile(_Exported):
     def __init__(self, output: OutputFile, format: Format, options: Options, spool: Spool | None) -> None:
-        super().__init__(output.name, format, options, spool)
-        self._output = output
+        super().__init__(output.name, spool)
+        self._output, self._format, self._options = output, format, options
         self._compression = split_ending(base_name(output.name))[1] or "none"
         if self._compression not in CODECS:
             raise UsageError(f"{output.name}: {self._compression} can be read but not written. Use .gz or .zst.")
@@ -82,8 +78,10 @@ class ExportFile(_Exported):
         self._output.commit()
         return Written([self._name], self._output.size)
 
-    def _run(self, export: Export, batches: Iterator[Batch]) -> None:
-        importlib.import_module(f"{files.__package__}.{EXPORTS[export.format].module}").write(export, batches)
+    def _run(self, batches: Iterator[Batch], schema: Schema, metadata: dict[str, Any]) -> None:
+        format, codec, _ = self._format
+        export = Export(self._name, format, self._append, schema, metadata, codec, self._options)
+        importlib.import_module(f"{files.__package__}.{EXPORTS[format].module}").write(export, batches)
 
     def _append(self, data: bytes) -> None:
         self._output.write(compress(self._compression, data))  # gzip members and zstd frames may follow one another
@@ -93,15 +91,9 @@ class ExportFolder(_Exported):
     """The files are made in a hidden folder and then moved. Only files with their names are ever replaced."""
 
     def __init__(
-        self,
-        storage: Storage,
-        folder: str,
-        overwrite: bool,
-        options: Options,
-        spool: Spool | None,
-        stack: contextlib.ExitStack,
+        self, storage: Storage, folder: str, overwrite: bool, spool: Spool | None, stack: contextlib.ExitStack
     ) -> None:
-        super().__init__(folder, Format("files", None), options, spool)
+        super().__init__(folder, spool)
         if storage.exists(folder) and not storage.is_folder(folder):
             raise UsageError(f"{folder} is a file, and the output is a folder. Choose another name.")
         if not overwrite and storage.exists(folder) and storage.list(folder, recursive=True):
@@ -125,5 +117,6 @@ class ExportFolder(_Exported):
                     output.write(file.read(0, file.size))
         return Written(paths, sum(file.size for file in staged))
 
-    def _run(self, export: Export, batches: Iterator[Batch]) -> None:
-        files.write(export, batches, self._staged)
+    def _run(self, batches: Iterator[Batch], schema: Schema, metadata: dict[str, Any]) -> None:
+        with explained(self._name, "written"):
+            files.write_files(self._staged, batches, schema, metadata)

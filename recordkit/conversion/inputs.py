@@ -171,4 +171,6 @@ def _kind_named(input_format: str | None) -> tuple[str | None, str | None]:
 
 def _unknown_kind(name: str, size: int) -> RecordKitError:
     cause = "neither its name nor its content tells its format" if size else "it is empty"
-    return RecordKitError(f"{name}: {cause}. Say what it is with --input-format: {', '.join(kinds.NAMES)}.")
+    return RecordKitError(
+        f"{name}: {cause}. Say what it is with --input-format: {', '.join(kinds.NAMES)}, or a dialect."
+    )

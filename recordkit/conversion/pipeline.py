@@ -118,7 +118,7 @@ def _open_target(plan: Plan, sides: Sides, stack: contextlib.ExitStack) -> Targe
     has_schema = all(len(side) == 1 and side[0].kind == "recordio" for side in sides.values())
     spool = None if has_schema else stack.enter_context(contextlib.closing(Spool(scratch_folder(path))))
     if format.name == "files":
-        return ExportFolder(storage, path, plan.overwrite, plan.options, spool, stack)
+        return ExportFolder(storage, path, plan.overwrite, spool, stack)
     return ExportFile(_create(plan, path, plan.overwrite, stack), format, plan.options, spool)
 
 

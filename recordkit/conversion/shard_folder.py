@@ -74,8 +74,10 @@ class ShardFolder:
         """Make these shards the dataset, and then remove all others."""
         self._is_live = True  # from here on, the manifest may name them
         shards.write_manifest(self._storage, self._folder, manifest)
-        listed = {shard.name for shard in manifest.shards}
-        self._remove([name for name in self._names() if generation_of(name) and name not in listed])
+        listed = {os.path.splitext(shard.name)[0] for shard in manifest.shards}  # by stem, to keep MXNet's .idx
+        self._remove(
+            [name for name in self._names() if generation_of(name) and os.path.splitext(name)[0] not in listed]
+        )
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         """After bad input nothing is left. After Ctrl-C or a full disk, the finished shards wait for the next run."""

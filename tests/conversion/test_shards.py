@@ -68,9 +68,11 @@ def test_no_records_still_give_a_dataset(out):
     assert (len(rk.open(out)), rk.open(out).schema) == (0, {"x": "int8"})
 
 
-def test_shards_of_another_dialect(out):
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("format", ["tfrecord", "mxnet", "paddle-go"])
+def test_shards_of_another_dialect(out, format):
     records = [{"record": b"%d" % n * 50} for n in range(40)]
-    assert len(rk.convert(records, out, shard_size=1000, format="tfrecord").files) > 2
+    assert len(rk.convert(records, out, shard_size=1000, format=format).files) > 2
     assert records_in(out) == records
 
 

@@ -2,6 +2,7 @@
 
 A module offers `write(export: Export, batches: Iterator[Batch]) -> None`, and has a line in `EXPORTS`. Every batch
 is in `export.schema`. A value that the format cannot hold is a BadValueError about the batch drawn last.
+`files` alone makes a folder, and is called in its own way.
 """
 
 from __future__ import annotations

@@ -6,13 +6,11 @@ import hashlib
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from recordkit.conversion.exports.base import Export
 from recordkit.conversion.sources.base import class_names_key
 from recordkit.errors import BadValueError, RecordKitWarning, UsageError
-from recordkit.storage.failures import explained
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.schema import Schema
 
@@ -34,10 +32,10 @@ _UNSAFE = re.compile(r'[%/\\:*?"<>|\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\
 _NO_LABEL = "%null"
 
 
-def write(export: Export, batches: Iterator[Batch], folder: str) -> None:
-    """Unlike the other exports, fills a new local folder."""
-    content_field, name_field = _fields(export.schema)
-    classes, number = export.metadata.get(class_names_key("label")), 0
+def write_files(folder: str, batches: Iterator[Batch], schema: Schema, metadata: Mapping[str, Any]) -> None:
+    """Fill a new local folder."""
+    content_field, name_field = _fields(schema)
+    classes, number = metadata.get(class_names_key("label")), 0
     for batch in batches:
         labels = batch["label"].tolist() if "label" in batch else [None] * len(batch)
         names = batch[name_field].tolist() if name_field else [None] * len(batch)
@@ -46,12 +44,11 @@ def write(export: Export, batches: Iterator[Batch], folder: str) -> None:
                 raise BadValueError(content_field, row, "a null cannot be a file. Leave such records out first.")
             inner = os.path.join(folder, safe_name(_label(label, classes)) if "label" in batch else "")
             name = _file_name(name or f"{number:08}", content)
-            with explained(export.name, "written"):
-                os.makedirs(inner, exist_ok=True)
-                while os.path.exists(os.path.join(inner, name)):
-                    name = f"{number:08}-{name}"
-                with open(os.path.join(inner, name), "xb") as file:
-                    file.write(content.encode(errors="surrogatepass") if isinstance(content, str) else content)
+            os.makedirs(inner, exist_ok=True)
+            while os.path.exists(os.path.join(inner, name)):
+                name = f"{number:08}-{name}"
+            with open(os.path.join(inner, name), "xb") as file:
+                file.write(content.encode(errors="surrogatepass") if isinstance(content, str) else content)
             number += 1
 
 
