@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import difflib
 import json
+import warnings
 from collections.abc import Iterator, Mapping
 from types import TracebackType
 from typing import Any
 
-from recordkit.errors import BadValueError, Place, RecordKitError, UsageError, suggest
+from recordkit.errors import BadValueError, Place, RecordKitError, RecordKitWarning, UsageError, suggest
 from recordkit.formats.base import CHUNK_BYTES, Dialect
 from recordkit.formats.registry import dialect_for_output
 from recordkit.storage import Storage
 from recordkit.storage.paths import AnyPath, path_text
-from recordkit.tensor.batch import Batch
+from recordkit.tensor.batch import Batch, batch_with_types
 from recordkit.tensor.conform import checked_types
 from recordkit.tensor.from_python import RecordBuilder
 from recordkit.tensor.growth import GrowingSchema
@@ -45,8 +47,8 @@ class Writer:
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         dialect = dialect_for_output(path_text(path), format)
-        codec, metadata, declared = checked_codec(dialect, codec), checked_metadata(metadata), checked_types(types)
-        self._builder, self._schema = RecordBuilder(declared), GrowingSchema(declared)
+        codec, metadata, self._types = checked_codec(dialect, codec), checked_metadata(metadata), checked_types(types)
+        self._builder, self._schema = RecordBuilder(self._types), GrowingSchema(self._types)
         self._records = 0  # that have left the builder
         self._failure: BaseException | None = None
         self._is_open = True
@@ -68,16 +70,17 @@ class Writer:
         """Add a dict of numbers, text, bytes, None, arrays, lists and further dicts. Its values are copied at once."""
         if not self._is_open:
             raise self._closed()
-        try:
-            self._builder.append(record)
-        except BadValueError as error:
-            raise error.at(lambda _: self._place(len(self._builder))) from None
+        self._builder.append(record, self._next_place)
         if self._builder.nbytes >= CHUNK_BYTES:
             self._flush()
 
     def write_batch(self, batch: Batch | Mapping[str, Any]) -> None:
         """Add a Batch, or a dict with a tensor, an array or a list of values for each field."""
-        self._write_batch(batch if isinstance(batch, Batch) else Batch(batch), self._place)
+        try:
+            batch = batch if isinstance(batch, Batch) else batch_with_types(batch, self._types)
+        except BadValueError as error:
+            raise error.at(lambda row: self._place(len(self._builder) + row)) from None
+        self._write_batch(batch, self._place)
 
     def close(self) -> None:
         """Finish the file, and give it its name."""
@@ -90,6 +93,7 @@ class Writer:
                 self._output.commit()
             finally:
                 self.abort()
+            self._warn_of_slips()
 
     def abort(self) -> None:
         """Leave nothing behind, unless the file is already closed."""
@@ -109,10 +113,8 @@ class Writer:
         if not self._is_open:
             raise self._closed()
         self._flush()
-        try:
-            batch = self._schema.admit(batch, place)
-        except BadValueError as error:
-            raise error.at(place) from None
+        batch = self._schema.admit(batch, place)
+        self._builder.earlier = self._schema.tree
         with self._all_or_nothing(place):
             self._sink.write(batch)
         self._records += len(batch)
@@ -136,6 +138,16 @@ class Writer:
 
     def _place(self, row: int) -> str:
         return f"{self._output.name}, record {self._records + row}"
+
+    def _next_place(self, _: int) -> str:
+        return self._place(len(self._builder))
+
+    def _warn_of_slips(self) -> None:
+        undeclared = [name for name in self._schema.schema if name not in self._types]
+        for name in self._schema.never_seen():
+            if close := difflib.get_close_matches(name, undeclared, n=1):
+                message = f"{self._output.name}: no record has the declared field {name!r}, so it is all null."
+                warnings.warn(f"{message} Did you mean {close[0]!r}?", RecordKitWarning, stacklevel=3)
 
     def _closed(self) -> RecordKitError:
         if self._failure is None:

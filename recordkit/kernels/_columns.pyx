@@ -9,6 +9,8 @@ from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
+from datetime import date, datetime
+
 import numpy as np
 
 from recordkit.kernels.columns import NUMBER_SOURCES, Encoded
@@ -28,7 +30,7 @@ cdef extern from "json_columns.h" nogil:
         uint8_t code
         bint is_declared
         unsigned sources
-        int64_t low
+        int64_t low, tick
         uint64_t high
         size_t *shape
         size_t item_bytes, row_bytes, key_size, child_count, count
@@ -60,6 +62,7 @@ cdef extern from "json_columns.h" nogil:
     bint rk_index_members(rk_column *)
     rk_column *rk_member(rk_column *, size_t, const char *, size_t)
     bint rk_store(rk_column *, rk_number, char *)
+    bint rk_store_time(rk_column *, const char *, size_t, char *)
     bint rk_store_all(rk_column *, const char *, int, size_t, size_t, char *)
     bint rk_parse_record(rk_builder *, rk_column *, const unsigned char *, const unsigned char *, int)
 
@@ -205,7 +208,7 @@ cdef class ColumnBuilder:
         cdef size_t index
         column.kind, column.code, column.is_declared = KINDS.index(slot.kind), slot.code, slot.is_declared
         column.type, column.low, column.high = TYPES.get(slot.dtype, RK_OTHER), slot.low, slot.high
-        column.as_json = <void *>slot.as_json
+        column.tick, column.as_json = slot.tick, <void *>slot.as_json
         column.sources = sum([1 << NUMBER_SOURCES.index(source) for source in slot.sources])
         column.row_bytes = column.item_bytes = slot.dtype.itemsize
         column.shape, column.dimensions = <size_t *>_zeroed(len(slot.shape), sizeof(size_t)), len(slot.shape)
@@ -340,7 +343,6 @@ cdef bint _store_row(rk_column *column, int dimension, value, char **out) except
     """Write the part of a row from that dimension on, and move `out` past it."""
     cdef rk_number number = rk_number(RK_I64, 0, 0)
     cdef int overflow = 0
-    cdef size_t index
     if dimension < column.dimensions:
         if type(value) is not list and type(value) is not tuple:
             return type(value) is ndarray and _store_array(column, dimension, value, out, -1)
@@ -359,10 +361,22 @@ cdef bint _store_row(rk_column *column, int dimension, value, char **out) except
         number.type, number.real = RK_F64, PyFloat_AS_DOUBLE(value)
     elif value is True or value is False:
         number.type, number.whole = RK_BOOL, value is True
+    elif column.tick:
+        out[0] += column.item_bytes
+        return _store_time(column, value, out[0] - column.item_bytes)
     else:
         return (type(value) is ndarray or isinstance(value, numpy_scalar)) and _store_array(column, dimension, value, out, -1)
     out[0] += column.item_bytes
     return rk_store(column, number, out[0] - column.item_bytes)
+
+
+cdef bint _store_time(rk_column *column, value, char *out) except -1:
+    if type(value) is date or (type(value) is datetime and value.tzinfo is None and column.tick <= 1000):
+        value = value.isoformat()
+    elif not column.is_declared or type(value) not in (str, datetime):
+        return False
+    cdef bytes text = str(value).encode()
+    return rk_store_time(column, text, len(text), out)
 
 
 cdef bint _store_array(rk_column *column, int dimension, array, char **out, Py_ssize_t rows) except -1:

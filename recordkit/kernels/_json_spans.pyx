@@ -82,5 +82,5 @@ cdef inline bint _expects_value(const char *text, int64_t start, int64_t at) noe
 
 
 cdef char IS_MARK[256]
-for mark in b'"[]{}':
-    IS_MARK[mark] = True
+for mark in '"[]{}':
+    IS_MARK[ord(mark)] = True

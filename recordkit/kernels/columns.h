@@ -23,7 +23,7 @@ typedef struct rk_column {
     uint8_t code;
     bool is_declared;
     unsigned sources; /* a bit per type */
-    int64_t low;
+    int64_t low, tick;
     uint64_t high;
     size_t *shape, item_bytes, row_bytes;
     const char *key;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 import json
 import math
 import re
@@ -21,6 +22,7 @@ NUMBER_SOURCES = (
     *("float16", "float32", "float64"),
 )
 """The dtypes that a builder converts by itself. Python's own count as bool, int64 (or else uint64) and float64."""
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(?:Z|([+-]\d\d:[0-5]\d))?)?", re.ASCII)
 
 
 class Encoded(bytes):
@@ -46,6 +48,8 @@ class Slot(NamedTuple):
     """The range of a whole number, and of any number that is stored as one."""
     is_declared: bool = False
     """If not, a fixed shape is filled only by the rows of an array."""
+    tick: int = 0
+    """The nanoseconds in the unit of a datetime64, which then takes dates and times, and if declared their text."""
     as_json: Callable[[Any], bytes] = bytes
 
 
@@ -207,6 +211,8 @@ def _numbers(slot: Slot, value: Any, shape: tuple[int, ...], limit: int) -> byte
     if type(value) in (list, tuple):
         _require(shape and len(value) == shape[0])
         return b"".join(_numbers(slot, item, shape[1:], limit) for item in value)
+    if slot.tick and not shape:
+        return _time(slot, value)
     _require(type(value) in (bool, int, float, np.ndarray) or isinstance(value, np.generic))
     array = np.asarray(value)
     _require(array.shape == shape and array.dtype.name in slot.sources and array.size * slot.dtype.itemsize <= limit)
@@ -216,6 +222,17 @@ def _numbers(slot: Slot, value: Any, shape: tuple[int, ...], limit: int) -> byte
         stored = array.astype(slot.dtype)
     _require((np.isinf(stored) == np.isinf(array)).all())
     return stored.tobytes()
+
+
+def _time(slot: Slot, value: Any) -> bytes:
+    is_naive = type(value) is datetime.datetime and value.tzinfo is None
+    _require(type(value) is datetime.date or (is_naive and slot.tick <= 1000) or slot.is_declared)
+    match: Any = _TIME.fullmatch(str(value))
+    _require(type(value) in (str, datetime.date, datetime.datetime) and 1678 <= int(match[1][:4]) <= 2261)
+    time = datetime.datetime.fromisoformat(f"{match[1]}T{match[2] or '00:00:00'}{match[4] or '+00:00'}")
+    ticks, rest = divmod(int(time.timestamp()) * 10**9 + int((match[3] or "").ljust(9, "0")), slot.tick)
+    _require(not rest)
+    return np.int64(ticks).tobytes()
 
 
 def _require(fits: Any) -> None:

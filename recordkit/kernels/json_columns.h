@@ -3,6 +3,7 @@
 #define RK_JSON_COLUMNS_H
 
 #include "json_tokens.h"
+#include "times.h"
 
 static rk_text rk_parse_value(rk_builder *builder, rk_column *column, rk_text at, rk_text end, int room);
 
@@ -84,9 +85,13 @@ static rk_text rk_parse_object(rk_builder *builder, rk_column *column, rk_text a
 static rk_text rk_parse_row(const rk_column *column, int dimension, char **out, rk_text at, rk_text end) {
     if (dimension == column->dimensions) {
         rk_number number;
-        if (!(at = rk_read_number(at, end, &number)) || !rk_store(column, number, *out)) return NULL;
+        char *item = *out;
         *out += column->item_bytes;
-        return at;
+        if (column->tick && column->is_declared && at < end && *at == '"') {
+            rk_text stop = memchr(at + 1, '"', end - at - 1);
+            return stop && rk_store_time(column, (const char *)at + 1, stop - at - 1, item) ? stop + 1 : NULL;
+        }
+        return (at = rk_read_number(at, end, &number)) && rk_store(column, number, item) ? at : NULL;
     }
     at = column->is_declared ? rk_mark(at, end, '[') : NULL;
     for (size_t i = 0; at && i < column->shape[dimension]; i++)

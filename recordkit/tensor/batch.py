@@ -9,7 +9,7 @@ import numpy as np
 
 from recordkit.errors import UsageError
 from recordkit.tensor.dense import Tensor
-from recordkit.tensor.lod import LoDTensor, checked_indices, concat_tensors, empty_tensor
+from recordkit.tensor.lod import NULL, LoDTensor, assemble, checked_indices, concat_tensors, empty_tensor, nulls_of
 from recordkit.tensor.nesting import nested_records
 from recordkit.tensor.schema import Field, Schema
 from recordkit.tensor.types import FieldType
@@ -34,7 +34,9 @@ class Batch:
     _tensors: dict[str, LoDTensor]
 
     def __init__(self, fields: Mapping[str, Any]) -> None:
-        columns = list(_columns(fields, ()))
+        self._fill(list(_columns(fields, {})))
+
+    def _fill(self, columns: list[tuple[Field, LoDTensor]]) -> None:
         self.schema, self.seed = Schema(field for field, _ in columns), None
         self._tensors = {field.name: tensor for field, tensor in columns}
         self._length = len(columns[0][1]) if columns else 0
@@ -99,6 +101,13 @@ def assemble_batch(schema: Schema, tensors: Sequence[LoDTensor], length: int) ->
     return batch
 
 
+def batch_with_types(fields: Mapping[str, Any], types: Mapping[str, FieldType]) -> Batch:
+    """Like `Batch(fields)`, but lists of Python values go straight to their types, which may hold more than a guess."""
+    batch = Batch.__new__(Batch)
+    batch._fill(list(_columns(fields, types)))
+    return batch
+
+
 def empty_batch(schema: Schema) -> Batch:
     return assemble_batch(schema, [empty_tensor(field.type) for field in schema.fields], 0)
 
@@ -133,24 +142,33 @@ def record_sizes(batch: Batch) -> np.ndarray:
     return sizes + max(fixed, 1)
 
 
-def _columns(fields: Mapping[str, Any] | Batch, outer: tuple[str, ...]) -> Iterator[tuple[Field, LoDTensor]]:
-    if not isinstance(fields, Mapping | Batch):
-        raise UsageError(f"A batch is a mapping from field names to columns, not a {type(fields).__name__}.")
+def _columns(fields: Mapping[str, Any] | Batch, types: Mapping[str, FieldType]) -> Iterator[tuple[Field, LoDTensor]]:
     if isinstance(fields, Batch):
-        for field, tensor in columns_of(fields):
-            yield Field(outer + field.path, field.type, (0,) * len(outer) + field.lists), tensor
+        yield from columns_of(fields)
         return
+    if not isinstance(fields, Mapping):
+        raise UsageError(f"A batch is a mapping from field names to columns, not a {type(fields).__name__}.")
     for key, column in fields.items():
         if not isinstance(key, str):
             raise UsageError(f"A field's name must be text, not {key!r}.")
         if isinstance(column, Mapping | Batch):
-            yield from _columns(column, (*outer, key))
+            inside = {name[len(key) + 1 :]: type for name, type in types.items() if name.startswith(f"{key}.")}
+            for field, tensor in _columns(column, inside):
+                yield Field((key, *field.path), field.type, (0, *field.lists)), _one_object_deeper(tensor)
         else:
-            for field, tensor in _named(key, column):
-                yield Field(outer + field.path, field.type, (0,) * len(outer) + field.lists), tensor
+            yield from _named(key, column, types)
 
 
-def _named(name: str, column: Any) -> list[tuple[Field, LoDTensor]]:
+def _one_object_deeper(tensor: LoDTensor) -> LoDTensor:
+    codes, *inner = nulls_of(tensor)
+    if codes is None:
+        return tensor
+    return assemble(
+        tensor.data, tensor.lod, tensor.type, [codes + ((codes > 0) & (codes < NULL)), *inner], tensor.layout
+    )
+
+
+def _named(name: str, column: Any, types: Mapping[str, FieldType]) -> list[tuple[Field, LoDTensor]]:
     """The field that a column is, or the several that a column of objects is."""
     from recordkit.tensor.from_python import batch_from_records  # which builds Batches itself
 
@@ -161,7 +179,7 @@ def _named(name: str, column: Any) -> list[tuple[Field, LoDTensor]]:
         elif array.ndim:
             column = LoDTensor(column if isinstance(column, Tensor) else array)
     if isinstance(column, list | tuple) and column:
-        return columns_of(batch_from_records([{name: value} for value in column]))
+        return columns_of(batch_from_records([{name: value} for value in column], types))
     tensor = empty_tensor(FieldType("null")) if isinstance(column, list | tuple) else column
     if not (isinstance(tensor, LoDTensor) and tensor.data.ndim):
         raise UsageError(f"The field {name!r} is one value, not a column. Give it one entry per record.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +63,30 @@ def _declared(field: Field, types: Mapping[str, FieldType]) -> Field:
             lists = field.lists[: keys - 1]
             return Field(field.path[:keys], type.with_levels(max(type.levels, sum(lists))), lists)
     return field
+
+
+def selected_so_far(schema: Schema, columns: Sequence[str]) -> Schema:
+    """Like `schema.select`, for a schema that may yet grow the columns that it lacks.
+
+    For such a column it keeps the object around it, with no keys, since that says which lists and nulls are there:
+
+    >>> selected_so_far(Schema([Field(("chat", "role"), FieldType("string[*]"), (1,))]), ["chat.text", "id"])
+    Schema({'chat': 'object[*]'})
+    """
+    enclosing: dict[str, Field] = {}
+    for field in schema.fields:
+        for keys in range(1, len(field.path)):
+            type = FieldType.of("object", sum(field.lists[:keys]))
+            enclosing[".".join(field.path[:keys])] = Field(field.path[:keys], type, field.lists[: keys - 1])
+        if field.type.is_placeholder:
+            enclosing[field.name] = field
+    present = [name for name in columns if name in schema or name in enclosing]
+    fields = list(schema.select(present).fields) if present else []
+    for name in (name for name in columns if name not in present):
+        outer = [each for prefix, each in enclosing.items() if name.startswith(f"{prefix}.")]
+        fields += [max(outer, key=lambda each: len(each.path))] if outer else []
+    inner_paths = {field.path[:keys] for field in fields for keys in range(1, len(field.path))}
+    return Schema(field for field in dict.fromkeys(fields) if field.path not in inner_paths)
 
 
 def needed_fields(stored: Schema, wanted: Schema) -> Schema:
@@ -154,6 +178,8 @@ def _tensor(batch: Batch, field: Field, makings: _Makings, rounds: bool) -> LoDT
             raise BadValueError(field.name, misfit.index, misfit.problem) from None
     own_step, step = (each[makings.steps : makings.steps + 1] for each in (route_of(source), route))
     is_object = own_step != (None,) and (own_step or source.type.element == "object")
+    if is_object and not step and field.type.element == "object":
+        return all_null(field.type, lod, nulls, codes)  # but for the objects, which have lost their keys
     if not (is_object and step and step != (None,)) and not codes.all():
         found = "an object" if is_object else "a list" if own_step else f"a value of {source.type.element}"
         problem = f"{found} is not what {field.type} needs here. Declare the outer key as json."

@@ -22,11 +22,12 @@ from recordkit.tensor.exact import (
     utf8,
 )
 from recordkit.tensor.plain import TOO_LARGE, as_time, plain
-from recordkit.tensor.tree import Node, common_kinds, dotted, unwrapped
+from recordkit.tensor.tree import TIME_UNITS, Node, common_kinds, dotted, unwrapped
 from recordkit.tensor.types import FieldType
 
 ENTRY_BYTES = 9
 """About what a null or an empty list takes: an offset and a code."""
+_TICKS = {f"datetime64[{unit}]": int(np.timedelta64(1, unit) // np.timedelta64(1, "ns")) for unit in TIME_UNITS}
 
 
 def plan_of(node: Node, code: int = 0, depth: int = 0) -> Slot:
@@ -43,7 +44,8 @@ def plan_of(node: Node, code: int = 0, depth: int = 0) -> Slot:
         return Slot(inner.kind, code, as_json=lambda value: json_text(plain(value, None, depth)))
     sources = _sources(inner.kind, inner.is_declared) if inner.seen else ()
     low, high = _whole_range(inner, type.dtype)
-    return Slot("number", code, {}, None, type.dtype, shape, sources, low, high, inner.is_declared)
+    tick = _TICKS.get(inner.kind, 0) if inner.seen else 0
+    return Slot("number", code, {}, None, type.dtype, shape, sources, low, high, inner.is_declared, tick)
 
 
 @functools.cache

@@ -6,8 +6,10 @@ words the error.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+
+import numpy as np
 
 from recordkit.errors import BadValueError, Place, RecordKitError, UsageError
 from recordkit.kernels.columns import ColumnBuilder
@@ -17,8 +19,8 @@ from recordkit.tensor.conform import checked_types, conform
 from recordkit.tensor.encoding import ENTRY_BYTES, Encoding, plan_of
 from recordkit.tensor.exact import shown
 from recordkit.tensor.inference import Inference
-from recordkit.tensor.lod import LoDTensor, assemble, empty_tensor
-from recordkit.tensor.plain import plain
+from recordkit.tensor.lod import NULL, LoDTensor, assemble, empty_tensor, has_nulls, nulls_of
+from recordkit.tensor.plain import Wants, plain, wants_all
 from recordkit.tensor.tree import EMPTY, Node, Sighting, json_remedy, merged, schema_of, unwrapped
 from recordkit.tensor.types import FieldType
 
@@ -40,7 +42,10 @@ def tensor_from_values(values: Iterable[Any], type: FieldType | None = None) -> 
         return empty_tensor(type or FieldType("null"))
     if "value" not in batch:
         raise UsageError("Objects make a field per key, not one tensor. Put them in a Batch, or pass type='json'.")
-    return batch["value"]
+    # The tensor may be put at any depth of a record, so its codes must not count what encloses it.
+    tensor = batch["value"]
+    nulls = [None if codes is None else codes * np.uint8(NULL) for codes in nulls_of(tensor)]
+    return assemble(tensor.data, tensor.lod, tensor.type, nulls if has_nulls(tensor) else None)
 
 
 def batch_from_records(records: Iterable[Mapping[str, Any]], types: Mapping[str, Any] | None = None) -> Batch:
@@ -58,16 +63,16 @@ def batch_from_records(records: Iterable[Mapping[str, Any]], types: Mapping[str,
 class RecordBuilder:
     """Collects records into batches. What it learns of their type lasts from batch to batch.
 
-    A key that `wants` refuses is all null, whatever it holds. A record must not conflict with the tree `earlier`.
+    `earlier` is the tree of records that came some other way. Those here must not conflict with it.
     """
 
     def __init__(
         self,
         types: Mapping[str, Any] | None = None,
-        wants: Callable[[str], bool] = lambda name: True,
+        wants: Wants = wants_all,
         earlier: Node = EMPTY,
     ) -> None:
-        self._types, self._wants, self._earlier = checked_types(types), wants, earlier
+        self._types, self._wants, self.earlier = checked_types(types), wants, earlier
         self._tree, self._keys = EMPTY, _Keys()
         self._schema = schema_of(self._tree)
         self.columns = ColumnBuilder(plan_of(self._tree))
@@ -83,6 +88,8 @@ class RecordBuilder:
     @property
     def nbytes(self) -> int:
         """About the size of the batch that `take` would give."""
+        if not self._held_records:
+            return self.columns.nbytes
         return self.columns.nbytes + self._held_bytes + ENTRY_BYTES * len(self._keys) * self._held_records
 
     def __len__(self) -> int:
@@ -113,9 +120,9 @@ class RecordBuilder:
         if not isinstance(record, Mapping):
             problem = f"a record is an object with named fields, not {shown(record)}. Put it in one, under any key."
             raise BadValueError(None, seen.row, problem)
-        record = plain(record)
+        record = plain(record, wants=self._wants)
         own = Inference(self._types, self._wants, seen).node([record])
-        merged(self._earlier, own)
+        merged(self.earlier, own)
         tree = merged(self._tree, own)
         encoding = Encoding(tree, record)
         if tree is self._tree and self.is_settled:

@@ -25,7 +25,7 @@ class GrowingSchema:
 
     def __init__(self, types: Mapping[str, Any] | None = None) -> None:
         self._types = checked_types(types)
-        self._tree, self._seen = EMPTY, Schema()
+        self.tree, self._seen = EMPTY, Schema()
         self._settled: set[Field] = set()  # those whose type has nothing more to teach
 
     @property
@@ -47,19 +47,19 @@ class GrowingSchema:
             batch = conform(batch, with_types(batch.schema, self._types), self._types)
             columns = [_Column(field, tensor, place, field.name in self._types) for field, tensor in columns_of(batch)]
             news = [column for column in columns if column.field not in self._settled or column.misfits]
-            tree = merged(self._tree, _tree(news))
-            seen = self._seen if tree is self._tree else _schema_at(tree, place(0))
+            tree = merged(self.tree, _tree(news))
+            seen = self._seen if tree is self.tree else _schema_at(tree, place(0))
             admitted = conform(batch, seen)
         except BadValueError as error:
             raise error.at(place) from None
-        self._tree, self._seen = tree, seen
+        self.tree, self._seen = tree, seen
         self._settled.update(column.field for column in news if column.sighting(len(column.route)))
         return admitted
 
     def merge(self, other: GrowingSchema) -> None:
         """Grow by all that `other` has met, as if it came after."""
-        tree = merged(self._tree, other._tree)
-        self._tree, self._seen = tree, schema_of(tree)
+        tree = merged(self.tree, other.tree)
+        self.tree, self._seen = tree, schema_of(tree)
 
 
 def unify(schemas: Sequence[Schema], names: Sequence[str]) -> Schema:

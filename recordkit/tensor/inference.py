@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from recordkit.errors import BadValueError
 from recordkit.tensor.exact import Misfit, shown
-from recordkit.tensor.plain import as_time
+from recordkit.tensor.plain import Wants, as_time
 from recordkit.tensor.tree import Node, Sighting, dotted, json_remedy, merged, misfits, obstacle
 from recordkit.tensor.types import FieldType
 
@@ -20,7 +20,7 @@ _KINDS = {float: "float64", complex: "complex128", bool: "bool", str: "string", 
 
 class Inference(NamedTuple):
     types: Mapping[str, FieldType]
-    wants: Callable[[str], bool]
+    wants: Wants
     seen: Sighting
 
     def node(self, values: list[Any], name: str | None = None, lists: int = 0) -> Node:

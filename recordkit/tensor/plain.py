@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,28 +21,40 @@ TOO_DEEP = f"objects and lists are nested beyond the limit of {MAX_NESTING} leve
 _SCALARS = {type(None), bool, int, float, complex, str, bytes}
 _BASES: dict[type, Any] = {int: int.__int__, float: float.__float__, str: str.__str__, bytes: bytes}
 
+Wants = Callable[[str], bool]
+"""Whether the key with this dotted name is to be kept. Any other is null, whatever it holds."""
 
-def plain(value: Any, name: str | None = None, depth: int = 0) -> Any:
+
+def wants_all(name: str) -> bool:
+    return True
+
+
+def plain(value: Any, name: str | None = None, depth: int = 0, wants: Wants = wants_all) -> Any:
     """A copy made of dicts, lists, built-in scalars, dates and times, and NumPy's numbers and arrays of them.
 
-    >>> plain({"pair": (np.str_("a"), bytearray(b"b")), "masked": np.ma.array([1.5, 2], mask=[1, 0])})["pair"]
-    ['a', b'b']
+    >>> plain({"pair": (np.str_("a"), bytearray(b"b"))})
+    {'pair': ['a', b'b']}
     """
     try:
-        return value if type(value) in _SCALARS else _copy(value, name, depth)
+        return value if type(value) in _SCALARS else _copy(value, name, depth, wants)
     except Misfit as misfit:
         raise BadValueError(name, 0, misfit.problem) from None
 
 
-def _copy(value: Any, name: str | None, depth: int) -> Any:
+def _copy(value: Any, name: str | None, depth: int, wants: Wants) -> Any:
     if isinstance(value, Mapping | list | tuple | range):
         if depth >= MAX_NESTING:
             raise Misfit(TOO_DEEP)
         if isinstance(value, Mapping):
-            return {_key(key): plain(member, dotted(name, key), depth + 1) for key, member in value.items()}
+            named = ((_key(key), dotted(name, _key(key)), member) for key, member in value.items())
+            return {key: plain(member, its, depth + 1, wants) if wants(its) else None for key, its, member in named}
         if len(value) > (MAX_RECORD_BYTES >> 3 if isinstance(value, range) else MAX_RECORD_BYTES):
             raise Misfit(TOO_LARGE)
-        return list(value) if set(map(type, value)) <= _SCALARS else [plain(item, name, depth + 1) for item in value]
+        return (
+            list(value)
+            if set(map(type, value)) <= _SCALARS
+            else [plain(item, name, depth + 1, wants) for item in value]
+        )
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
     if isinstance(value, datetime.date | datetime.timedelta):
@@ -52,9 +64,9 @@ def _copy(value: Any, name: str | None, depth: int) -> Any:
             if isinstance(value, base):
                 return convert(value)
     if isinstance(value, LoDTensor) and value.lod:
-        return _copy(list(value), name, depth)
+        return _copy(list(value), name, depth, wants)
     if hasattr(value, "__array__") or hasattr(value, "typecode"):  # the latter is an array.array
-        return _array(value, name, depth)
+        return _array(value, name, depth, wants)
     raise Misfit(
         f"{shown(value)} is a {type(value).__name__}, which has no type here. "
         "Give numbers, text, bytes, times, arrays, or lists and dicts of those."
@@ -67,7 +79,7 @@ def _key(key: Any) -> str:
     return str.__str__(key)
 
 
-def _array(value: Any, name: str | None, depth: int) -> Any:
+def _array(value: Any, name: str | None, depth: int, wants: Wants) -> Any:
     try:
         array = np.asanyarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -77,11 +89,11 @@ def _array(value: Any, name: str | None, depth: int) -> Any:
     if depth + array.ndim > MAX_NESTING or array.ndim > 32:
         raise Misfit(TOO_DEEP)
     if array.dtype.names:
-        return plain(list(array) if array.ndim else {key: array[key] for key in array.dtype.names}, name, depth)
+        return plain(list(array) if array.ndim else {key: array[key] for key in array.dtype.names}, name, depth, wants)
     if np.ma.is_masked(array):
-        return plain(list(array), name, depth) if array.ndim else None
+        return plain(list(array), name, depth, wants) if array.ndim else None
     if array.dtype.kind in "OSTU":
-        return plain(array.tolist(), name, depth)
+        return plain(array.tolist(), name, depth, wants)
     if array.dtype.name not in NUMBERS and "[" not in array.dtype.name:
         if array.dtype.kind in "mM" and not array.ndim and np.isnat(array):
             return None

@@ -13,7 +13,7 @@ from recordkit.tensor.exact import EXACT_FLOAT, Misfit, converted, shown
 from recordkit.tensor.schema import Field, Schema
 from recordkit.tensor.types import BLOBS, PLACEHOLDERS, FieldType
 
-_TIME_UNITS = ("D", "h", "m", "s", "ms", "us", "ns")
+TIME_UNITS: tuple[Any, ...] = ("D", "h", "m", "s", "ms", "us", "ns")
 _NOT_NUMBERS = (*BLOBS, *PLACEHOLDERS, "list", "skipped")
 _NOUNS = {"object": "an object", "list": "a list", "string": "text", "bytes": "bytes", "bool": "true or false"}
 
@@ -136,7 +136,7 @@ def common_kinds(one: str, other: str) -> tuple[str, ...]:
 def _finer(kind: str) -> list[str]:
     """The same kind of time in each finer unit that it may grow into."""
     family, _, unit = kind[:-1].partition("[")
-    units = _TIME_UNITS[_TIME_UNITS.index(unit) + 1 :] if unit in _TIME_UNITS else ()
+    units = TIME_UNITS[TIME_UNITS.index(unit) + 1 :] if unit in TIME_UNITS else ()
     return [f"{family}[{finer}]" for finer in units]
 
 

@@ -101,3 +101,19 @@ def test_the_bytes_level_of_an_empty_file_and_of_one_with_fields(tmp_path):
     assert (list(rk.RecordReader(tmp_path / "empty")), rk.RecordReader(tmp_path / "empty").count()) == ([], 0)
     with pytest.raises(rk.RecordKitError, match=r"rk\.open"):
         list(rk.RecordReader(write_records(tmp_path / "a.rio", [{"x": 1}])))
+
+
+def test_a_declared_name_that_looks_like_a_slip_gets_a_warning(tmp_path):
+    with pytest.warns(rk.RecordKitWarning, match="'lable'.*Did you mean 'label'") as caught:
+        write_records(tmp_path / "a.rio", [{"label": 1}], types={"lable": "int8", "optional": "string"})
+    assert len(caught) == 1
+    assert list(rk.open(tmp_path / "a.rio")) == [{"label": 1, "lable": None, "optional": None}]
+
+
+def test_lists_in_a_batch_go_straight_to_their_declared_types(tmp_path):
+    with rk.Writer(tmp_path / "a.rio", types={"meta.any": "json"}) as writer:
+        writer.write({"meta": None})
+        with pytest.raises(rk.RecordKitError, match=r"a\.rio, record 2, field 'x'"):
+            writer.write_batch({"x": [1, 2**70]})
+        writer.write_batch({"meta": {"any": [1, "a", None]}})
+    assert [each["meta"] for each in rk.open(tmp_path / "a.rio")] == [None, {"any": 1}, {"any": "a"}, {"any": None}]

@@ -124,5 +124,9 @@ def _syntax_problem(error: json.JSONDecodeError) -> str:
     remedy = "or go on past such records with --bad-rows FILE."
     if not rest or error.msg.startswith("Unterminated"):
         return f"the JSON stops before its end, as if it was cut off. Complete it, {remedy}"
+    if rest.startswith(("//", "/*", "#", "```")):
+        return f"JSON has no comments or Markdown, such as {rest!r}. Remove it, {remedy}"
+    if "trailing comma" in error.msg or (rest[0] in "]}" and error.doc[: error.pos].rstrip().endswith(",")):
+        return f"JSON allows no comma before a closing bracket. Remove it, {remedy}"
     cause = error.msg.removesuffix(" at")
     return f"this is not JSON: {cause[0].lower()}{cause[1:]} at {rest!r}. Correct it, {remedy}"
