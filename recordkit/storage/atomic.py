@@ -11,7 +11,8 @@ from typing import Any
 
 from recordkit.errors import StorageError
 from recordkit.storage.failures import explained
-from recordkit.storage.files import OutputFile, bytes_of
+from recordkit.storage.files import OutputFile, Store, bytes_of
+from recordkit.storage.paths import with_extension
 
 
 class Draft(ABC):
@@ -30,8 +31,10 @@ class Draft(ABC):
 
 
 class AtomicOutput(OutputFile):
-    def __init__(self, name: str, draft: Draft) -> None:
+    def __init__(self, store: Store, name: str, overwrite: bool, draft: Draft) -> None:
         self.name, self.size = name, 0
+        self._store, self._overwrite = store, overwrite
+        self._siblings: list[OutputFile] = []
         self._draft, self._owner, self._is_committed = draft, os.getpid(), False
         self._clean_up = weakref.finalize(self, _clean_up, draft, self._owner)
 
@@ -45,12 +48,21 @@ class AtomicOutput(OutputFile):
     def commit(self) -> None:
         if not self._is_committed:
             with self._writing():
+                for sibling in self._siblings:
+                    sibling.commit()
                 self._draft.publish()
                 self._is_committed = True
             self._clean_up()
 
     def discard(self) -> None:
+        for sibling in self._siblings:
+            sibling.discard()
         self._clean_up()
+
+    def sibling(self, extension: str) -> OutputFile:
+        with self._writing():
+            self._siblings.append(self._store.create(with_extension(self.name, extension), self._overwrite))
+        return self._siblings[-1]
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

@@ -13,6 +13,10 @@ class MissingFileError(StorageError, FileNotFoundError):
     """There is nothing at a path."""
 
 
+class ForbiddenError(StorageError, PermissionError):
+    """A server refuses access, which some also say of a file that is not there."""
+
+
 class ExistingFileError(StorageError, FileExistsError):
     """An output is there already, and may not be replaced."""
 

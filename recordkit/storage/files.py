@@ -45,6 +45,10 @@ class InputFile(ABC):
     def stream(self) -> BinaryIO:
         """A new buffered, seekable reader, for libraries that want a file object. The caller closes it."""
 
+    @abstractmethod
+    def sibling(self, extension: str) -> InputFile | None:
+        """The file beside this one whose name has that extension instead, if there is one."""
+
     def read(self, offset: int, size: int) -> bytes:
         return self.read_ranges([(offset, size)])[0].tobytes()
 
@@ -67,6 +71,11 @@ class OutputFile(ABC):
     @abstractmethod
     def discard(self) -> None:
         """Remove all that was written. Does nothing after `commit`."""
+
+    @abstractmethod
+    def sibling(self, extension: str) -> OutputFile:
+        """Start a file beside this one, whose name has that extension instead. It is committed just before this
+        one, or discarded with it."""
 
     def __enter__(self) -> OutputFile:
         return self

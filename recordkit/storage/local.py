@@ -21,6 +21,7 @@ from recordkit.storage.atomic import AtomicOutput
 from recordkit.storage.failures import explained
 from recordkit.storage.files import Allocate, InputFile, OutputFile, Range, Store, new_block
 from recordkit.storage.local_draft import LocalDraft, make_folder
+from recordkit.storage.paths import with_extension
 
 
 class LocalStore(Store):
@@ -29,7 +30,7 @@ class LocalStore(Store):
 
     def create(self, path: str, overwrite: bool) -> OutputFile:
         with explained(path, "written"):
-            return AtomicOutput(path, LocalDraft(path, overwrite))
+            return AtomicOutput(self, path, overwrite, LocalDraft(path, overwrite))
 
     def exists(self, path: str) -> bool:
         return os.path.exists(path)
@@ -111,6 +112,14 @@ class LocalInput(InputFile):
             raw.close()
             raise failures.changed(self.name)
         return io.BufferedReader(raw, 1 << 16)
+
+    def sibling(self, extension: str) -> InputFile | None:
+        path = with_extension(os.fsdecode(self._path), extension)
+        if not os.path.isfile(path):
+            return None
+        file = LocalInput(path)
+        file.name = with_extension(self.name, extension)
+        return file
 
     def _failure(self, error: OSError) -> StorageError:
         if error.errno in (errno.ESTALE, errno.ENOENT):

@@ -117,10 +117,12 @@ def _may_pass(error: Exception) -> bool:
 def _explain(url: str, action: str, error: Exception, attempts: int) -> StorageError:
     if action in ("read", "listed") and (isinstance(error, FileNotFoundError) or status_of(error) in (404, 410)):
         return failures.missing(url, "Check the URL.")
+    kind = StorageError
     if _lacks_access(error):
+        kind = failures.ForbiddenError
         remedy = "Give credentials in the environment or in storage_options ({'anon': True} for a public bucket)."
     elif attempts > 1:
         remedy = f"It was tried {attempts} times. Check the address and the network."
     else:
         remedy = "Check the URL and storage_options."
-    return StorageError(f"{url}: cannot be {action}: {str(error).rstrip('.') or type(error).__name__}. {remedy}")
+    return kind(f"{url}: cannot be {action}: {str(error).rstrip('.') or type(error).__name__}. {remedy}")

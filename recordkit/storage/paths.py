@@ -66,6 +66,16 @@ def base_name(path: AnyPath) -> str:
     return os.path.basename(path.rstrip("/"))
 
 
+def with_extension(path: str, extension: str) -> str:
+    """The path with its own extension, if it has one, replaced.
+
+    >>> with_extension("v1.0/train", ".idx"), with_extension("https://example.org/train.rec?v=1.0", ".idx")
+    ('v1.0/train.idx', 'https://example.org/train.idx?v=1.0')
+    """
+    address, mark, query = path.partition("?") if is_web(path) else (path, "", "")
+    return os.path.splitext(address)[0] + extension + mark + query
+
+
 def has_wildcards(path: str) -> bool:
     if is_web(path):
         return "*" in path.partition("?")[0]

@@ -62,7 +62,7 @@ class RemoteStore(Store):
 
     def create(self, path: str, overwrite: bool) -> OutputFile:
         self.check_target(path, overwrite)
-        return AtomicOutput(path, _HiddenFile(self, path, overwrite))
+        return AtomicOutput(self, path, overwrite, _HiddenFile(self, path, overwrite))
 
     def check_target(self, path: str, overwrite: bool) -> None:
         kind = self.kind_of(path)

@@ -19,6 +19,7 @@ from recordkit.kernels.pread import ALIGNMENT
 from recordkit.storage import failures, network
 from recordkit.storage.cache import BLOCK_BYTES, DiskCache
 from recordkit.storage.files import Allocate, InputFile, Range, new_block
+from recordkit.storage.paths import with_extension
 
 if TYPE_CHECKING:
     from recordkit.storage.remote import RemoteStore
@@ -77,6 +78,12 @@ class RemoteInput(InputFile):
 
     def stream(self) -> BinaryIO:
         return io.BufferedReader(_ReadAhead(self), 1 << 16)
+
+    def sibling(self, extension: str) -> InputFile | None:
+        try:
+            return RemoteInput(self._store, with_extension(self.name, extension))
+        except (failures.MissingFileError, failures.ForbiddenError):
+            return None
 
     def _through(self, cache: DiskCache, spans: list[Span]) -> list[Piece]:
         """Whole blocks, which are the same in every epoch however the chunks are grouped."""

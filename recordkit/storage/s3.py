@@ -63,7 +63,7 @@ class S3Store(RemoteStore):
 
     def create(self, path: str, overwrite: bool) -> OutputFile:
         self.check_target(path, overwrite)
-        return AtomicOutput(path, _Upload(self, path, overwrite))
+        return AtomicOutput(self, path, overwrite, _Upload(self, path, overwrite))
 
     def files_in(self, folder: str, recursive: bool) -> list[str]:
         try:

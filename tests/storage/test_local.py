@@ -163,6 +163,26 @@ with Storage().create(sys.argv[1]) as output:
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"before, after"]
 
 
+def test_a_sibling_shares_the_fate_of_its_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(KeyboardInterrupt), storage.create("a.rec") as output:
+        output.sibling(".idx").write(b"lost")
+        raise KeyboardInterrupt
+    assert not os.listdir()
+    with storage.create("a.rec") as output:
+        output.sibling(".idx").write(b"index")
+    with pytest.raises(FileExistsError, match=r"a\.idx"):
+        storage.create("a.other").sibling(".idx")
+    assert sorted(os.listdir()) == ["a.idx", "a.rec"]
+    file = storage.open("a.rec")
+    monkeypatch.chdir("/")
+    assert (file.sibling(".idx").name, file.sibling(".idx").read(0, 5), file.sibling(".lst")) == (
+        "a.idx",
+        b"index",
+        None,
+    )
+
+
 def test_listing_and_globbing_are_in_natural_order(tmp_path):
     (tmp_path / "sub").mkdir()
     (tmp_path / "sub" / "loop").symlink_to(tmp_path)

@@ -98,6 +98,14 @@ def test_a_changed_object_is_an_error(opener, web, content):
         middle(file)
 
 
+def test_a_sibling_is_found_or_is_none(opener, web):
+    web.files["/bucket/a.idx"] = b"index"
+    file = opener()
+    assert (file.sibling(".idx").read(0, 5), file.sibling(".lst")) == (b"index", None)
+    web.faults = [403, 403]
+    assert file.sibling(".idx") is None
+
+
 def test_a_stream_reads_ahead_and_seeks(opener, web):
     with opener().stream() as stream:
         assert b"".join(iter(lambda: stream.read(1000), b"")) == CONTENT
