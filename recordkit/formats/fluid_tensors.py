@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from recordkit.errors import UsageError
-from recordkit.kernels.wire import VARINT, fields_of, to_varint, varints_in
+from recordkit.kernels.fluid import MAX_ELEMENTS, description_of
+from recordkit.kernels.wire import to_varint
 from recordkit.limits import MAX_NESTING
 from recordkit.tensor.batch import Batch, assemble_batch
 from recordkit.tensor.lod import LoDTensor, assemble, has_nulls
@@ -22,7 +23,7 @@ DTYPE_CODES: dict[int, np.dtype] = {
     **dict(enumerate(map(np.dtype, ("complex64", "complex128")), start=23)),
 }
 CODES_BY_DTYPE = {dtype: code for code, dtype in DTYPE_CODES.items()}
-MAX_RANK = 31
+_MAX_RANK = 31
 _VERSION = bytes(4)
 
 
@@ -113,15 +114,10 @@ class _Reader:
     def tensor(self) -> np.ndarray:
         self.version()
         description = self.take(self.number("<i"))
-        code, shape = 0, []
-        for number, wire, start, stop in fields_of(description, 0, len(description)):
-            if number == 1 and wire == VARINT:
-                (code,) = varints_in(description, start, stop)
-            elif number == 2:
-                shape += varints_in(description, start, stop)
+        code, shape = description_of(description, 0, len(description))
         if code not in DTYPE_CODES:
             raise ValueError(f"a tensor has the dtype code {code}, which NumPy has no type for")
-        if len(shape) > MAX_RANK or math.prod(size or 1 for size in shape) >= 1 << 48:
+        if len(shape) > _MAX_RANK or math.prod(size or 1 for size in shape) >= MAX_ELEMENTS:
             raise ValueError("a tensor's shape is impossibly large")
         dtype = DTYPE_CODES[code]
         elements = np.frombuffer(self.take(dtype.itemsize * math.prod(shape)), np.uint8)

@@ -89,7 +89,7 @@ cdef class Finder:
         cdef void *grown
         if field.wire != RK_DELIMITED and field.wire != self.wire:
             return IS_MALFORMED
-        if self.wire == RK_VARINT and size and field.start[size - 1] >= 0x80:
+        if self.wire == RK_VARINT and not are_varints(field.start, size):
             return IS_MALFORMED
         if (self.wire == RK_FIXED32 and size & 3) or (self.wire == RK_FIXED64 and size & 7):
             return IS_MALFORMED
@@ -104,6 +104,19 @@ cdef class Finder:
         self.found[self.count] = Found(field.start, field.stop, row, 0)
         self.count += 1
         return OK
+
+
+cdef inline bint are_varints(const uint8_t *run, Py_ssize_t size) noexcept nogil:
+    """Whether the run ends where a varint does, and has none longer than ten bytes."""
+    cdef Py_ssize_t i, at = 0, length = 0
+    # Ten bytes that all go on would cover one of these words, so most runs need no closer look.
+    while at + 4 <= size and ~u32_at(run + at) & 0x80808080U:
+        at += 7
+    for i in range(size if at + 4 <= size else 0):
+        length = length + 1 if run[i] >= 0x80 else 0
+        if length == 10:
+            return False
+    return not size or run[size - 1] < 0x80
 
 
 def find_fields(messages, path, wire):

@@ -97,7 +97,8 @@ def _values(data: memoryview, at: int, end: int, path: tuple[int, ...], wire: in
         if path[1:] and found_wire == DELIMITED:
             yield from _values(data, start, stop, path[1:], wire)
             continue
-        is_cut = start < stop and data[stop - 1] >= 0x80 if wire == VARINT else (stop - start) % WIDTHS.get(wire, 1)
-        if path[1:] or found_wire not in (wire, DELIMITED) or is_cut:
+        if path[1:] or found_wire not in (wire, DELIMITED) or (stop - start) % WIDTHS.get(wire, 1):
             raise ValueError(MALFORMED)
+        if wire == VARINT:
+            varints_in(data, start, stop)
         yield start, stop

@@ -117,7 +117,7 @@ def _keeping_narrow(wanted: Schema, decoded: Schema) -> Schema:
     """`wanted`, but with the narrower integers of `decoded`, since the gather widens those at no cost."""
 
     def narrowed(field: Field) -> Field:
-        type, found = field.type, decoded[field.name] if field.name in decoded else field.type
+        type, found = field.type, decoded.get(field.name, field.type)
         are_integers = all(each.is_number and each.dtype.kind in "iu" for each in (type, found))
         if not (are_integers and np.can_cast(found.dtype, type.dtype)):
             return field

@@ -1,0 +1,72 @@
+"""No memory is taken on the word of a length field."""
+
+import gzip
+import struct
+import tracemalloc
+import zlib
+
+import pytest
+
+import recordkit as rk
+from recordkit.formats.containers.framed import MAGIC
+from recordkit.kernels.checksum import crc32c
+from recordkit.kernels.frames import masked
+from recordkit.kernels.wire import to_varint
+from recordkit.limits import MAX_FIELDS
+from tests.formats.dialects.files import entry, field, ints, write_records
+
+
+def tfrecord_header(length):
+    return struct.pack("<QI", length, masked(crc32c(struct.pack("<Q", length))))
+
+
+def elasticdl_chunk(codec, stored, count=1):
+    return struct.pack("<5I", 0x01020304, count, crc32c(stored), codec, len(stored)) + stored
+
+
+def claiming(size):
+    """A gzip member that is large enough to inflate to that size, and says that it does."""
+    return gzip.compress(bytes(2 << 20), 0)[:-4] + struct.pack("<I", size)
+
+
+FRAMES = b"\xff\x06\0\0sNaPpY\0\x09\0\0abcd" + to_varint(1 << 31)
+CLAIMS = {
+    "tfrecord": (tfrecord_header(1 << 62) + bytes(99), "beyond the limit"),
+    "tfrecord within the limit": (tfrecord_header(500 << 20) + bytes(99), "cut off"),
+    "tfrecord gzip": (gzip.compress(tfrecord_header(600 << 20) + bytes(1 << 20)), "beyond the limit"),
+    "mxnet": (MAGIC + struct.pack("<I", (1 << 29) - 1) + bytes(99), "cut off"),
+    "chunk size": (struct.pack("<5I", 0x01020304, 1, 0, 0, (1 << 32) - 1) + bytes(99), "beyond the limit"),
+    "chunk count": (elasticdl_chunk(1, bytes(8), count=(1 << 32) - 1), "cannot hold"),
+    "snappy block": (elasticdl_chunk(2, to_varint(900 << 20) + bytes(9)), "cannot hold"),
+    "snappy frames": (struct.pack("<5I", 0x01020304, zlib.crc32(FRAMES), 1, len(FRAMES), 1) + FRAMES, "cannot hold"),
+    "gzip chunk": (elasticdl_chunk(3, claiming(1500 << 20), count=9), "chunk claims .* beyond the limit"),
+    "gzip record": (elasticdl_chunk(3, claiming(600 << 20)), "record claims .* beyond the limit"),
+    "empty records": (elasticdl_chunk(3, claiming(400 << 20), count=100 << 20), "beyond the limit"),
+}
+
+
+@pytest.mark.parametrize("claim", CLAIMS)
+def test_a_claim_is_refused_before_memory_is_taken(tmp_path, claim):
+    data, message = CLAIMS[claim]
+    (tmp_path / "x").write_bytes(data)
+    tracemalloc.start()
+    try:
+        with pytest.raises(rk.CorruptionError, match=message):
+            rk.open(tmp_path / "x")
+        assert not rk.verify(tmp_path / "x").ok
+        assert tracemalloc.get_traced_memory()[1] < 40 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_fluid_tensor_with_countless_empty_rows(tmp_path):
+    description = b"\x08\x05\x10" + to_varint(1 << 40) + b"\x10\x00"
+    record = struct.pack("<IIQIi", 1, 0, 0, 0, len(description)) + description
+    with pytest.raises(rk.RecordKitError, match="impossibly large"):
+        rk.open(write_records(tmp_path / "x.recordio", [record]), payload="lod_tensors")
+
+
+def test_too_many_features(tmp_path):
+    record = field(1, *(entry(b"%d" % number, ints()) for number in range(MAX_FIELDS + 1)))
+    with pytest.raises(rk.RecordKitError, match="limit of 65,536 fields"):
+        rk.open(write_records(tmp_path / "x.tfrecord", [record]), payload="tf_example")

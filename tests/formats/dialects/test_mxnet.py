@@ -1,0 +1,107 @@
+"""The .idx file, and InsightFace."""
+
+import shutil
+import struct
+
+import pytest
+
+import recordkit as rk
+from tests.formats.dialects.files import write_fields, write_records
+from tests.formats.dialects.manifest import SAMPLES, records_of
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+PICTURE = b"\xff\xd8\xffpixels"
+INDEX = b"0\t0\n1\t12\n2\t24\n"
+
+
+def record(labels, id, data=b""):
+    return struct.pack(f"<IfQQ{len(labels)}f", len(labels), 0, id, 0, *labels) + data
+
+
+@pytest.fixture
+def path(tmp_path):
+    return write_records(tmp_path / "x.rec", [b"a", b"b", b"c"])
+
+
+def test_the_index_appears_and_is_replaced_only_with_its_file(path):
+    assert path.with_suffix(".idx").read_bytes() == INDEX
+    with pytest.raises(KeyError), rk.RecordWriter(path, overwrite=True) as writer:
+        writer.write(b"other")
+        raise KeyError
+    assert sorted(each.name for each in path.parent.iterdir()) == ["x.idx", "x.rec"]
+    assert path.with_suffix(".idx").read_bytes() == INDEX
+
+
+@pytest.mark.parametrize("index", [INDEX.replace(b"\n", b"\r\n") + b"\r\n", b"\xef\xbb\xbf9 24\n70 0\n3 12"])
+def test_an_index_as_people_save_it(path, index):
+    path.with_suffix(".idx").write_bytes(index)
+    assert len(rk.open(path)) == 3
+
+
+@pytest.mark.parametrize(
+    ("index", "message"),
+    [
+        (b"0\t0\n2\t24\n", "lists 2 records"),
+        (INDEX + b"3\t36\n", "may be cut off"),
+        (INDEX.replace(b"12", b"16"), "record 1 at byte 12"),
+        (INDEX.replace(b"12", b"-1"), "not lines"),
+        (b"", "lists 0 records"),
+        (b"\xff\x00", "not lines"),
+        (b"0\n12\n24\n", "not lines"),
+        (INDEX * 100_000, "too large"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_wrong_index_is_reported_and_replaced(path, index, message):
+    path.with_suffix(".idx").write_bytes(index)
+    with pytest.warns(rk.RecordKitWarning, match=f"x.idx .*{message}"):
+        assert [each["record"] for each in records_of(rk.open(path))] == [b"a", b"b", b"c"]
+    with pytest.warns(rk.RecordKitWarning, match=message):
+        assert rk.verify(path).ok
+
+
+def test_a_missing_index_is_reported_only_where_one_would_be_used(path):
+    path.with_suffix(".idx").unlink()
+    assert list(rk.RecordReader(path)) == [b"a", b"b", b"c"] and rk.verify(path).ok
+    with pytest.warns(rk.RecordKitWarning, match=r"no \.idx"):
+        assert rk.RecordReader(path)[2] == b"c"
+
+
+def test_a_remote_file_has_its_index_too():
+    write_records("memory://mxnet/x.rec", [b"a", b"b"])
+    assert len(rk.open("memory://mxnet/x.rec")) == 2
+
+
+def test_images_are_numbered_and_labelled(tmp_path):
+    path = write_fields(tmp_path / "x.rec", [{"image": PICTURE, "label": label} for label in (3, 4)])
+    assert records_of(rk.open(path)) == [{"label": 3.0 + n, "id": n, "id2": 0, "image": PICTURE} for n in (0, 1)]
+
+
+@pytest.mark.parametrize("key_zero_at", [0, 2])
+@pytest.mark.parametrize("has_index", [True, False])
+def test_faces_wherever_key_zero_lies(tmp_path, key_zero_at, has_index):
+    records = [record([5, 1], 1, PICTURE), record([5, 1], 2, PICTURE), record([1, 3], 3)]
+    records.insert(key_zero_at, record([3, 4], 0))
+    path = write_records(tmp_path / "x.rec", records)
+    dataset = rk.open(path if has_index else path.rename(tmp_path / "alone"))
+    assert [(face["label"], face["id"]) for face in records_of(dataset)] == [(5, 1), (5, 2)]
+    assert dataset.schema["label"] == "int64"
+
+
+def test_two_labels_and_no_picture_is_not_enough_to_be_bookkeeping(tmp_path):
+    path = write_records(tmp_path / "x.rec", [record([1, 2], 0, PICTURE), record([1, 2], 1)])
+    assert [each["label"] for each in records_of(rk.open(path))] == [[1.0, 2.0]] * 2
+
+
+def test_a_class_that_may_have_been_rounded(tmp_path):
+    path = write_records(tmp_path / "x.rec", [record([(1 << 24) + 1], 1, PICTURE), record([2, 2], 0)])
+    with pytest.warns(rk.RecordKitWarning, match="rounded"):
+        assert rk.open(path)[0]["label"] == 1 << 24
+
+
+def test_faces_convert_with_no_flag_and_can_be_overruled(tmp_path):
+    folder = shutil.copytree(SAMPLES / "mxnet/insightface", tmp_path / "faces")
+    rk.convert(folder / "train.rec", tmp_path / "faces.rio")
+    assert records_of(rk.open(tmp_path / "faces.rio")) == records_of(rk.open(folder))
+    assert (len(rk.open(folder)), len(rk.open(folder, payload="irheader"))) == (9, 13)
