@@ -10,6 +10,7 @@ from recordkit.conversion.tokens import SUFFIX, Tokenizer
 from recordkit.errors import BadValueError, UnknownFieldError, UsageError, suggest
 from recordkit.tensor.batch import Batch, assemble_batch, columns_of, empty_batch
 from recordkit.tensor.cast import cast
+from recordkit.tensor.conform import conform, selected_so_far
 from recordkit.tensor.nesting import Column
 from recordkit.tensor.schema import Schema
 from recordkit.tensor.types import FieldType
@@ -44,12 +45,12 @@ class Fields:
     def finish(self, rows: Rows) -> Rows:
         """Rows as they were read, with their tokens, and with the selected columns in the order given."""
         try:
-            return Rows(self._selected(self._with_tokens(rows.batch)), rows.place)
+            return Rows(selected(self._with_tokens(rows.batch), self._columns), rows.place)
         except BadValueError as error:
             raise error.at(rows.place) from None
 
     def schema(self, read: Schema) -> Schema:
-        return self._selected(self._with_tokens(empty_batch(read))).schema
+        return selected(self._with_tokens(empty_batch(read)), self._columns).schema
 
     def _with_tokens(self, batch: Batch) -> Batch:
         columns = columns_of(batch)
@@ -62,13 +63,10 @@ class Fields:
                 columns.append((field._replace(type=tensor.type), tensor))
         return batch_from_columns(columns, len(batch)) if self.tokenizers else batch
 
-    def _selected(self, batch: Batch) -> Batch:
-        if self._columns is None:
-            return batch
-        names = names_in(batch.schema)
-        present = [name for name in self._columns if name in names]
-        schema = batch.schema.select(present) if present else Schema()
-        return assemble_batch(schema, [batch[name] for name in schema], len(batch))
+
+def selected(batch: Batch, columns: Sequence[str] | None) -> Batch:
+    """Those of the columns that have come so far."""
+    return batch if columns is None else conform(batch, selected_so_far(batch.schema, columns))
 
 
 def names_in(schema: Schema) -> dict[str, None]:

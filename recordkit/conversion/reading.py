@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from recordkit.conversion.bad_rows import BadRows, admit_good_rows
-from recordkit.conversion.fields import Fields, batch_from_columns, names_in
+from recordkit.conversion.fields import Fields, names_in, selected
 from recordkit.conversion.inputs import Sides
 from recordkit.conversion.joining import named, side_by_side
 from recordkit.conversion.options import Options
@@ -15,7 +15,6 @@ from recordkit.conversion.sources.base import Rows, Source, class_names_key, sto
 from recordkit.conversion.sources.kinds import KINDS, reader_of
 from recordkit.errors import BadValueError, RecordKitError
 from recordkit.formats.base import Progress
-from recordkit.tensor.batch import columns_of
 from recordkit.tensor.growth import GrowingSchema
 from recordkit.tensor.schema import Schema
 
@@ -86,12 +85,7 @@ class Reader:
                 self._findings.names |= names_in(schema)
                 if is_settled:
                     self._findings.check_names()
-            if self._options.columns is not None:
-                wanted = [
-                    (field, tensor) for field, tensor in columns_of(rows.batch) if self._options.wants(field.name)
-                ]
-                rows = rows._replace(batch=batch_from_columns(wanted, len(rows.batch)))
-            for admitted in self._admitted(rows):
+            for admitted in self._admitted(rows._replace(batch=selected(rows.batch, self._options.columns))):
                 self._findings.records += len(admitted.batch)
                 yield admitted
 

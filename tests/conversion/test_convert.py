@@ -96,6 +96,13 @@ def test_columns_select_and_order_even_late_and_nested_fields(tmp_path):
     assert records_in("a.rio")[-2:] == [{"meta": None, "id": 39}, {"meta": {"b": 2}, "id": 40}]
 
 
+def test_a_column_that_comes_late_keeps_the_objects_and_lists_around_it():
+    rk.convert([{"a": [{"y": 1}, None]}, {"a": None}], "early.rio")
+    rk.convert([{"a": [{"x": 2}]}], "late.rio")
+    rk.convert(["early.rio", "late.rio"], "a.rio", columns="a.x")
+    assert records_in("a.rio") == [{"a": [{"x": None}, None]}, {"a": None}, {"a": [{"x": 2}]}]
+
+
 @pytest.mark.parametrize("options", [{"columns": ["id", "toknes"]}, {"types": {"toknes": "int32[*]"}}])
 def test_a_misspelt_name_is_refused(options):
     with pytest.raises(UsageError, match=r"no field 'toknes'\. Did you mean 'tokens'"):
