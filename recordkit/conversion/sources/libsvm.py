@@ -58,10 +58,10 @@ def _fields(lines: Cells, many_labels: bool) -> dict[str, LoDTensor]:
     is_label, is_query = to_numpy(pc.list_value_length(halves)) == 1, to_numpy(pc.starts_with(words, "qid:"))
     is_pair = ~(is_label | is_query)
 
-    fields = {"label": _labels(words.filter(is_label), rows[is_label], len(lines), many_labels)}
+    fields = {"label": _labels(pc.filter(words, is_label), rows[is_label], len(lines), many_labels)}
     if is_query.any():
-        fields["qid"] = _one_or_null(_half(halves.filter(is_query), 1, pa.int64()), rows[is_query], len(lines))
-    pairs, offsets = halves.filter(is_pair), offsets_from_lengths(np.bincount(rows[is_pair], minlength=len(lines)))
+        fields["qid"] = _one_or_null(_half(pc.filter(halves, is_query), 1, pa.int64()), rows[is_query], len(lines))
+    pairs, offsets = pc.filter(halves, is_pair), offsets_from_lengths(np.bincount(rows[is_pair], minlength=len(lines)))
     fields["indices"] = assemble(_half(pairs, 0, pa.int64()), [offsets])
     fields["values"] = assemble(_half(pairs, 1, pa.float64()), [offsets.copy()])
     return fields

@@ -76,7 +76,7 @@ def list_items(lists: Cells) -> tuple[Cells, np.ndarray]:
         commas &= depth == np.repeat(np.append(np.int32(0), depth)[bounds[:-1]], lengths)
     items = pc.split_pattern(cells_of(np.where(commas, 0xFF, data).astype(np.uint8), bounds).view(pa.binary()), b"\xff")
     counts = to_numpy(pc.list_value_length(items)) * (lengths > 0)
-    flat = items.filter(lengths > 0).flatten().view(pa.string())
+    flat = pc.filter(items, lengths > 0).flatten().view(pa.string())
     return pc.ascii_trim_whitespace(flat), offsets_from_lengths(counts)
 
 
@@ -89,4 +89,4 @@ def trimmed(cells: Cells) -> Cells:
 def without(cells: Cells, nulls: Sequence[str]) -> tuple[Cells, np.ndarray]:
     """The cells that are not one of `nulls`, and their positions."""
     present = np.diff(parts_of(cells)[1]) > 0 if nulls == ("",) else ~to_numpy(pc.is_in(cells, pa.array(nulls)))
-    return cells if present.all() else cells.filter(present), np.flatnonzero(present)
+    return cells if present.all() else pc.filter(cells, present), np.flatnonzero(present)

@@ -101,7 +101,7 @@ def _numbers(cells: Cells, dtype: np.dtype) -> np.ndarray:
 def _is_misread(cells: Cells, values: np.ndarray) -> bool:
     """Arrow reads 1e999 as infinity, and 0xFFFFFFFFFFFFFFFF as -1."""
     if values.dtype.kind == "f":
-        return np.isinf(values).any() and first_misfit(cells.filter(np.isinf(values)), "[+-]?[a-zA-Z]+") is not None
+        return np.isinf(values).any() and first_misfit(pc.filter(cells, np.isinf(values)), "[+-]?[a-zA-Z]+") is not None
     return bool((parts_of(cells)[0] | 0x20 == ord("x")).any())
 
 
