@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import importlib
+import pkgutil
 import statistics
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -46,19 +49,37 @@ class Row(NamedTuple):
         return ratio is not None and not (self.target or 0) <= ratio <= (self.at_most or ratio)
 
 
-def rates(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
-    """Each contender's median work per second. A contender does its work, and returns how much that was.
+def medians(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """The median of the figure that each contender returns.
 
     They take turns, so that a busy spell of the machine falls on all alike. A first round warms up and is not counted.
     """
-    measured: dict[str, list[float]] = {name: [] for name in contenders}
+    figures: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(1 + rounds):
         for name, run in contenders.items():
             gc.collect()
-            start = time.perf_counter()
-            work = run()
-            measured[name].append(work / (time.perf_counter() - start))
-    return {name: statistics.median(values[1:]) for name, values in measured.items()}
+            figures[name].append(run())
+    return {name: statistics.median(values[1:]) for name, values in figures.items()}
+
+
+def rates(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Each contender's median work per second. A contender does its work, and returns how much that was."""
+    return medians({name: functools.partial(rate_of, run) for name, run in contenders.items()}, rounds)
+
+
+def rate_of(run: Callable[[], float]) -> float:
+    start = time.perf_counter()
+    return run() / (time.perf_counter() - start)
+
+
+def cached(path: Path, write: Callable[[Path], object]) -> Path:
+    """A file or folder that `write` makes on the first run, and that appears only when it is whole."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            write(Path(scratch, path.name))
+            Path(scratch, path.name).rename(path)
+    return path
 
 
 def installed(module: str) -> Any:
@@ -67,3 +88,8 @@ def installed(module: str) -> Any:
         return importlib.import_module(module)
     except ModuleNotFoundError:
         return None
+
+
+def rows_of(benchmark: str, settings: Settings) -> list[Row]:
+    """Run the benchmark named `module:function`."""
+    return list(pkgutil.resolve_name(benchmark)(settings))

@@ -1,0 +1,47 @@
+"""The results as a Markdown table and as a chart."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks.epochs import EPOCH
+from benchmarks.harness import Row
+
+TABLE_HEAD = "| Work | Peer | recordkit | Peer's | Unit | Ratio | Target | Note |\n|---|---|--:|--:|---|--:|---|---|"
+
+
+def table_line(row: Row) -> str:
+    theirs = _figure(row.theirs) if row.theirs is not None else "not run" if row.peer else ""
+    ratio = "" if row.ratio is None else f"{_figure(row.ratio)}x"
+    target = f"{row.target:g}x or more" if row.target else f"{row.at_most:g}x at most" if row.at_most else ""
+    verdict = ": **missed**" if row.is_missed else ""
+    cells = [row.work, row.peer, _figure(row.ours), theirs, row.unit, ratio, target + verdict, row.note]
+    return f"| {' | '.join(cells)} |"
+
+
+def _figure(value: float) -> str:
+    """Three significant digits, which is more than the noise allows."""
+    return f"{float(f'{value:.3g}'):,.0f}" if value >= 1000 else f"{value:.3g}"
+
+
+def draw_chart(rows: Sequence[Row], path: Path) -> None:
+    """A panel of bars for each workload's shuffled epoch."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    panels: dict[str, dict[str, float]] = {}
+    for row in rows:
+        if row.work.startswith(EPOCH) and row.theirs:
+            panels.setdefault(row.work.removeprefix(f"{EPOCH}, "), {"recordkit": row.ours})[row.peer] = row.theirs
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "recordkit", "font.size": 10}):
+        figure = Figure(figsize=(10, 3.2), layout="constrained")
+        figure.suptitle("One shuffled epoch, in millions of records a second (longer is better)")
+        for axes, (title, bars) in zip(figure.subplots(1, len(panels), sharey=True), panels.items(), strict=True):
+            colours = ["#1a66c2" if name == "recordkit" else "#b4bcc6" for name in bars]
+            drawn = axes.barh(list(bars), [rate / 1e6 for rate in bars.values()], color=colours)
+            axes.bar_label(drawn, fmt="%.2f", padding=3)
+            axes.set(title=title, xticks=[], ylim=(len(bars) - 0.4, -0.6), xmargin=0.2)
+            axes.spines[["top", "right", "bottom"]].set_visible(False)
+            axes.tick_params(left=False)
+        figure.savefig(path, metadata={"Date": None})
