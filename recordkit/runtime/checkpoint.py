@@ -1,0 +1,99 @@
+"""Saving and loading all that a scope needs to go on training.
+
+The file is a row of Fluid tensors: the scope's, in the order of their names, as Fluid's `save_combine` writes them;
+then an int8 tensor of JSON with the version, the names and the readers' states; then an int64 tensor of two numbers,
+the offset of that JSON tensor and the CRC-32 of everything before this last one.
+"""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from recordkit.errors import CorruptionError, RecordKitError, UsageError
+from recordkit.formats.fluid_tensors import parse_lod_tensor, parse_selected_rows, serialize
+from recordkit.runtime.scope import Scope, global_scope, visible_variables
+from recordkit.runtime.spec import spec_of
+from recordkit.runtime.values import Value, as_value
+from recordkit.storage import Storage
+from recordkit.storage.paths import AnyPath
+from recordkit.tensor.dense import Tensor
+from recordkit.tensor.lod import LoDTensor
+from recordkit.tensor.selected_rows import SelectedRows
+
+VERSION = 1
+_TRAILER_BYTES = len(serialize(LoDTensor(np.zeros(2, np.int64))))
+_REMEDY = "Load another copy. A single tensor from Fluid's save op is read by ops.load()."
+
+
+def save(path: AnyPath, scope: Scope | None = None, *, storage_options: Mapping[str, Any] | None = None) -> None:
+    """Write the parameters, the optimizers' state, the random state and the readers' positions of a scope.
+
+    The file appears whole or not at all, and replaces any that has its name. `scope` is by default the global one.
+    """
+    scope = scope or global_scope()
+    held = {name: variable._value for name, variable in sorted(visible_variables(scope).items())}
+    values = {name: as_value(it) for name, it in held.items() if isinstance(it, Tensor | SelectedRows | np.ndarray)}
+    variables = [
+        {"name": name, "layout": spec_of(value).layout, "sparse": isinstance(value, SelectedRows)}
+        for name, value in values.items()
+    ]
+    index = json.dumps({"version": VERSION, "variables": variables, "readers": scope._positions.states()})
+    with Storage(storage_options).create(path, overwrite=True) as output:
+        checksum = 0
+        for value in [*values.values(), LoDTensor(np.frombuffer(index.encode(), np.int8))]:
+            offset, data = output.size, serialize(value)
+            checksum = zlib.crc32(data, checksum)
+            output.write(data)
+        output.write(serialize(LoDTensor(np.array([offset, checksum], np.int64))))
+
+
+def load(path: AnyPath, scope: Scope | None = None, *, storage_options: Mapping[str, Any] | None = None) -> None:
+    """Put what `save` wrote into a scope, before or after the model is built. On any error the scope is unchanged."""
+    scope = scope or global_scope()
+    file = Storage(storage_options).open(path)
+    values, readers = _parse(file.name, file.read_ranges([(0, file.size)])[0])
+    for name, value in values.items():
+        variable = scope.find_var(name)
+        if variable and variable._owner and variable._value is not None:
+            saved, held = spec_of(value), spec_of(as_value(variable._value))
+            if (saved.shape, saved.dtype) != (held.shape, held.dtype):
+                raise UsageError(
+                    f"{file.name} has {name!r} as {saved}, but in the scope it is {held}. "
+                    "Build the model as it was saved, or load into a new Scope."
+                )
+    for name, value in values.items():
+        variable = scope.find_var(name) or scope.var(name)
+        variable._value, variable._owner = value, None
+    scope._positions.load_states(readers)
+
+
+def _parse(name: str, data: np.ndarray) -> tuple[dict[str, Value], list[dict[str, Any]]]:
+    end = offset = max(len(data) - _TRAILER_BYTES, 0)
+    try:
+        start, checksum = parse_lod_tensor(data, end)[0].data.tolist()
+        if not 0 <= start < end or data[end:].tobytes() != serialize(LoDTensor(np.array([start, checksum], np.int64))):
+            raise ValueError
+    except (ValueError, TypeError):
+        raise CorruptionError(name, end, "the file is cut off, or was not written by rt.save()", _REMEDY) from None
+    if zlib.crc32(data[:end]) != checksum:
+        raise CorruptionError(name, 0, "the saved parameters fail their checksum", _REMEDY)
+    try:
+        index = json.loads(parse_lod_tensor(data, start)[0].data.tobytes())
+        if index["version"] > VERSION:
+            raise RecordKitError(
+                f"{name} is of version {index['version']}, and this recordkit reads up to version {VERSION}. "
+                "Upgrade recordkit."
+            )
+        values, offset = {}, 0
+        for variable in index["variables"]:
+            value, offset = (parse_selected_rows if variable["sparse"] else parse_lod_tensor)(data, offset)
+            (value.value if isinstance(value, SelectedRows) else value).set_layout(variable["layout"])
+            values[variable["name"]] = value
+        return values, [dict(state) for state in index["readers"]]
+    except (ValueError, TypeError, KeyError) as error:
+        raise CorruptionError(name, offset, f"the list of variables is not valid ({error})", _REMEDY) from None

@@ -1,0 +1,175 @@
+"""The Executor: runs a Program in a Scope."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from recordkit.errors import BadValueError, UsageError
+from recordkit.runtime.node import MISUSE, explained
+from recordkit.runtime.plan import Plan, Step
+from recordkit.runtime.program import Input, Program
+from recordkit.runtime.randomness import running_scope
+from recordkit.runtime.scope import FEED, FETCH, Scope, global_scope
+from recordkit.runtime.spec import ANY_LAYOUT, spec_of
+from recordkit.runtime.symbols import Result, Symbol
+from recordkit.runtime.values import Value, as_value, copy_of
+from recordkit.tensor.batch import Batch
+from recordkit.tensor.lod import LoDTensor
+from recordkit.tensor.selected_rows import SelectedRows
+
+
+class Executor:
+    """Runs programs in `scope`, which by default is the global scope."""
+
+    def __init__(self, scope: Scope | None = None) -> None:
+        if not isinstance(scope, Scope | None):
+            raise UsageError(f"An Executor takes a Scope, not {scope!r:.80}. Everything runs on the CPU.")
+        self.scope = scope or global_scope()
+
+    def run(
+        self, program: Program, feed: Mapping[Any, Any] | Batch | None = None, fetch: Sequence[Symbol | str] = ()
+    ) -> list[Result]:
+        """Run the ops that the fetches and the updates need, and return the fetched values.
+
+        `feed` gives inputs by name, and may stand in for the fields of a `read`. An input that is neither fed nor
+        read comes from the scope's feed list as it stands. A fetched parameter has had this run's update. Later runs
+        change no fetched value, and a run that fails changes no parameter.
+
+        Raises:
+            EndOfData: Once, after a reader's last batch.
+        """
+        if isinstance(fetch, Symbol | str):
+            fetch = [fetch]
+        if feed is not None:
+            feed = _feed_by_name(program, feed)
+        plan = _plan_for(program, fetch or (), feed or ())
+        scope, values = self.scope, plan.registers.copy()
+
+        given = self._feed(program, plan, feed or {}) if feed or plan.feed_columns else ()
+        if plan.reads:
+            self._read(plan, values)
+        for column, value, own in given:
+            scope.var(FEED).get()[column], values[column] = value, own
+
+        results = self._compute(plan, values) if plan.computes else [values[number] for number in plan.fetch]
+        scope.var(FETCH)._value = results
+        return results.copy()
+
+    def _feed(self, program: Program, plan: Plan, feed: Mapping[Any, Any]) -> list[Any]:
+        """The feed ops: each fed or standing input, checked, with a copy of it. No batch is read until all pass."""
+        variable = self.scope.find_var(FEED)
+        standing = dict(enumerate(variable.get() if variable else ()))
+        standing.update((plan.fed[name], value) for name, value in feed.items())
+        given = []
+        for column in sorted({*plan.feed_columns, *plan.fed.values()}):
+            value = _checked(program._inputs[column], column, standing.get(column))
+            given.append((column, value, _own(program._inputs[column], value) if column in plan.feed_columns else None))
+        listed = self.scope.var(FEED).get()
+        listed += [None] * (given[-1][0] + 1 - len(listed))
+        return given
+
+    def _read(self, plan: Plan, values: list[Any]) -> None:
+        scope = self.scope
+        variable: Any = scope.var(FEED)
+        listed = variable._value
+        for reader, repeat, columns in plan.reads:
+            tensors = list(reader._cursor(scope).next(repeat).values())
+            if len(listed) < columns.stop:
+                listed += [None] * (columns.stop - len(listed))
+            listed[columns] = values[columns] = tensors
+        if variable.is_exposed:
+            for column in plan.read_columns:
+                values[column] = values[column].copy()
+
+    def _compute(self, plan: Plan, values: list[Any]) -> list[Value]:
+        for number, parameter in plan.parameters:
+            values[number] = parameter._named_value(self.scope)
+        token = running_scope.set(self.scope)
+        try:
+            for step in plan.steps:
+                _run(step, values)
+            results = [values[number] for number in plan.fetch]
+            for place in plan.early_copies:
+                results[place] = copy_of(results[place])
+            for step in plan.updates:
+                _run(step, values, only_check=True)
+            for step in plan.updates:
+                _run(step, values)
+        finally:
+            running_scope.reset(token)
+        for stored, updated in plan.commits:
+            if values[stored].data is not values[updated].data:
+                np.copyto(values[stored].data, values[updated].data)
+        for place in plan.late_copies:
+            results[place] = copy_of(values[plan.fetch[place]])
+        return results
+
+
+def _run(step: Step, values: list[Any], only_check: bool = False) -> None:
+    node: Any = step.node
+    inputs = [values[number] for number in step.inputs]
+    try:
+        if only_check:
+            node.op.check(inputs, node.attrs)
+            return
+        for position in step.copied:
+            inputs[position] = copy_of(inputs[position])
+        outputs = node.op.run(inputs, node.attrs)
+        for number, output in zip(step.outputs, outputs, strict=True):
+            values[number] = output
+    except MISUSE as error:
+        raise explained(error, node.op, node.inputs, inputs) from error
+    for number in step.freed:
+        values[number] = None
+
+
+def _plan_for(program: Program, fetch: Sequence[Any], fed: Any) -> Plan:
+    key = (*fetch, None, *fed)
+    try:
+        return program._plans[key]
+    except (KeyError, TypeError, AttributeError):  # whatever is wrong with the arguments is explained below
+        pass
+    if not isinstance(program, Program):
+        raise UsageError(f"run() takes a Program, not {program!r:.80}.")
+    plan = Plan(program, fetch, fed)
+    return program._plans.setdefault(key, plan)
+
+
+def _feed_by_name(program: Program, feed: Any) -> Mapping[Any, Any]:
+    if isinstance(feed, Batch):  # which may well have fields that the program does not use
+        return {symbol.name: feed[symbol.name] for symbol, _ in program._inputs if symbol.name in feed}
+    if not isinstance(feed, Mapping):
+        raise UsageError(f"feed is a dict from names to tensors, not a {type(feed).__name__}. Did you mean fetch=?")
+    return feed
+
+
+def _checked(input: Input, column: int, given: Any) -> Value:
+    symbol, declared = input
+    what = f"feed: The input {symbol.name!r} (feed index {column})"
+    if given is None:
+        raise UsageError(f"{what} was given no value. Pass feed={{{symbol.name!r}: ...}}, or use set_feed_variable().")
+    try:
+        value = LoDTensor.from_list(given, declared) if isinstance(given, list | tuple) else as_value(given)
+    except (BadValueError, UsageError) as error:
+        raise UsageError(f"{what} is declared as {declared}, and its value does not fit: {error}") from None
+    is_sparse = isinstance(value, SelectedRows)
+    actual = LoDTensor(value.value).type if isinstance(value, SelectedRows) else value.type
+    if actual != declared:
+        raise UsageError(
+            f"{what} is declared as {declared}, that is {symbol.spec}, but was given {'sparse ' * is_sparse}{actual}, "
+            f"that is {spec_of(value)}. Convert the value, or change the declaration."
+        )
+    layout, stated = symbol.spec and symbol.spec.layout, spec_of(value).layout
+    if layout != ANY_LAYOUT and stated not in (None, layout):
+        raise UsageError(f"{what} is declared as {layout}, but was given {stated}. Use ops.transfer_layout() first.")
+    return value
+
+
+def _own(input: Input, value: Value) -> Value:
+    own, spec = copy_of(value), input.symbol.spec
+    if isinstance(own, LoDTensor) and spec and spec.layout != ANY_LAYOUT:
+        own.set_layout(spec.layout)
+    return own

@@ -1,0 +1,119 @@
+"""What a run has to do for some fetches and feeds, worked out once."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from recordkit.errors import UsageError, suggest
+from recordkit.runtime.graph import changes_parameter
+from recordkit.runtime.node import Node
+from recordkit.runtime.program import Program, Read
+from recordkit.runtime.symbols import Parameter, Symbol
+
+
+class Step(NamedTuple):
+    node: Node
+    inputs: list[int]
+    outputs: list[int]
+    copied: list[int]
+    """The inputs that the op would change, and so gets copies of."""
+    freed: list[int]
+
+
+class Plan:
+    """A run keeps its values in a list of registers, where an input's number is its feed index.
+
+    So that a failure changes nothing, parameters are written last. An update that no other op waits for is put off
+    until then and done in place. Any other works on a copy, which is committed at the end.
+    """
+
+    def __init__(self, program: Program, fetch: Sequence[Any], fed: Collection[str]) -> None:
+        self._numbers: dict[Symbol | None, int] = {it.symbol: column for column, it in enumerate(program._inputs)}
+        self.input_count = len(self._numbers)
+        self.fed = {name: _feed_index(program, name) for name in fed}
+        fetched = [_fetched(program, wanted) for wanted in fetch]
+        nodes, needed = _needed(program._nodes, fetched)
+
+        wanted = {number for symbol, number in self._numbers.items() if symbol in needed}
+        self.reads = [read for read in program._reads if _is_due(read, wanted, self.fed.values(), bool(fetch))]
+        self.read_columns = sorted(
+            wanted & {column for read in self.reads for column in _columns(read)} - {*self.fed.values()}
+        )
+        self.feed_columns = sorted(wanted - set(self.read_columns))
+        self.parameters = [(self._number(it), it) for it in needed if isinstance(it, Parameter)]
+
+        awaited = {symbol for node in nodes for symbol in node.inputs}
+        last = [node for node in nodes if changes_parameter(node) and awaited.isdisjoint(node.outputs)]
+        late = {symbol for node in last for symbol in node.outputs}
+        versions = {
+            it._parameter: it for node in nodes if changes_parameter(node) for it in node.outputs if it._parameter
+        }
+        self.commits = [(self._number(parameter), self._number(it)) for parameter, it in versions.items()]
+        self.updates = [self._step(node, in_place=True) for node in last]
+        self.steps = [self._step(node, in_place=False) for node in nodes if late.isdisjoint(node.outputs)]
+
+        self.fetch = [self._number(symbol) for symbol in fetched]
+        # A result may be a view of a parameter or a constant. An input is already the run's own.
+        computed = [place for place, number in enumerate(self.fetch) if number >= self.input_count]
+        self.late_copies = [
+            place for place in computed if fetched[place] in late or isinstance(fetched[place], Parameter)
+        ]
+        self.early_copies = [place for place in computed if place not in self.late_copies]
+        self._free_intermediates()
+
+        constants = {self._number(it): value for it, value in program._constants.items() if it in needed}
+        self.registers: list[Any] = [constants.get(number) for number in range(len(self._numbers))]
+        self.computes = bool(nodes or computed)
+
+    def _number(self, symbol: Symbol | None) -> int:
+        return self._numbers.setdefault(symbol, len(self._numbers))
+
+    def _step(self, node: Node, in_place: bool) -> Step:
+        changed = node.op.updated_inputs(node.attrs).values()
+        copied = [position for position in changed if not (in_place and node.inputs[position]._parameter)]
+        return Step(node, list(map(self._number, node.inputs)), list(map(self._number, node.outputs)), copied, [])
+
+    def _free_intermediates(self) -> None:
+        kept = {*self.fetch, *(number for pair in self.commits for number in pair)}
+        kept.update(number for step in self.updates for number in step.inputs)
+        for step in reversed(self.steps):
+            step.freed.extend({*step.inputs, *step.outputs} - kept)
+            kept.update(step.freed)
+
+
+def _needed(nodes: Sequence[Node], fetched: Sequence[Symbol]) -> tuple[list[Node], dict[Symbol, None]]:
+    """The ops that the fetches, the updates and the ops with no outputs depend on, and all the symbols they use."""
+    kept, needed = [], dict.fromkeys(fetched)
+    for node in reversed(nodes):
+        if not node.outputs or changes_parameter(node) or any(symbol in needed for symbol in node.outputs):
+            kept.append(node)
+            needed.update((symbol, None) for symbol in node.inputs if symbol)
+    return kept[::-1], needed
+
+
+def _is_due(read: Read, wanted: set[int], fed: Collection[int], has_fetches: bool) -> bool:
+    """A read runs if a field that is not fed is needed. With no fetches, filling the feed list is the point."""
+    columns = set(_columns(read))
+    return bool(columns & wanted - set(fed)) or (not has_fetches and columns.isdisjoint(fed))
+
+
+def _columns(read: Read) -> range:
+    return range(read.columns.start, read.columns.stop)
+
+
+def _feed_index(program: Program, name: Any) -> int:
+    names = [it.symbol.name for it in program._inputs]
+    name = name.name if isinstance(name, Symbol) else name
+    if name not in names:
+        raise UsageError(f"The program has no input {name!r} to feed. {suggest(name, names)}")
+    return names.index(name)
+
+
+def _fetched(program: Program, wanted: Any) -> Symbol:
+    if not isinstance(wanted, Symbol | str):
+        raise UsageError(f"fetch takes a program's variables or their names, not {wanted!r:.80}.")
+    symbol = program.var(wanted) if isinstance(wanted, str) else wanted
+    if symbol._parameter and not any(symbol in node.outputs for node in program._nodes):
+        return program._symbols.get(symbol._parameter.name, symbol._parameter)
+    return program._symbol_for(symbol)

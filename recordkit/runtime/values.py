@@ -1,0 +1,51 @@
+"""The values that ops take and give."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from recordkit.errors import UsageError
+from recordkit.runtime.picked_rows import PickedRows
+from recordkit.tensor.dense import Tensor
+from recordkit.tensor.lod import LoDTensor, assemble, entry_counts, has_nulls, nulls_of, record_of
+from recordkit.tensor.selected_rows import SelectedRows
+
+Value: TypeAlias = LoDTensor | SelectedRows
+
+
+def as_value(operand: Any) -> Value:
+    """An array, a tensor, a number or a nested list as a value, sharing its memory. There is no rank 0."""
+    if isinstance(operand, SelectedRows) or (isinstance(operand, LoDTensor) and operand.shape):
+        return operand
+    tensor = LoDTensor(operand)
+    return tensor if tensor.shape else assemble(tensor.data.reshape(1), [])
+
+
+def copy_of(value: Value) -> Value:
+    if isinstance(value, SelectedRows):
+        return SelectedRows(value.rows.copy(), Tensor(value.value.data.copy(), value.value.layout), value.height)
+    return value.copy()
+
+
+def settled(value: Value) -> Value:
+    """The value as the user may keep it: no longer reading through to another array."""
+    if isinstance(value, PickedRows):
+        return assemble(value.data, value.lod, layout=value.layout)
+    return value
+
+
+def require_numbers(tensor: LoDTensor, slot: str) -> None:
+    """Refuse text, and nulls, which are stored as zeros and would train as such."""
+    field = getattr(tensor, "_field", None)
+    what = f"{slot}, the field {field!r}," if field else slot
+    if has_nulls(tensor):
+        level, codes = next((n, codes) for n, codes in enumerate(nulls_of(tensor)) if codes is not None and codes.any())
+        record = record_of(tensor, level, int(np.flatnonzero(codes)[0]))
+        raise UsageError(
+            f"{what} has a null in record {record} of {entry_counts(tensor)[0]}, and ops do not compute on nulls. "
+            "Fill them in or leave those records out; .valid() finds them."
+        )
+    if not tensor.type.is_number:
+        raise UsageError(f"{what} holds {tensor.type}, and ops compute only on numbers. Tokenize or decode it first.")
