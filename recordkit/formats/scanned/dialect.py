@@ -7,16 +7,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from recordkit.errors import RecordKitWarning
-from recordkit.formats.base import BYTES_SCHEMA, ChunkFile, Damage, Dialect, Progress, Sink
+from recordkit.formats.base import ChunkFile, Damage, Dialect, Progress, Sink
 from recordkit.formats.containers.base import Container, Run
 from recordkit.formats.containers.cursors import Cursor
-from recordkit.formats.payloads.base import Encoder, blob_tensor
+from recordkit.formats.payloads.base import Encoder
 from recordkit.formats.payloads.survey import Survey
 from recordkit.formats.scanned.file import ScannedFile, decoded_batch
+from recordkit.formats.scanned.salvage import salvaged
 from recordkit.formats.scanned.sink import ContainerSink
 from recordkit.formats.scanned.walk import Loss, corruption, walk
 from recordkit.storage.files import InputFile, OutputFile
-from recordkit.tensor.batch import Batch, assemble_batch
+from recordkit.tensor.batch import Batch
 from recordkit.tensor.conform import conform
 
 _GUESS_BYTES = 8 << 20  # how much `batches` sees before it gives any, so that it agrees with `open` on most files
@@ -90,27 +91,3 @@ class ScannedDialect(Dialect):
                 raise corruption(self.container, cursor, offset, fault) from None
             if len(batch):
                 yield conform(batch, schema)
-
-
-def salvaged(cursor: Cursor, stretches: Iterator[tuple[int, Run | Loss]]) -> Iterator[Batch | Damage]:
-    """A walk's sound records as bytes, and its damage, joined where it touches."""
-    number: int | None = 0
-    damage: Damage | None = None
-    for offset, found in stretches:
-        if isinstance(found, Loss):
-            start, stop = cursor.extent(offset, offset + found.size)
-            damage = damage or Damage(cursor.file.name, start, 0, found.error.cause, number, 0)
-            damage = damage._replace(size=stop - damage.offset, records=_sum(damage.records, found.records))
-            number = _sum(number, found.records)
-            continue
-        if damage:
-            yield damage
-        damage, number = None, _sum(number, len(found.records))
-        if len(found.records):
-            yield assemble_batch(BYTES_SCHEMA, [blob_tensor(found.records)], len(found.records))
-    if damage:
-        yield damage
-
-
-def _sum(count: int | None, other: int | None) -> int | None:
-    return None if count is None or other is None else count + other

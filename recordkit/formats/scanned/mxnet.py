@@ -15,8 +15,9 @@ from recordkit.formats.base import ChunkFile, Damage, Progress, Sink
 from recordkit.formats.containers.base import Packed, Run
 from recordkit.formats.containers.framed import MAGIC, MXNET
 from recordkit.formats.payloads.images import HEADER, IMAGE_ENCODER, RANGE_BYTES, are_key_ranges, are_ranges, headers_of
-from recordkit.formats.scanned.dialect import ScannedDialect, salvaged
+from recordkit.formats.scanned.dialect import ScannedDialect
 from recordkit.formats.scanned.file import ScannedFile
+from recordkit.formats.scanned.salvage import salvaged
 from recordkit.formats.scanned.sink import ContainerSink
 from recordkit.formats.scanned.walk import Loss, walk
 from recordkit.kernels.spans import Spans

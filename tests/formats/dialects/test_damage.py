@@ -165,6 +165,13 @@ def test_a_damaged_gzip_member_does_not_cost_the_next(tmp_path):
     assert kept[:2] == RECORDS[:2] and kept[-20:] == RECORDS[20:] and lost_from(RECORDS, kept) and damage
 
 
+def test_a_record_that_damaged_gzip_repeats_is_not_kept_twice(tmp_path):
+    # A wrong back-reference copies earlier bytes, and a whole record among them brings its checksums along.
+    first, second, third = (file_of(tmp_path, "tfrecord", "none", [record]) for record in RECORDS[:3])
+    kept, damage = salvage(saved(tmp_path, gzip.compress(first + second[:5] + first + third)))
+    assert kept == [RECORDS[0], RECORDS[2]] and damage
+
+
 @pytest.mark.parametrize("format", ["tfrecord", "elasticdl"])
 def test_a_stream_can_skip_damage_that_hides_no_count(tmp_path, format):
     data = file_of(tmp_path, format, "none", [example(number=ints(1000 + number)) for number in range(40)])
@@ -186,5 +193,5 @@ def test_iterating_gives_the_records_before_the_damage(tmp_path):
 
 @pytest.mark.parametrize("data", [b'{"x": 1}\n' * 9, gzip.compress(b"a,b\n1,2\n" * 9), bytes(500), b"x"])
 def test_other_data_is_refused_with_a_remedy(tmp_path, data):
-    with pytest.raises(rk.CorruptionError, match="not RecordIO.*recordkit convert"):
+    with pytest.raises(rk.CorruptionError, match=r"not RecordIO.*recordkit convert"):
         rk.open(saved(tmp_path, data))
