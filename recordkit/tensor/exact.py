@@ -111,7 +111,7 @@ def _in_other_unit(times: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.n
         return result, changed
 
 
-def time_from_text(text: str, dtype: np.dtype) -> np.datetime64:
+def time_from_text(text: str, dtype: np.dtype) -> Any:
     """An ISO 8601 date or time, exactly. One with an offset becomes UTC.
 
     >>> str(time_from_text("2024-02-29 01:30:00.000+02:00", np.dtype("datetime64[s]")))
@@ -123,15 +123,15 @@ def time_from_text(text: str, dtype: np.dtype) -> np.datetime64:
         if not (match := _ISO_TIME.fullmatch(text.strip())):
             raise ValueError(text)
         date, clock, fraction, sign, hours, minutes = match.groups("")
-        time = np.datetime64(date + clock)
+        time: Any = np.datetime64(date + clock)
         if sign:
             time = time - np.timedelta64(int(f"{sign}1") * (60 * int(hours) + int(minutes or 0)), "m")
         # Apart, because NumPy would wrap a far year around to keep many digits of a second.
         time = converted(np.array(time), dtype)[()]
         if digits := fraction.rstrip("0"):
             units = -(-len(digits) // 3)
-            part = np.timedelta64(int(digits.ljust(3 * units, "0")), "munpfa"[units - 1] + "s")
-            count = int(converted(np.array(part), np.dtype(dtype.str.replace("M", "m", 1))).view(np.int64))
+            part = np.array(int(digits.ljust(3 * units, "0")), f"timedelta64[{'munpfa'[units - 1]}s]")
+            count = int(converted(part, np.dtype(dtype.str.replace("M", "m", 1))).view(np.int64))
             time = np.array(int(time.view(np.int64)) + count, np.int64).view(dtype)[()]
         return time
     except (ValueError, OverflowError, Misfit):

@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from recordkit.errors import BadValueError, Place, RecordKitError, UsageError
+from recordkit.errors import BadValueError, Place, UsageError
 from recordkit.kernels.columns import ColumnBuilder
 from recordkit.limits import MAX_FIELDS, MAX_LATE_KEYS, MAX_RECORD_BYTES
 from recordkit.tensor.batch import Batch, assemble_batch, concat_batches
 from recordkit.tensor.conform import checked_types, conform
 from recordkit.tensor.encoding import ENTRY_BYTES, Encoding, plan_of
 from recordkit.tensor.exact import shown
-from recordkit.tensor.inference import Inference
+from recordkit.tensor.inference import Inference, too_many_keys
 from recordkit.tensor.lod import NULL, LoDTensor, assemble, empty_tensor, has_nulls, nulls_of
 from recordkit.tensor.plain import Wants, plain, wants_all
-from recordkit.tensor.tree import EMPTY, Node, Sighting, json_remedy, merged, schema_of, unwrapped
+from recordkit.tensor.tree import EMPTY, Node, Sighting, merged, schema_of, unwrapped
 from recordkit.tensor.types import FieldType
 
 _QUIET_RECORDS = 8
@@ -184,10 +184,7 @@ class _Keys:
         total, most_at_once = len(self._paths) + len(new), max(self._most_at_once, len(new))
         if total > MAX_FIELDS or total - most_at_once > MAX_LATE_KEYS:
             limit = f"{MAX_FIELDS:,} fields" if total > MAX_FIELDS else f"{MAX_LATE_KEYS:,} fields that come bit by bit"
-            outer = ".".join(path[:-1])
-            remedy = json_remedy(outer) if outer else "Put them inside one key, and declare that as json."
-            keys = f"the keys of {outer!r}" if outer else "the keys"
-            raise RecordKitError(f"{seen}: each key is a field, and {keys} go beyond the limit of {limit}. {remedy}")
+            raise too_many_keys(seen, ".".join(path[:-1]), limit)
         self._paths.update(new)
         self._most_at_once = most_at_once
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Mapping
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from recordkit.errors import BadValueError
-from recordkit.tensor.exact import Misfit, shown
+from recordkit.errors import BadValueError, RecordKitError
+from recordkit.limits import MAX_FIELDS
+from recordkit.tensor.exact import EXACT_FLOAT, Misfit, shown
 from recordkit.tensor.plain import Wants, as_time
 from recordkit.tensor.tree import Node, Sighting, dotted, json_remedy, merged, misfits, obstacle
 from recordkit.tensor.types import FieldType
@@ -18,16 +19,16 @@ from recordkit.tensor.types import FieldType
 _KINDS = {float: "float64", complex: "complex128", bool: "bool", str: "string", bytes: "bytes"}
 
 
-class Inference(NamedTuple):
-    types: Mapping[str, FieldType]
-    wants: Wants
-    seen: Sighting
+class Inference:
+    def __init__(self, types: Mapping[str, FieldType], wants: Wants, seen: Sighting) -> None:
+        self.types, self.wants, self.seen = types, wants, seen
+        self._keys = 0
 
     def node(self, values: list[Any], name: str | None = None, lists: int = 0) -> Node:
         """The type of plain values that share a position, inside that many lists."""
         if name is not None and not self.wants(name):
             return Node("skipped", self.seen)
-        if name in self.types:
+        if name is not None and name in self.types:
             return self._declared(self.types[name], lists)
         try:
             nodes = list(self._nodes(values, name, lists))
@@ -44,13 +45,15 @@ class Inference(NamedTuple):
     def _nodes(self, values: list[Any], name: str | None, lists: int) -> Iterator[Node]:
         classes = dict.fromkeys(map(type, values))
         for cls in classes:
-            alike = values if len(classes) == 1 else [value for value in values if type(value) is cls]
+            alike: list[Any] = values if len(classes) == 1 else [value for value in values if type(value) is cls]
             if cls in _KINDS:
                 yield Node(_KINDS[cls], self.seen)
             elif cls is dict:
                 yield self._object(alike, name, lists)
             elif cls is list:
                 yield Node("list", self.seen, item=self.node(list(chain.from_iterable(alike)), name, lists + 1))
+            elif cls is int and 0 <= min(alike) <= max(alike) <= EXACT_FLOAT:
+                yield Node("int64", self.seen)
             elif cls is int:
                 yield from map(self._numbers, _whole_numbers(alike, name))
             elif cls is np.ndarray:
@@ -63,8 +66,11 @@ class Inference(NamedTuple):
     def _object(self, objects: list[dict[str, Any]], name: str | None, lists: int) -> Node:
         columns: dict[str, list[Any]] = {}
         for each in objects:
+            if self._keys + max(len(columns), len(each)) > MAX_FIELDS:  # early, as each key costs a step below
+                raise too_many_keys(self.seen, name, f"{MAX_FIELDS:,} fields")
             for key, value in each.items():
                 columns.setdefault(key, []).append(value)
+        self._keys += len(columns)
         members = {key: self.node(column, dotted(name, key), lists) for key, column in columns.items()}
         return Node("object", self.seen, members)
 
@@ -78,6 +84,13 @@ class Inference(NamedTuple):
     def _numbers(self, values: np.ndarray) -> Node:
         obstacles = {kind: obstacle(values, index, self.seen) for kind, index in misfits(values).items()}
         return Node(values.dtype.name, self.seen, obstacles=obstacles)
+
+
+def too_many_keys(seen: Sighting, outer: str | None, limit: str) -> RecordKitError:
+    """Not a BadValueError, since leaving this one record out would not help."""
+    remedy = json_remedy(outer) if outer else "Put them inside one key, and declare that as json."
+    keys = f"the keys of {outer!r}" if outer else "the keys"
+    return RecordKitError(f"{seen}: each key is a field, and {keys} go beyond the limit of {limit}. {remedy}")
 
 
 def _whole_numbers(values: list[int], name: str | None) -> Iterator[np.ndarray]:

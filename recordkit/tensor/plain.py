@@ -46,6 +46,8 @@ def _copy(value: Any, name: str | None, depth: int, wants: Wants) -> Any:
         if depth >= MAX_NESTING:
             raise Misfit(TOO_DEEP)
         if isinstance(value, Mapping):
+            if set(map(type, value)) <= {str} and set(map(type, value.values())) <= _SCALARS:
+                return dict(value)
             named = ((_key(key), dotted(name, _key(key)), member) for key, member in value.items())
             return {key: plain(member, its, depth + 1, wants) if wants(its) else None for key, its, member in named}
         if len(value) > (MAX_RECORD_BYTES >> 3 if isinstance(value, range) else MAX_RECORD_BYTES):

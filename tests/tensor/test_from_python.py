@@ -1,11 +1,12 @@
 import collections
+import contextlib
 import datetime as dt
 import enum
 import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recordkit import LoDTensor, RecordKitError
@@ -14,6 +15,7 @@ from recordkit.limits import MAX_FIELDS, MAX_LATE_KEYS, MAX_NESTING
 from recordkit.tensor.batch import concat_batches
 from recordkit.tensor.conform import conform
 from recordkit.tensor.from_python import RecordBuilder, batch_from_records
+from recordkit.tensor.growth import GrowingSchema
 from tests.needs import need_module
 from tests.tensor.records import ANY_JSON, RECORDS, completed, cut, same
 
@@ -29,6 +31,8 @@ def column(values, type=None):
 def plain(value):
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: plain(member) for key, member in value.items()}
     return value.tolist() if isinstance(value, np.ndarray | np.number) else value
 
 
@@ -225,6 +229,8 @@ def test_nesting_up_to_the_limit_is_kept_and_a_cycle_is_refused():
 def test_too_many_fields_are_refused_before_columns_are_made():
     with pytest.raises(RecordKitError, match="limit of 65,536 fields"):
         RecordBuilder().append(dict.fromkeys(map(str, range(MAX_FIELDS + 1))))
+    wide = dict.fromkeys(map(str, range(MAX_FIELDS + 1)), 1)
+    assert column([wide], "json").tolist() == [wide]
     with pytest.raises(RecordKitError, match=rf"record {MAX_LATE_KEYS + 1}: .* --type counts:json"):
         batch_from_records({"counts": {f"word{n}": 1}} for n in range(10 * MAX_LATE_KEYS))
 
@@ -280,3 +286,31 @@ def test_any_records_come_back_wherever_they_are_taken(records, data):
 @given(st.lists(ANY_JSON, min_size=1, max_size=12))
 def test_json_keeps_anything(values):
     assert same(column(values, "json").tolist(), values)
+
+
+ARRAYS = st.builds(
+    lambda shape, dtype, value: np.full(shape, value).astype(dtype),
+    st.lists(st.integers(0, 2), max_size=3).map(tuple),
+    st.sampled_from(["bool", "int8", "uint64", "float32"]),
+    st.sampled_from([1, -1, 2**60 + 1]),
+)
+MESS = st.recursive(
+    st.sampled_from([None, 1, -1, 2**53 + 1, 2**63, 0.5, "a"]) | ARRAYS,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("ab"), inner),
+    max_leaves=3,
+)
+
+
+@settings(max_examples=200)
+@given(st.lists(st.tuples(MESS, st.sampled_from([1, 10]), st.booleans()), max_size=5))
+def test_any_value_is_either_refused_or_kept_exactly(steps):
+    builder, growing, kept, batches = RecordBuilder(), GrowingSchema(), [], []
+    for value, repeats, takes in [*steps, (None, 1, True)]:
+        with contextlib.suppress(BadValueError):
+            for _ in range(repeats):
+                builder.append({"x": value})
+                kept.append(plain(value))
+        if takes:
+            batches.append(growing.admit(builder.take(), str))
+    found = [record["x"] for batch in batches for record in conform(batch, growing.schema).tolist()]
+    assert found == completed(kept)
