@@ -365,7 +365,8 @@ cdef bint _store_row(rk_column *column, int dimension, value, char **out) except
         out[0] += column.item_bytes
         return _store_time(column, value, out[0] - column.item_bytes)
     else:
-        return (type(value) is ndarray or isinstance(value, numpy_scalar)) and _store_array(column, dimension, value, out, -1)
+        is_numpy = type(value) is ndarray or isinstance(value, numpy_scalar)
+        return is_numpy and _store_array(column, dimension, value, out, -1)
     out[0] += column.item_bytes
     return rk_store(column, number, out[0] - column.item_bytes)
 

@@ -273,7 +273,8 @@ static inline bool rk_store(const rk_column *column, rk_number number, char *out
 }
 
 /* The same for an array. */
-static bool rk_store_all(const rk_column *column, const char *in, int type, size_t item_bytes, size_t count, char *out) {
+static bool rk_store_all(const rk_column *column, const char *in, int type, size_t item_bytes, size_t count,
+                         char *out) {
     if (!(column->sources >> type & 1)) return false;
     if (type == column->type && (type >= RK_F16 || column->is_declared)) {
         memcpy(out, in, count * item_bytes);

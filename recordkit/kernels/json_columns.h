@@ -49,11 +49,12 @@ static inline rk_text rk_parse_short_numbers(rk_builder *builder, rk_column *ite
 
 static rk_text rk_parse_list(rk_builder *builder, rk_column *column, rk_text at, rk_text end, int room) {
     rk_column *item = column->children;
-    bool takes_whole = item->kind == RK_NUMBER && !item->dimensions && item->type < RK_F16 && item->sources >> RK_I64 & 1;
+    bool takes_whole = !item->dimensions && item->type < RK_F16 && item->sources >> RK_I64 & 1;
     rk_text stop;
     if (!(at = rk_mark(at, end, '['))) return NULL;
     for (bool is_first = true; !(stop = rk_mark(at, end, ']')); is_first = false) {
-        if (!is_first && (at = rk_mark(at, end, ',')) && takes_whole) at = rk_parse_short_numbers(builder, item, at, end);
+        if (!is_first && (at = rk_mark(at, end, ',')) && takes_whole)
+            at = rk_parse_short_numbers(builder, item, at, end);
         if (!at || !(at = rk_parse_value(builder, item, at, end, room - 1))) return NULL;
     }
     return rk_end_sequence(builder, column) ? stop : NULL;

@@ -45,7 +45,8 @@ static inline bool rk_is_digit(rk_text at, rk_text end) { return at < end && (un
 static inline int rk_character_size(rk_text at, rk_text end) {
     int size = *at < 0xC2 ? 0 : *at < 0xE0 ? 2 : *at < 0xF0 ? 3 : *at < 0xF5 ? 4 : 0;
     if (!size || end - at < size) return 0;
-    unsigned least = *at == 0xE0 ? 0xA0 : *at == 0xF0 ? 0x90 : 0x80, most = *at == 0xED ? 0x9F : *at == 0xF4 ? 0x8F : 0xBF;
+    unsigned least = *at == 0xE0 ? 0xA0 : *at == 0xF0 ? 0x90 : 0x80;
+    unsigned most = *at == 0xED ? 0x9F : *at == 0xF4 ? 0x8F : 0xBF;
     if (at[1] < least || at[1] > most) return 0;
     for (int i = 2; i < size; i++)
         if (at[i] >> 6 != 2) return 0;
@@ -204,7 +205,8 @@ static rk_text rk_copy_scalar(rk_builder *builder, rk_buffer *out, rk_text at, r
         char text[40] = "-";
         if (!rk_magnitude(&decimal, &number.real)) return NULL;
         if (out == &builder->scratch) return stop; /* it is only being checked */
-        if (decimal.digits >= 1000000000000000ull && !rk_shortest(number.real, &decimal.digits, &decimal.power)) return NULL;
+        if (decimal.digits >= 1000000000000000ull && !rk_shortest(number.real, &decimal.digits, &decimal.power))
+            return NULL;
         size_t size = decimal.is_negative + rk_spell(decimal.digits, decimal.power, text + decimal.is_negative);
         return rk_put(builder, out, text, size) ? stop : NULL;
     }

@@ -145,19 +145,19 @@ def _makings(stored: Schema, wanted: Schema) -> list[_Makings]:
         route = route_of(field)
         for steps in range(1, len(route) + 1):
             below.setdefault(route[:steps], []).append(field)
-    all_makings = []
+    makings = []
     for field in wanted.fields:
         route = route_of(field)
         steps = next((steps for steps in range(len(route), 0, -1) if route[:steps] in below), 0)
         fields = below.get(route[:steps], [])
         if steps == len(route) and field.type.element == "json":
             inside = set(fields)
-            all_makings.append(
+            makings.append(
                 _Makings([each for each in stored.fields if each in inside] if fields[1:] else fields, steps)
             )
         else:
-            all_makings.append(_Makings(fields[:1], steps))
-    return all_makings
+            makings.append(_Makings(fields[:1], steps))
+    return makings
 
 
 def _tensor(batch: Batch, field: Field, makings: _Makings, rounds: bool) -> LoDTensor:
