@@ -1,5 +1,6 @@
 """Builds the kernels. They are optional: without a C compiler the package runs on their Python twins."""
 
+import os
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -13,6 +14,7 @@ extensions = cythonize(
             f"recordkit.kernels.{source.stem}",
             [str(source)],
             include_dirs=[str(KERNELS)],
+            depends=[str(header) for header in sorted(KERNELS.glob("*.h"))],
             extra_compile_args=["-O3", "-g0"],
         )
         for source in sorted(KERNELS.glob("*.pyx"))
@@ -27,6 +29,8 @@ for extension in extensions:
 setup(
     packages=[*find_packages(include=["recordkit*"]), "recordkit_cli"],
     package_dir={"recordkit_cli": "cli"},
+    include_package_data=False,
     package_data={"recordkit": ["py.typed"]},
+    options={"build_ext": {"parallel": os.cpu_count()}},
     ext_modules=extensions,
 )
