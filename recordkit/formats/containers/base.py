@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,14 @@ class Run(NamedTuple):
     codec: str = "none"
     offsets: np.ndarray | None = None
     """Where each record's frame starts, in a dialect that keeps an index of that."""
+
+
+class Packed(NamedTuple):
+    """Framed records, in any buffer."""
+
+    data: Any
+    offsets: np.ndarray | None = None
+    """As in a Run."""
 
 
 class Skip(NamedTuple):
@@ -68,12 +76,6 @@ class Container(ABC):
     @abstractmethod
     def pack(self, records: Spans, codec: str) -> Packed:
         """Frame a chunk's worth of records."""
-
-
-class Packed(NamedTuple):
-    data: np.ndarray | bytes
-    offsets: np.ndarray | None = None
-    """As in a Run."""
 
 
 def check_record_sizes(records: Spans) -> None:

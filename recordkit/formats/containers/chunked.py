@@ -67,6 +67,7 @@ class Chunked(Container):
         self._order, self._checksum, self._codecs = ("magic", *order), checksum, codecs
 
     def __reduce__(self) -> str:
+        """The name of the constant below, since the codecs do not pickle."""
         return self.name.upper().replace("-", "_")
 
     def fit(self, file: InputFile) -> int:
@@ -120,8 +121,8 @@ class Chunked(Container):
         if self._is_plausible(header) and claimed > len(data):
             return Skip(len(data))  # the file is cut off here, so any chunk that follows lies inside this one
         stops = starts + _HEADER.size + numbers_at(data, starts + 4 * self._order.index("size"))
-        boundaries = set(ends)
-        start = first_outer(starts, stops, lambda start, stop: _inner_end(data, start, stop, stops, boundaries))
+        known_stops, boundaries = set(stops.tolist()), set(ends)
+        start = first_outer(starts, stops, lambda start, stop: _inner_end(data, start, stop, known_stops, boundaries))
         return to_next_window(data, is_last, _HEADER.size) if start is None else Skip(start)
 
     def pack(self, records: Spans, codec: str) -> Packed:
@@ -159,14 +160,13 @@ class Chunked(Container):
             raise ValueError(f"a chunk is malformed: {error}") from None
 
 
-def _inner_end(data: np.ndarray, start: int, stop: int, stops: np.ndarray, boundaries: set[int]) -> int | None:
+def _inner_end(data: np.ndarray, start: int, stop: int, stops: set[int], boundaries: set[int]) -> int | None:
     """Chunks lie in a record if its length comes before them, or if more records lead from them to a chunk."""
     if start >= 4 and (end := start + int.from_bytes(data[start - 4 : start].tobytes(), "little")) in stops:
         return end if start < end <= stop else None
     if not data[stop : stop + 4].any():  # a zeroed page would pass for empty records
         return None
-    rest = data[stop:]
-    ends = (stop + walk_prefixed(rest, 1 << 16).stops).tolist()
+    ends = (stop + walk_prefixed(data[stop:], 1 << 16).stops).tolist()
     return next((end for end in ends if end in boundaries), None)
 
 

@@ -35,7 +35,7 @@ class Cursor:
         size = max(min(size, self.file.size - offset), 0)
         if size and not self._start <= offset <= self._start + len(self._block) - size:
             # The blocks start small, for the sake of a reader that wants only the first records.
-            block_bytes = max(size, min(2 * offset, _REMOTE_BLOCK_BYTES if self.file.is_remote else _BLOCK_BYTES))
+            block_bytes = size + min(2 * offset, _REMOTE_BLOCK_BYTES if self.file.is_remote else _BLOCK_BYTES)
             (self._block,) = self.file.read_ranges([(offset, min(block_bytes, self.file.size - offset))])
             self._start = offset
         return self._block[offset - self._start :][:size]
@@ -56,6 +56,11 @@ class InflatingCursor(Cursor):
         self.codec, self._stored = codec, Cursor(file)
         self._restart()
 
+    def _restart(self) -> None:
+        self._start, self._block, self._is_at_end, self.failure = 0, np.empty(0, np.uint8), False, None
+        self._ends, self._positions = [0], [0]  # of each piece, in the content and in the file
+        self._member, self._pieces = 0, self._inflate(0)
+
     def window(self, offset: int, size: int) -> np.ndarray:
         if offset < self._start:
             self._restart()
@@ -69,7 +74,7 @@ class InflatingCursor(Cursor):
                 self._positions.append(position)
                 if end <= offset:
                     parts.clear()
-                if end >= offset + max(size, _BLOCK_BYTES):
+                if end >= offset + size + _BLOCK_BYTES:
                     break
             else:
                 self._is_at_end = True
@@ -90,10 +95,10 @@ class InflatingCursor(Cursor):
             self._pieces, self._is_at_end = self._inflate(member), False
         self.failure = None
 
-    def _restart(self) -> None:
-        self._start, self._block, self._is_at_end, self.failure = 0, np.empty(0, np.uint8), False, None
-        self._ends, self._positions = [0], [0]  # of each piece, in the content and in the file
-        self._member, self._pieces = 0, self._inflate(0)
+    def give_up(self) -> int:
+        """End the content with what has been inflated so far, and return its size."""
+        self._is_at_end = True
+        return self._ends[-1]
 
     def _inflate(self, position: int) -> Iterator[tuple[int, bytes]]:
         try:

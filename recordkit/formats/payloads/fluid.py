@@ -104,7 +104,8 @@ class LoDTensorRecords(Decoder):
 def _slots_of(record: Spans) -> list[Slot]:
     """What one record holds. Raises ValueError if that is not LoDTensors."""
     data = record.data.data[record.starts[0] : record.stops[0]]
-    count, at, slots = int.from_bytes(data[:4], "little"), 4, []
+    count, at = int.from_bytes(data[:4], "little"), 4
+    slots: list[Slot] = []
     for _ in range(count):
         if len(slots) == MAX_FIELDS:
             raise ValueError(TOO_MANY_NAMES)

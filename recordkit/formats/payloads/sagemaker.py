@@ -26,6 +26,7 @@ from recordkit.kernels.spans import Spans, joined
 from recordkit.kernels.wire import DELIMITED, VARINT
 from recordkit.tensor.batch import Batch, columns_of
 from recordkit.tensor.lod import LoDTensor
+from recordkit.tensor.nesting import Column
 from recordkit.tensor.schema import Field, Schema
 from recordkit.tensor.types import FieldType
 
@@ -142,7 +143,8 @@ def _string_tensor(messages: Spans, path: tuple[int, ...]) -> LoDTensor:
 
 
 def _encode(batch: Batch, first_record: int) -> Spans:
-    strings, columns = [], {}
+    strings: list[Spans] = []
+    columns: dict[tuple[str, str], Column] = {}
     for field, tensor in columns_of(batch):
         if field.name in _STRINGS and field.type in ("string", "json"):
             strings.append(_string_field(_STRINGS[field.name], tensor))
@@ -160,7 +162,7 @@ def _encode(batch: Batch, first_record: int) -> Spans:
     return joined(*entries, *strings)
 
 
-def _is_extra(columns: dict[tuple[str, str], tuple[Field, LoDTensor]], group: str, name: str, ending: str) -> bool:
+def _is_extra(columns: dict[tuple[str, str], Column], group: str, name: str, ending: str) -> bool:
     """Whether the column `name + ending` belongs inside the value `name`."""
     if (group, name) not in columns or (group, name + ending) not in columns:
         return False
@@ -171,7 +173,7 @@ def _is_extra(columns: dict[tuple[str, str], tuple[Field, LoDTensor]], group: st
     return value.is_number and not name.endswith(tuple(_EXTRAS)) and (is_integers or extra == "null[*]")
 
 
-def _value(field: Field, tensor: LoDTensor, extras: dict[str, tuple[Field, LoDTensor]]) -> Spans:
+def _value(field: Field, tensor: LoDTensor, extras: dict[str, Column]) -> Spans:
     type, offsets = field.type, bounds_of(tensor, 0)
     if type.levels > 1 or type.element == "object" or type.dtype.kind not in "biuf":
         raise refusal(field, 0, f"{_TARGET} cannot hold {type}", "json")

@@ -68,7 +68,7 @@ class TFExamples(Decoder):
         tensors = []
         for path, type, _ in fields.fields:
             features, present = values_by_record(entries[type.levels], path[-1], len(records))
-            steps = []
+            steps: list[np.ndarray] = []
             if type.levels == _LISTS:
                 *steps, features = find_fields(features, (1,), DELIMITED)
             kind = self._kinds[type.levels, path[-1]] or 0

@@ -28,6 +28,8 @@ from recordkit.tensor.conform import conform, needed_fields
 from recordkit.tensor.schema import Field, Schema
 from recordkit.tensor.types import FieldType
 
+_CHANGED = "the records here have changed since the file was opened"
+
 
 class ScannedFile(ChunkFile):
     """A chunk is a stored chunk, or a run of records that the scan has cut.
@@ -98,7 +100,9 @@ class ScannedFile(ChunkFile):
             try:
                 run = self._container.take(data, size, True)
                 if run.size != size:
-                    raise ValueError("the records here are not those that the scan found")
+                    offset += run.size
+                    self._container.take(data[run.size :], size, True)  # raises the cause, if it is damage
+                    raise ValueError(_CHANGED)
                 results.append(decoded_batch(self._decoder, run.records, fields, int(self.records[chunk])))
             except (ValueError, Short) as fault:
                 results.append(corruption(self._container, self._container.cursor(self.file), offset, fault))
@@ -108,6 +112,8 @@ class ScannedFile(ChunkFile):
 def decoded_batch(decoder: Decoder, records: Spans, fields: Schema, length: int) -> Batch:
     """Those fields of the records, with integers as narrow as the decoder left them."""
     tensors = decoder.decode(records, fields)
+    if any(len(tensor) != length for tensor in tensors):
+        raise ValueError(_CHANGED)
     if any(tensor.type != type for tensor, type in zip(tensors, fields.values(), strict=True)):
         fields = Schema(field._replace(type=each.type) for field, each in zip(fields.fields, tensors, strict=True))
     return assemble_batch(fields, tensors, length)

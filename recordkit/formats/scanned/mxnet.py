@@ -19,7 +19,7 @@ from recordkit.formats.scanned.dialect import ScannedDialect
 from recordkit.formats.scanned.file import ScannedFile
 from recordkit.formats.scanned.salvage import salvaged
 from recordkit.formats.scanned.sink import ContainerSink
-from recordkit.formats.scanned.walk import Loss, walk
+from recordkit.formats.scanned.walk import Stretches, walk
 from recordkit.kernels.spans import Spans
 from recordkit.storage.files import InputFile, OutputFile
 from recordkit.tensor.batch import Batch
@@ -45,14 +45,14 @@ class MXNetDialect(ScannedDialect):
         )
         if (index := _index_of(file)) is not None:
             _check_index(file, index, offsets)
-        elif file.name.endswith(_EXTENSION) and offsets:
+        elif _takes_index(file) and offsets:
             _warn(file, f"{file.name} has no {_INDEX_EXTENSION} file beside it")
         return opened
 
     def salvage(self, file: InputFile, progress: Progress | None = None) -> Iterator[Batch | Damage]:
         cursor, offsets, is_sound = MXNET.cursor(file), [], True
 
-        def stretches() -> Iterator[tuple[int, Run | Loss]]:
+        def stretches() -> Stretches:
             nonlocal is_sound
             for offset, found in walk(MXNET, cursor, progress):
                 if is_sound := is_sound and isinstance(found, Run):
@@ -67,7 +67,7 @@ class MXNetDialect(ScannedDialect):
         return "insightface" if _is_insightface(file) else "irheader"
 
     def _sink(self, output: OutputFile, codec: str) -> Sink:
-        return _IndexingSink(output, codec)
+        return _IndexingSink(output, codec) if _takes_index(output) else super()._sink(output, codec)
 
 
 class _IndexingSink(ContainerSink):
@@ -75,7 +75,7 @@ class _IndexingSink(ContainerSink):
 
     def __init__(self, output: OutputFile, codec: str) -> None:
         super().__init__(MXNET, IMAGE_ENCODER, output, codec)
-        self._index = None if output.name.endswith(_INDEX_EXTENSION) else output.sibling(_INDEX_EXTENSION)
+        self._index = output.sibling(_INDEX_EXTENSION)
         self._offsets: list[np.ndarray] = [np.empty(0, np.int64)]
         self._ids: list[np.ndarray] | None = []
         self._has_key_zero = False
@@ -86,7 +86,7 @@ class _IndexingSink(ContainerSink):
         keys = np.arange(len(offsets), dtype=np.uint64)
         if self._ids and self._has_key_zero and len(np.unique(ids := np.concatenate(self._ids))) == len(ids):
             keys = ids
-        for at in range(0, len(keys), _LINES_AT_ONCE) if self._index else ():
+        for at in range(0, len(keys), _LINES_AT_ONCE):
             numbers = np.column_stack([keys[at : at + _LINES_AT_ONCE], offsets[at : at + _LINES_AT_ONCE]])
             self._index.write(b"%d\t%d\n" * len(numbers) % tuple(numbers.ravel().tolist()))
 
@@ -103,8 +103,13 @@ def _offsets(start: int, frames: Any) -> np.ndarray:
     return start + frames.offsets
 
 
+def _takes_index(file: InputFile | OutputFile) -> bool:
+    """Under other names, such as `train.0` and `train.1`, several files would claim one index."""
+    return file.name.lower().endswith(_EXTENSION)
+
+
 def _index_of(file: InputFile) -> InputFile | None:
-    return None if file.name.endswith(_INDEX_EXTENSION) else file.sibling(_INDEX_EXTENSION)
+    return file.sibling(_INDEX_EXTENSION) if _takes_index(file) else None
 
 
 def _check_index(file: InputFile, index: InputFile, found: list[np.ndarray]) -> None:
@@ -113,10 +118,9 @@ def _check_index(file: InputFile, index: InputFile, found: list[np.ndarray]) -> 
         return _warn(file, f"{index.name} is far too large to be the index of {len(offsets):,} records")
     try:
         text = index.read(0, index.size).decode("utf-8-sig")
-        listed = np.loadtxt(io.StringIO(text), np.uint64, usecols=1, ndmin=1) if text.strip() else np.empty(0)
+        listed = np.sort(np.loadtxt(io.StringIO(text), np.int64, usecols=1, ndmin=1)) if text.strip() else offsets[:0]
     except ValueError:
         return _warn(file, f"{index.name} is not lines of a key and an offset")
-    listed = np.sort(listed).astype(np.int64)
     if len(listed) != len(offsets):
         cut = ", so that may be cut off" if len(listed) and listed[-1] >= file.size else ""
         return _warn(file, f"{index.name} lists {len(listed):,} records, but {file.name} has {len(offsets):,}{cut}")

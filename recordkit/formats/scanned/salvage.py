@@ -7,13 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from recordkit.formats.base import BYTES_SCHEMA, Damage
-from recordkit.formats.containers.base import Run
 from recordkit.formats.containers.cursors import Cursor
 from recordkit.formats.payloads.base import blob_tensor
-from recordkit.formats.scanned.walk import Loss
+from recordkit.formats.scanned.walk import Loss, Stretches
 from recordkit.tensor.batch import Batch, assemble_batch
-
-Stretches = Iterator[tuple[int, Run | Loss]]
 
 _DEFLATE_REACH = 32 << 10
 _FRAME_BEFORE, _FRAME_AFTER = 12, 4  # around a TFRecord's data, which alone is ever compressed as a whole

@@ -75,7 +75,7 @@ class ContainerSink(Sink):
         for field in schema.fields:
             before = self._schema.get(field.name, "null")
             if before == "null":
-                if not self._encoder.holds_nulls or self._schema == BYTES_SCHEMA:
+                if not self._encoder.holds_nulls or BYTES_SCHEMA in (self._schema, schema):
                     raise refusal(field, 0, f"earlier records lack it, which {self._container.name} cannot hold")
             elif before != field.type and (before != f"null[{','.join('*' * field.type.levels)}]" or field.type.shape):
                 raise refusal(field, 0, f"earlier records were written with it as {before}", field.type)

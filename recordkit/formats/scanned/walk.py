@@ -8,7 +8,7 @@ from typing import NamedTuple
 from recordkit.errors import CorruptionError
 from recordkit.formats.base import CHUNK_BYTES, Progress
 from recordkit.formats.containers.base import Container, OverLimit, Run, Short
-from recordkit.formats.containers.cursors import Cursor
+from recordkit.formats.containers.cursors import Cursor, InflatingCursor
 
 _WINDOW_BYTES = CHUNK_BYTES + (64 << 10)
 _SEARCH_BYTES = 8 << 20  # how far ahead the end of damage is looked for at a time
@@ -22,13 +22,16 @@ class Loss(NamedTuple):
     error: CorruptionError
 
 
-def walk(container: Container, cursor: Cursor, progress: Progress | None = None) -> Iterator[tuple[int, Run | Loss]]:
+Stretches = Iterator[tuple[int, Run | Loss]]
+
+
+def walk(container: Container, cursor: Cursor, progress: Progress | None = None) -> Stretches:
     """Each stretch with its offset in the content. Long damage comes in pieces, so a caller can stop early."""
     offset = reported = 0
     while (found := _stretch_at(container, cursor, offset)) is not None:
         yield offset, found
         offset += found.size
-        if not found.size:
+        if not found.size:  # what failed is the compression around the content
             cursor.pass_failure()
         if progress and (position := cursor.extent(offset, offset)[0]) > reported:
             progress(position - reported)
@@ -54,7 +57,9 @@ def _stretch_at(container: Container, cursor: Cursor, offset: int) -> Run | Loss
         data = cursor.window(offset, size)
         is_last = len(data) < size
         if not len(data):
-            return _failure(container, cursor, offset)
+            return (
+                None if cursor.failure is None else Loss(0, None, corruption(container, cursor, offset, cursor.failure))
+            )
         try:
             return container.take(data, CHUNK_BYTES, is_last)
         except Short as short:
@@ -66,14 +71,10 @@ def _stretch_at(container: Container, cursor: Cursor, offset: int) -> Run | Loss
 
 
 def _loss(container: Container, cursor: Cursor, offset: int, size: int, fault: Exception | str) -> Loss:
+    error = corruption(container, cursor, offset, fault)
+    if isinstance(fault, OverLimit) and isinstance(cursor, InflatingCursor):
+        return Loss(cursor.give_up() - offset, None, error)  # to get past it, all of it would have to be inflated
     size = max(size, _SEARCH_BYTES)
     data = cursor.window(offset, size)
     skip = container.skip(data, len(data) < size)
-    return Loss(skip.size, skip.records, corruption(container, cursor, offset, fault))
-
-
-def _failure(container: Container, cursor: Cursor, offset: int) -> Loss | None:
-    """What is wrong with the compression around the content, at the content's end."""
-    if cursor.failure is None:
-        return None
-    return Loss(0, None, corruption(container, cursor, offset, cursor.failure))
+    return Loss(skip.size, skip.records, error)

@@ -184,6 +184,14 @@ def test_a_stream_can_skip_damage_that_hides_no_count(tmp_path, format):
     assert 1020 not in numbers and len(set(numbers)) == 40 - stream.skipped_records >= 40 - MOST_IN_A_CHUNK
 
 
+def test_damage_after_the_scan_is_found_on_reading(tmp_path):
+    data = file_of(tmp_path, "tfrecord", "none")
+    dataset, at = rk.open(saved(tmp_path, data)), data.index(RECORDS[1])
+    saved(tmp_path, flipped(data, 8 * at))
+    with pytest.raises(rk.CorruptionError, match=f"byte {at - 12}: a record fails its checksum"):
+        dataset[1]
+
+
 def test_iterating_gives_the_records_before_the_damage(tmp_path):
     records = iter(rk.RecordReader(saved(tmp_path, file_of(tmp_path, "tfrecord", "none")[:-1])))
     assert [next(records) for _ in range(39)] == RECORDS[:39]

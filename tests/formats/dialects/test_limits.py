@@ -59,6 +59,16 @@ def test_a_claim_is_refused_before_memory_is_taken(tmp_path, claim):
         tracemalloc.stop()
 
 
+def test_a_record_beyond_the_limit_is_not_inflated_even_to_pass_it(tmp_path):
+    sound = write_records(tmp_path / "x.tfrecord.gz", [b"sound"]).read_bytes()
+    (tmp_path / "x").write_bytes(
+        sound + gzip.compress(tfrecord_header(1 << 40)) + gzip.compress(bytes(1 << 20)) * 50 + sound
+    )
+    report = rk.verify(tmp_path / "x")
+    assert report.records == 1
+    assert [damage.offset + damage.size for damage in report.damage] == [(tmp_path / "x").stat().st_size]
+
+
 def test_a_fluid_tensor_with_countless_empty_rows(tmp_path):
     description = b"\x08\x05\x10" + to_varint(1 << 40) + b"\x10\x00"
     record = struct.pack("<IIQIi", 1, 0, 0, 0, len(description)) + description

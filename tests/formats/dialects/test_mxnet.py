@@ -45,7 +45,7 @@ def test_an_index_as_people_save_it(path, index):
         (b"0\t0\n2\t24\n", "lists 2 records"),
         (INDEX + b"3\t36\n", "may be cut off"),
         (INDEX.replace(b"12", b"16"), "record 1 at byte 12"),
-        (INDEX.replace(b"12", b"-1"), "not lines"),
+        (INDEX.replace(b"12", b"1.5"), "not lines"),
         (b"", "lists 0 records"),
         (b"\xff\x00", "not lines"),
         (b"0\n12\n24\n", "not lines"),
@@ -66,6 +66,12 @@ def test_a_missing_index_is_reported_only_where_one_would_be_used(path):
     assert list(rk.RecordReader(path)) == [b"a", b"b", b"c"] and rk.verify(path).ok
     with pytest.warns(rk.RecordKitWarning, match=r"no \.idx"):
         assert rk.RecordReader(path)[2] == b"c"
+
+
+def test_only_a_rec_file_has_an_index(tmp_path):
+    for name in ("train.0", "train.1"):
+        assert len(rk.open(write_records(tmp_path / name, [b"a"], "mxnet"))) == 1
+    assert len(list(tmp_path.iterdir())) == 2
 
 
 def test_a_remote_file_has_its_index_too():
