@@ -51,12 +51,18 @@ class Optimizer(ABC):
         gradients = backward(loss, parameters)
         if not gradients:
             raise UsageError("The loss depends on no trainable parameter. Make them with rt.parameter() or layers.")
-        self.apply_gradients(gradients)
+        with graph:
+            for parameter, gradient in gradients:
+                self._update(parameter, gradient)
 
     def apply_gradients(self, gradients: Iterable[tuple[Parameter, Result]]) -> None:
         """Update each parameter by its gradient, as `backward` pairs them, perhaps after clipping or scaling."""
         gradients = list(gradients)
         checked_parameters([parameter for parameter, _ in gradients])
+        with Program():  # which checks each update without running it, so that a mistake changes no parameter
+            for parameter, gradient in gradients:
+                if not isinstance(gradient, Symbol):
+                    self._update(parameter, gradient)
         for parameter, gradient in gradients:
             with graph_of(gradient) if isinstance(gradient, Symbol) else contextlib.nullcontext():
                 self._update(parameter, gradient)

@@ -81,7 +81,7 @@ def _infer_momentum(param: Spec, grad: Spec, velocity: Spec, learning_rate: Spec
 def adagrad(
     param: Operand, grad: Operand, moment: Operand, learning_rate: Operand, epsilon: float = 1e-6
 ) -> list[Result]:
-    """A step of `grad / (sqrt(moment) + epsilon)`, where `moment` sums the squares. Gives the new `param` and `moment`."""
+    """Add `grad`, squared, to `moment`, and step by `grad / (sqrt(moment) + epsilon)`. Gives both new values."""
     return _adagrad(param, grad, moment, learning_rate, epsilon=epsilon)
 
 

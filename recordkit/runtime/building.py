@@ -13,7 +13,7 @@ from recordkit.runtime.program import Program
 from recordkit.runtime.scope import global_scope
 from recordkit.runtime.spec import ANY_LAYOUT
 from recordkit.runtime.symbols import Operand, Parameter, Result, Symbol
-from recordkit.runtime.values import Value, settled
+from recordkit.runtime.values import Value, as_value, settled
 from recordkit.stream.arguments import one_of
 from recordkit.tensor.dense import LAYOUTS
 from recordkit.tensor.types import FieldType
@@ -60,7 +60,7 @@ def _value_of(symbol: Symbol) -> Value:
     """Run eagerly the ops that a symbol comes from."""
     program = symbol.program or Program()
     if symbol in program._constants:
-        return program._constants[symbol]
+        return as_value(program._constants[symbol])
     node = next((node for node in program._nodes if symbol in node.outputs), None)
     if node is None:
         raise UsageError(f"A parameter's initial value cannot depend on {symbol.name!r}, which only a run provides.")

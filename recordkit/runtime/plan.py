@@ -10,6 +10,7 @@ from recordkit.runtime.graph import changes_parameter
 from recordkit.runtime.node import Node
 from recordkit.runtime.program import Program, Read
 from recordkit.runtime.symbols import Parameter, Symbol
+from recordkit.runtime.values import as_value
 
 
 class Step(NamedTuple):
@@ -62,7 +63,7 @@ class Plan:
         self.early_copies = [place for place in computed if place not in self.late_copies]
         self._free_intermediates()
 
-        constants = {self._number(it): value for it, value in program._constants.items() if it in needed}
+        constants = {self._number(it): as_value(value) for it, value in program._constants.items() if it in needed}
         self.registers: list[Any] = [constants.get(number) for number in range(len(self._numbers))]
         self.computes = bool(nodes or computed)
 

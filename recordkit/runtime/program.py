@@ -14,7 +14,7 @@ from recordkit.runtime.op import Op
 from recordkit.runtime.reader import Reader
 from recordkit.runtime.spec import ANY_LAYOUT, Spec, spec_of
 from recordkit.runtime.symbols import Parameter, Result, Symbol
-from recordkit.runtime.values import Value, as_value
+from recordkit.runtime.values import as_value
 from recordkit.tensor.types import FieldType
 
 
@@ -46,7 +46,7 @@ class Program(Graph):
         self._symbols: dict[str, Symbol] = {}
         self._inputs: list[Input] = []  # by feed index
         self._reads: list[Read] = []
-        self._constants: dict[Symbol, Value] = {}
+        self._constants: dict[Symbol, Any] = {}  # the arrays and tensors that ops were given, not copies
         self._updated: dict[Parameter, Symbol] = {}  # what an op that is added now sees of a parameter
         self._counts: collections.Counter[str] = collections.Counter()
         self._plans: dict[Any, Any] = {}  # the Executor's, by what is fetched and fed
@@ -133,23 +133,31 @@ class Program(Graph):
         self._plans.clear()
         return outputs
 
+    def _differentiate(self, targets: Sequence[Any], seeds: Sequence[Any], sources: Sequence[Any]) -> list[Any]:
+        return super()._differentiate(targets, seeds, [self._symbol_for(source) for source in sources])
+
     def _deliver(self, sources: Sequence[Any], gradients: Sequence[Any]) -> list[Result]:
         for source, gradient in zip(sources, gradients, strict=True):
-            if gradient is not None and (name := f"{source.name}@GRAD") not in self._symbols:
+            if gradient is not None and (name := f"{self._symbol_for(source).name}@GRAD") not in self._symbols:
                 gradient.name, self._symbols[name] = name, gradient  # its first name still finds it
         return list(gradients)
 
     def _symbol_for(self, operand: Any) -> Symbol:
         if not isinstance(operand, Symbol):
-            value = as_value(operand)
-            symbol = self._name(Symbol(self._fresh_name("constant"), spec_of(value), self))
-            self._constants[symbol] = value
-            return symbol
+            return self._constant(operand)
         if isinstance(operand, Parameter):
             return self._parameter_named_like(operand)
         if self._symbols.get(operand.name) is not operand:
             raise UsageError(f"{operand.name!r} belongs to another Program. Compute it in this one too.")
         return operand
+
+    def _constant(self, operand: Any) -> Symbol:
+        symbol = next((symbol for symbol, known in self._constants.items() if known is operand), None)
+        if symbol is None:
+            spec = spec_of(as_value(operand))
+            symbol = self._name(Symbol(self._fresh_name("constant"), spec, self))
+            self._constants[symbol] = operand
+        return symbol
 
     def _parameter_named_like(self, parameter: Parameter) -> Parameter:
         """As in a scope, parameters with one name are one parameter."""

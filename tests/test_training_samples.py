@@ -1,0 +1,36 @@
+"""The training samples, on data small enough to learn at once."""
+
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+
+
+def final_accuracy(sample, *options):
+    result = subprocess.run([sys.executable, SAMPLES / sample, *options], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return float(result.stdout.split()[-1])
+
+
+@pytest.mark.parametrize("command", [["train_mlp.py", "--sorted", "--window", "1"], ["train_convnet.py"]])
+def test_the_image_samples_learn(tmp_path, command):
+    for part, count in ("train", 640), ("t10k", 50):
+        labels = (np.arange(count) % 10).astype(np.uint8)
+        images = np.zeros((count, 28, 28), np.uint8)
+        images[np.arange(count), 2 * labels + 4] = 255
+        (tmp_path / f"{part}-images-idx3-ubyte").write_bytes(
+            struct.pack(">4I", 0x803, *images.shape) + images.tobytes()
+        )
+        (tmp_path / f"{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, count) + labels.tobytes())
+    assert final_accuracy(*command, "--data", tmp_path) > 0.9
+
+
+def test_the_text_sample_learns(tmp_path):
+    for category in "cats", "dogs", "fish":
+        (tmp_path / category).write_text("\n%\n".join(f"I have {count} {category}." for count in range(200)))
+    assert final_accuracy("train_text.py", "--data", tmp_path) > 0.9
