@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import pairwise
@@ -181,24 +182,40 @@ def _own_errors() -> Iterator[None]:
 
 
 class _Task(NamedTuple):
-    reference: Any
-
-    def result(self) -> Any:
-        with _own_errors():
-            value, messages = ray.get(self.reference)
-        for message in messages:
-            warnings.warn(message, stacklevel=2)
-        return value
+    result: Callable[[], Any]
 
 
 class _Executor:
+    """Starts tasks only as the cluster has room for them, so that after an error the rest need no `ray.cancel`,
+    which kills the calling process if the task finishes at that moment."""
+
     def __init__(self) -> None:
-        self.references: list[Any] = []
-        self._call = ray.remote(_with_warnings)
+        self._remote = ray.remote(_with_warnings)
+        self._calls: list[tuple[Any, ...]] = []
+        self._started: list[Any] = []
+        self._running: list[Any] = []
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> _Task:
-        self.references.append(self._call.remote(function, *arguments))
-        return _Task(self.references[-1])
+        self._calls.append((function, *arguments))
+        return _Task(functools.partial(self._result, len(self._calls) - 1))
+
+    def wait(self) -> None:
+        while self._running:
+            _, self._running = ray.wait(self._running, fetch_local=False)
+
+    def _result(self, number: int) -> Any:
+        while number >= len(self._started) or self._started[number] in self._running:
+            # More than there are cores, so that none idles and an autoscaler sees demand.
+            room = int(1.5 * ray.cluster_resources().get("CPU", 0)) + 1 - len(self._running)
+            for call in self._calls[len(self._started) :][: max(room, 0)]:
+                self._started.append(self._remote.remote(*call))
+                self._running.append(self._started[-1])
+            _, self._running = ray.wait(self._running, fetch_local=False)
+        with _own_errors():
+            value, messages = ray.get(self._started[number])
+        for message in messages:
+            warnings.warn(message, stacklevel=2)
+        return value
 
 
 def _with_warnings(function: Callable[..., Any], *arguments: Any) -> tuple[Any, list[Any]]:
@@ -208,7 +225,7 @@ def _with_warnings(function: Callable[..., Any], *arguments: Any) -> tuple[Any, 
 
 @contextlib.contextmanager
 def cluster_executor(address: str | None) -> Iterator[_Executor]:
-    """Runs the tasks of `convert(ray=address)`. None of them outlives the block."""
+    """Runs the tasks of `convert(ray=address)`."""
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
             try:
@@ -222,8 +239,6 @@ def cluster_executor(address: str | None) -> Iterator[_Executor]:
         executor = _Executor()
         try:
             yield executor
-        finally:
-            for reference in executor.references:
-                ray.cancel(reference)
-            if executor.references:  # or one could write a shard after the folder has been tidied
-                ray.wait(executor.references, num_returns=len(executor.references), timeout=60, fetch_local=False)
+        except Exception:
+            executor.wait()  # or a task could write a shard after the folder has been tidied
+            raise

@@ -89,7 +89,7 @@ def test_a_failed_write_is_explained_and_leaves_no_dataset(rkr, tmp_path):
 
 
 def test_the_command_converts_on_the_cluster_as_it_does_here(cluster, tmp_path):
-    for part in range(3):
+    for part in range(7):  # more than are started at once
         lines = [json.dumps(record(n) | ({"late": 0.5} if part else {})) for n in range(100 * part, 100 * part + 100)]
         (tmp_path / f"{part}.jsonl").write_text("\n".join(lines))
     command = [sys.executable, "-c", "from recordkit_cli.main import main; main()", "convert", "*.jsonl"]

@@ -7,7 +7,7 @@ from tests.needs import need_module
 def test_on_a_cluster_that_has_only_loopback():
     need_module("ray")
     done = run_isolated(
-        *[sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", "tests/on_ray_cluster.py"],
+        *[sys.executable, "-m", "pytest", "-qs", "-p", "no:cacheprovider", "--tb=short", "tests/on_ray_cluster.py"],
         RAY_USAGE_STATS_ENABLED="0",
         AWS_EC2_METADATA_DISABLED="true",
     )
