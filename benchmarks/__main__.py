@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.harness import Row, Settings, rows_of
+from benchmarks.harness import Row, Settings, installed, rows_of
 from benchmarks.report import TABLE_HEAD, draw_chart, table_line
 from recordkit import kernels
 
@@ -57,7 +57,7 @@ def main(names: tuple[str, ...], scale: float, rounds: int, data: Path, chart: P
             for row in process.submit(rows_of, f"benchmarks.{BENCHMARKS[name]}:{name}", settings).result():
                 click.echo(table_line(row))
                 rows.append(row)
-        if name == "epochs" and (chart or scale == 1):
+        if name == "epochs" and (chart or scale == 1) and installed("matplotlib"):
             draw_chart(rows, chart or HERE.parent / "docs" / "performance.svg")
     sys.exit(scale == 1 and any(row.is_missed for row in rows))
 
