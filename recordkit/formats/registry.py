@@ -33,9 +33,9 @@ def dialect_for_output(path: str | os.PathLike[str], format: str | None) -> Dial
     if format is None:
         others = () if name.endswith(NATIVE.extensions) else _others()
         return next((dialect for dialect in others if name.endswith(dialect.extensions)), NATIVE)
-    named, ending = dialect_named(format), os.path.splitext(name)[1]
-    variants = [] if named is NATIVE else [dialect for dialect in _others() if dialect.name == format]
-    return next((each for each in variants[1:] if ending and each.extensions[0].endswith(ending)), named)
+    if format == "tfrecord" and name.endswith((".gz", ".zz")):
+        return dialect_for_output(f".tfrecord{name[-3:]}", None)
+    return dialect_named(format)
 
 
 def is_recordio(file: InputFile) -> bool:

@@ -13,6 +13,8 @@ from recordkit.kernels.spans import Spans
 from recordkit.limits import MAX_RECORD_BYTES
 from recordkit.storage.files import InputFile
 
+_NO_OFFSETS = np.empty(0, np.int64)
+
 
 class Run(NamedTuple):
     """Sound records that lie together, and the size of their framed bytes."""
@@ -20,7 +22,7 @@ class Run(NamedTuple):
     size: int
     records: Spans
     codec: str = "none"
-    offsets: np.ndarray | None = None
+    offsets: np.ndarray = _NO_OFFSETS
     """Where each record's frame starts, in a dialect that keeps an index of that."""
 
 
@@ -28,7 +30,7 @@ class Packed(NamedTuple):
     """Framed records, in any buffer."""
 
     data: Any
-    offsets: np.ndarray | None = None
+    offsets: np.ndarray = _NO_OFFSETS
     """As in a Run."""
 
 

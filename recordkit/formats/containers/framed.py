@@ -25,6 +25,7 @@ from recordkit.limits import MAX_CHUNK_BYTES
 
 MAGIC = struct.pack("<I", PART_MAGIC)
 _HEADER_BYTES = 8
+_NOT_FOLLOWED = "neither a record nor the end of the file comes after the record here"
 
 Size = TypeVar("Size", int, np.ndarray)
 
@@ -44,10 +45,12 @@ class Framed(Container):
         firsts = np.flatnonzero(data[parts.starts - 1] >> 5 <= FIRST)
         end = _padded(int(parts.stops[-1]))
         # The next header is the only witness to a record's length, and to its tail not being overwritten.
-        if (is_short := not is_last and end + _HEADER_BYTES > len(data)) or not _is_nearly_a_header(data[end:]):
+        is_out_of_sight = not is_last and end + _HEADER_BYTES > len(data)
+        if is_out_of_sight or not _is_nearly_a_header(data[end:]):
             if len(firsts) == 1:
-                raise Short(end + _HEADER_BYTES) if is_short else ValueError("a record is not followed by another")
-            parts, firsts, end = parts[: firsts[-1]], firsts[:-1], int(parts.starts[firsts[-1]]) - _HEADER_BYTES
+                raise Short(end + _HEADER_BYTES) if is_out_of_sight else ValueError(_NOT_FOLLOWED)
+            end = int(parts.starts[firsts[-1]]) - _HEADER_BYTES  # the last record is left for the next call
+            parts, firsts = parts[: firsts[-1]], firsts[:-1]
         records = parts if len(firsts) == len(parts) else self._join(parts, firsts)
         return Run(end, records, offsets=parts.starts[firsts] - _HEADER_BYTES)
 

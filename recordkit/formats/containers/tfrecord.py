@@ -91,8 +91,8 @@ class TFRecord(Container):
 
     def pack(self, records: Spans, codec: str) -> Packed:
         lengths = Spans.of_rows(records.sizes)
-        checksums = (Spans.of_rows(masked_crcs(part)) for part in (lengths, records))
-        return Packed(joined(lengths, next(checksums), records, next(checksums)).data)
+        length_checksums, checksums = (Spans.of_rows(masked_crcs(part)) for part in (lengths, records))
+        return Packed(joined(lengths, length_checksums, records, checksums).data)
 
 
 def _length_in(data: np.ndarray | bytes) -> int | None:

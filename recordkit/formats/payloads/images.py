@@ -60,7 +60,7 @@ class Faces(ImageRecords):
 
     def learn(self, records: Spans) -> int:
         classes = _first_labels(_split(_pictures(records))[1])
-        if not (is_whole := (np.abs(classes) < 2.0**63) & (classes == np.rint(classes))).all():
+        if not (is_whole := _are_whole(classes)).all():
             raise ValueError(f"its label {classes[is_whole.argmin()]} is not a class, so try payload='irheader'")
         if (np.abs(classes) >= _EXACT_LABELS).any():
             self.caveat = (
@@ -97,8 +97,13 @@ def are_key_ranges(records: Spans) -> np.ndarray:
     """Which records are bookkeeping in their labels too: a first key and an end, as key 0's are."""
     found = are_ranges(records)
     first, end = joined(_split(records[found])[1]).data.view(np.float32).reshape(-1, 2).T
-    found[found] = (first >= 1) & (first <= end) & (first == np.rint(first)) & (end == np.rint(end))
+    found[found] = (first >= 1) & (first <= end) & _are_whole(first) & _are_whole(end)
     return found
+
+
+def _are_whole(labels: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        return (np.abs(labels) < 2.0**63) & (labels == np.rint(labels))
 
 
 def _schema(label: str) -> Schema:

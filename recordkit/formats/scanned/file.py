@@ -13,11 +13,11 @@ import numpy as np
 
 from recordkit.errors import CorruptionError
 from recordkit.formats.base import ChunkFile, Progress
-from recordkit.formats.containers.base import Container, Run, Short
+from recordkit.formats.containers.base import Container, Short
 from recordkit.formats.containers.cursors import Cursor
 from recordkit.formats.payloads.base import Decoder
 from recordkit.formats.payloads.survey import Survey
-from recordkit.formats.scanned.walk import Loss, corruption, walk
+from recordkit.formats.scanned.walk import Loss, Stretches, corruption, walk
 from recordkit.kernels.checksum import crc32c
 from recordkit.kernels.gather import Buffers
 from recordkit.kernels.spans import Spans
@@ -44,12 +44,12 @@ class ScannedFile(ChunkFile):
         file: InputFile,
         survey: Survey,
         progress: Progress | None,
-        on_run: Callable[[int, Run], None] | None = None,
+        watched: Callable[[Stretches], Stretches] = iter,
     ) -> None:
         self.file, self.format, self.metadata, self._container = file, container.name, {}, container
         cursor, digest = container.cursor(file), hashlib.blake2b(digest_size=16)
         rows, codecs, self._damage = [], set(), {}
-        for offset, found in walk(container, cursor, progress):
+        for offset, found in watched(walk(container, cursor, progress)):
             if isinstance(found, Loss):
                 if found.records is None:
                     raise found.error
@@ -59,8 +59,6 @@ class ScannedFile(ChunkFile):
             elif len(found.records):
                 rows.append((offset, found.size, len(found.records), survey.add(found.records)))
                 codecs.add(cursor.codec or found.codec)
-                if on_run:
-                    on_run(offset, found)
             digest.update(struct.pack("<QI", found.size, crc32c(cursor.window(offset, found.size))))
         self._decoder = survey.decoder
         if self._damage and (self._decoder.regroups or not codecs):  # then the count or the schema is hidden

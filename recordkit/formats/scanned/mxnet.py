@@ -5,8 +5,7 @@ from __future__ import annotations
 import io
 import re
 import warnings
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -40,9 +39,7 @@ class MXNetDialect(ScannedDialect):
 
     def open(self, file: InputFile, payload: str | None, progress: Progress | None = None) -> ChunkFile:
         offsets: list[np.ndarray] = []
-        opened = ScannedFile(
-            MXNET, file, self._survey(file, payload), progress, lambda at, run: offsets.append(_offsets(at, run))
-        )
+        opened = ScannedFile(MXNET, file, self._survey(file, payload), progress, _noting(offsets))
         if (index := _index_of(file)) is not None:
             _check_index(file, index, offsets)
         elif _takes_index(file) and offsets:
@@ -50,16 +47,11 @@ class MXNetDialect(ScannedDialect):
         return opened
 
     def salvage(self, file: InputFile, progress: Progress | None = None) -> Iterator[Batch | Damage]:
-        cursor, offsets, is_sound = MXNET.cursor(file), [], True
-
-        def stretches() -> Stretches:
-            nonlocal is_sound
-            for offset, found in walk(MXNET, cursor, progress):
-                if is_sound := is_sound and isinstance(found, Run):
-                    offsets.append(_offsets(offset, found))
-                yield offset, found
-
-        yield from salvaged(cursor, stretches())
+        offsets: list[np.ndarray] = []
+        cursor, is_sound = MXNET.cursor(file), True
+        for part in salvaged(cursor, _noting(offsets)(walk(MXNET, cursor, progress))):
+            is_sound &= isinstance(part, Batch)
+            yield part
         if is_sound and (index := _index_of(file)) is not None:
             _check_index(file, index, offsets)
 
@@ -91,7 +83,7 @@ class _IndexingSink(ContainerSink):
             self._index.write(b"%d\t%d\n" * len(numbers) % tuple(numbers.ravel().tolist()))
 
     def _packed(self, records: Spans, packed: Packed) -> None:
-        self._offsets.append(_offsets(self._output.size, packed))
+        self._offsets.append(self._output.size + packed.offsets)
         if self._ids is not None and records.sizes.min() >= HEADER.itemsize:
             self._ids.append(headers_of(records)["id"].copy())
             self._has_key_zero |= bool((are_key_ranges(records) & (self._ids[-1] == 0)).any())
@@ -99,8 +91,16 @@ class _IndexingSink(ContainerSink):
             self._ids = None
 
 
-def _offsets(start: int, frames: Any) -> np.ndarray:
-    return start + frames.offsets
+def _noting(offsets: list[np.ndarray]) -> Callable[[Stretches], Stretches]:
+    """Passes a walk on, and adds the offsets of its records to the list."""
+
+    def noted(stretches: Stretches) -> Stretches:
+        for offset, found in stretches:
+            if isinstance(found, Run):
+                offsets.append(offset + found.offsets)
+            yield offset, found
+
+    return noted
 
 
 def _takes_index(file: InputFile | OutputFile) -> bool:

@@ -45,7 +45,7 @@ def test_an_index_as_people_save_it(path, index):
         (b"0\t0\n2\t24\n", "lists 2 records"),
         (INDEX + b"3\t36\n", "may be cut off"),
         (INDEX.replace(b"12", b"16"), "record 1 at byte 12"),
-        (INDEX.replace(b"12", b"1.5"), "not lines"),
+        (INDEX.replace(b"12", b"twelve"), "not lines"),
         (b"", "lists 0 records"),
         (b"\xff\x00", "not lines"),
         (b"0\n12\n24\n", "not lines"),
@@ -104,6 +104,13 @@ def test_a_class_that_may_have_been_rounded(tmp_path):
     path = write_records(tmp_path / "x.rec", [record([(1 << 24) + 1], 1, PICTURE), record([2, 2], 0)])
     with pytest.warns(rk.RecordKitWarning, match="rounded"):
         assert rk.open(path)[0]["label"] == 1 << 24
+
+
+@pytest.mark.parametrize("label", ["0000003f", "0100807f", "0000807f"], ids=["a half", "signalling NaN", "infinity"])
+def test_a_label_that_is_no_class(tmp_path, label):
+    picture = record([0], 1)[:-4] + bytes.fromhex(label) + PICTURE
+    with pytest.warns(rk.RecordKitWarning, match="record 0: .*not a class.*irheader"):
+        assert len(rk.open(write_records(tmp_path / "x.rec", [picture, record([2, 2], 0)]))) == 2
 
 
 def test_faces_convert_with_no_flag_and_can_be_overruled(tmp_path):
