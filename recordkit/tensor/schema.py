@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -47,7 +48,8 @@ class Schema(Mapping[str, FieldType]):
             )
         self._by_name = {field.name: field for field in self.fields}
         if len(self._by_name) < len(self.fields):
-            first = next(field for field in self.fields if self._by_name[field.name] is not field)
+            counts = Counter(field.name for field in self.fields)
+            first = next(field for field in self.fields if counts[field.name] > 1)
             raise RecordKitError(
                 f"The keys {list(first.path)} and {list(self._by_name[first.name].path)} would both be the field "
                 f"{first.name!r}. Rename one of them, or declare the outer key as json."
