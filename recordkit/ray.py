@@ -36,7 +36,7 @@ try:
     import ray
     import ray.data
 except ModuleNotFoundError:
-    raise ModuleNotFoundError("Ray is not installed. Run: pip install 'recordkit[ray]'", name="ray") from None
+    raise ModuleNotFoundError("Ray is not installed. Run: pip install 'ray[data]'", name="ray") from None
 
 __all__ = ["read", "write"]
 

@@ -21,7 +21,7 @@ from recordkit.tensor.lod import LoDTensor, nulls_of, record_of
 try:
     import torch
 except ModuleNotFoundError:
-    raise ModuleNotFoundError("PyTorch is not installed. Run: pip install 'recordkit[torch]'", name="torch") from None
+    raise ModuleNotFoundError("PyTorch is not installed. Run: pip install torch", name="torch") from None
 
 __all__ = ["Ragged", "StreamDataset", "collate", "from_field"]
 

@@ -36,7 +36,7 @@ class RemoteStore(Store):
         try:
             return self.connect()
         except ImportError as error:
-            remedy = "pip install 'recordkit[s3]'" if self.scheme.startswith("s3") else str(error)
+            remedy = "pip install s3fs" if self.scheme.startswith("s3") else str(error)
             raise StorageError(f"{self.scheme}:// needs a package that is not installed: {remedy}") from None
         except (ValueError, TypeError, KeyError) as error:
             raise UsageError(f"{self.scheme}:// cannot be used: {error}. Check the URL and storage_options.") from None
