@@ -24,7 +24,7 @@ from recordkit.stream.arguments import one_of, whole_number
 
 __all__ = ["BatchNorm", "Conv2D", "Embedding", "Layer", "Linear"]
 
-_ACTIVATIONS = {"relu": ops.relu, "tanh": ops.tanh, "sigmoid": ops.sigmoid, "softmax": ops.softmax}
+_ACTIVATIONS = ("relu", "tanh", "sigmoid", "softmax")
 _numbers: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
 
 
@@ -34,7 +34,7 @@ class Layer:
     def __init__(self, name: str | None = None, act: str | None = None) -> None:
         kind = type(self).__name__.lower()
         self.name = name or f"{kind}_{next(_numbers[kind])}"
-        self._act = None if act is None else _ACTIVATIONS[one_of("act", act, list(_ACTIVATIONS))]
+        self._act = None if act is None else getattr(ops, one_of("act", act, _ACTIVATIONS))
 
     def parameters(self) -> list[Parameter]:
         """The trainable ones."""

@@ -7,6 +7,7 @@ import math
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -123,11 +124,11 @@ class Adam(Optimizer):
         lazy_mode: bool = False,
     ) -> None:
         super().__init__(learning_rate)
-        self._settings = beta1, beta2, epsilon, lazy_mode
+        self._settings: dict[str, Any] = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon, "lazy_mode": lazy_mode}
         self._first_powers = np.array([beta1], np.float64), np.array([beta2], np.float64)
 
     def _update(self, parameter: Parameter, gradient: Operand) -> None:
         moments = self._state(parameter, "moment1"), self._state(parameter, "moment2")
         first, second = self._first_powers
         powers = self._state(parameter, "beta1_pow", first), self._state(parameter, "beta2_pow", second)
-        ops.adam(parameter, gradient, *moments, *powers, self._rate, *self._settings)
+        ops.adam(parameter, gradient, *moments, *powers, self._rate, **self._settings)

@@ -16,7 +16,7 @@ def network(images):
     for channels, filters in [(1, 16), (16, 32)]:
         # The layout is stated once, and then travels with the tensor.
         x = layers.Conv2D(channels, filters, 3, padding=1, bias=False, data_format="NHWC")(x)
-        x = ops.relu(ops.pool2d(layers.BatchNorm(filters)(x), 2, "max", pool_stride=2))
+        x = layers.BatchNorm(filters, act="relu")(ops.pool2d(x, 2, "max", pool_stride=2))
     x = ops.dropout(x, 0.25, dropout_implementation="upscale_in_train")
     return layers.Linear(128, 10)(layers.Linear(7 * 7 * 32, 128, act="relu")(x))
 

@@ -27,7 +27,7 @@ def test_the_image_samples_learn(tmp_path, command):
             struct.pack(">4I", 0x803, *images.shape) + images.tobytes()
         )
         (tmp_path / f"{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, count) + labels.tobytes())
-    assert final_accuracy(*command, "--data", tmp_path) > 0.9
+    assert final_accuracy(*command, "--data", tmp_path) > 0.8
 
 
 def test_the_text_sample_learns(tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 
 cdef extern from "rows.h" nogil:
     void rk_prefetch_row(const void *row, Py_ssize_t bytes)
+    void rk_add_floats(float *into, const float *row, float factor, Py_ssize_t width)
 
 ctypedef fused number:
     float
@@ -36,12 +37,10 @@ def add_rows(
     number[:, ::1] target, const int64_t[::1] rows not None, const number[:, ::1] source, const int64_t[::1] index,
     double scale
 ):
-    cdef Py_ssize_t count = rows.shape[0], width = target.shape[1], i, j
+    cdef Py_ssize_t count = rows.shape[0], width = target.shape[1], i
     cdef const int64_t *places = checked(rows, target.shape[0])
     cdef const int64_t *picks = checked(index, source.shape[0])
     cdef number factor = <number>scale
-    cdef number *into
-    cdef const number *row
     if source.shape[1] != width or count != (source.shape[0] if index is None else index.shape[0]):
         raise ValueError("the source does not have one row of the target's width for each of the rows")
     with nogil:
@@ -49,29 +48,22 @@ def add_rows(
             if i + AHEAD < count and places[i + AHEAD] >= 0:
                 rk_prefetch_row(&target[places[i + AHEAD], 0], width * sizeof(number))
             if places[i] >= 0 and (not picks or picks[i] >= 0):
-                into, row = &target[places[i], 0], &source[picks[i] if picks else i, 0]
-                for j in range(width):
-                    into[j] += factor * row[j]
+                add_row(&target[places[i], 0], &source[picks[i] if picks else i, 0], factor, width)
 
 
 def sum_segments(const number[:, ::1] source, const int64_t[::1] index, const int64_t[::1] offsets not None):
-    cdef Py_ssize_t count = source.shape[0] if index is None else index.shape[0], width = source.shape[1], segment, i, j
+    cdef Py_ssize_t count = source.shape[0] if index is None else index.shape[0], width = source.shape[1], segment, i
     cdef const int64_t *picks = checked(index, source.shape[0])
-    cdef number *into
-    cdef const number *row
     check_offsets(offsets, count)
     sums = np.zeros((offsets.shape[0] - 1, width), source.base.dtype)
     cdef number[:, ::1] out = sums
     with nogil:
         for segment in range(out.shape[0]):
-            into = &out[segment, 0]
             for i in range(offsets[segment], offsets[segment + 1]):
                 if picks and i + AHEAD < count and picks[i + AHEAD] >= 0:
                     rk_prefetch_row(&source[picks[i + AHEAD], 0], width * sizeof(number))
                 if not picks or picks[i] >= 0:
-                    row = &source[picks[i] if picks else i, 0]
-                    for j in range(width):
-                        into[j] += row[j]
+                    add_row(&out[segment, 0], &source[picks[i] if picks else i, 0], <number>1, width)
     return sums
 
 
@@ -116,15 +108,24 @@ def unique_rows(const int64_t[::1] rows not None):
     return distinct[order], ranks[positions]
 
 
+cdef inline void add_row(number *into, const number *row, number factor, Py_ssize_t width) noexcept nogil:
+    cdef Py_ssize_t j
+    if number is float:
+        rk_add_floats(into, row, factor, width)
+    else:
+        for j in range(width):
+            into[j] += factor * row[j]
+
+
 cdef const int64_t *checked(const int64_t[::1] index, Py_ssize_t height) except? NULL:
     """The indices, or NULL for None."""
     cdef Py_ssize_t i
-    cdef bint is_outside = False
+    cdef uint64_t signs = 0  # of the distances to both ends, since a loop with no comparison is vectorised
     if index is None:
         return NULL
     for i in range(index.shape[0]):
-        is_outside |= <uint64_t>index[i] + 1 > <uint64_t>height
-    if is_outside:
+        signs |= (<uint64_t>index[i] + 1) | (<uint64_t>height - 1 - <uint64_t>index[i])
+    if signs >> 63:
         raise IndexError(f"an index lies outside the {height} rows")
     return &index[0]
 

@@ -8,9 +8,31 @@
 /* The rows of a large table are far apart, so each costs a cache miss unless it is asked for early. */
 static inline void rk_prefetch_row(const void *row, ptrdiff_t bytes) {
 #ifdef __GNUC__
-    for (ptrdiff_t at = 0; at < bytes && at < 512; at += 64) __builtin_prefetch((const char *)row + at);
+    const char *start = (const char *)row;
+    __builtin_prefetch(start);
+    if (bytes > 64) __builtin_prefetch(start + 64);
+    if (bytes > 128) { /* beyond these, the processor notices the run by itself */
+        __builtin_prefetch(start + 128);
+        __builtin_prefetch(start + 192);
+    }
 #endif
 }
+
+/* into += factor * row, which is most of a sparse step. There is no fused multiply-add, so both versions agree. */
+#define RK_ADD_FLOATS(name)                                                                                       \
+    static inline void name(float *__restrict into, const float *__restrict row, float factor, ptrdiff_t width) { \
+        for (; width >= 16; width -= 16, into += 16, row += 16)                                                   \
+            for (int i = 0; i < 16; i++) into[i] += factor * row[i];                                              \
+        for (ptrdiff_t i = 0; i < width; i++) into[i] += factor * row[i];                                         \
+    }
+
+RK_ADD_FLOATS(rk_add_floats_portably)
+#if defined(__GNUC__) && defined(__x86_64__)
+__attribute__((target("avx2"))) RK_ADD_FLOATS(rk_add_floats_avx2)
+#define rk_add_floats (__builtin_cpu_supports("avx2") ? rk_add_floats_avx2 : rk_add_floats_portably)
+#else
+#define rk_add_floats rk_add_floats_portably
+#endif
 
 /* Compilers do not vectorise sqrtf, because it may set errno. */
 static inline void rk_square_roots(float *out, const float *values, ptrdiff_t count) {

@@ -108,6 +108,18 @@ def dtype_of(dtype: Any) -> np.dtype:
     return type.dtype
 
 
+def sum_dtype(dtype: np.dtype) -> np.dtype:
+    """Bools and small integers are counted in int64, since their own range would soon wrap."""
+    return np.dtype(np.int64) if dtype.kind != "f" and dtype.itemsize < 4 else dtype
+
+
+def listed(op: str, inputs: Any) -> Sequence[Any]:
+    """The inputs of an op that takes a list. An array would pass for one, as the list of its rows."""
+    if not isinstance(inputs, list | tuple):
+        raise UsageError(f"{op} takes a list of tensors, not one {type(inputs).__name__}. Write {op}([a, b]).")
+    return inputs
+
+
 def flat_indices(tensor: LoDTensor) -> np.ndarray:
     """Ids, labels or lengths as the kernels take them. A uint64 too large for that becomes negative."""
     return np.ascontiguousarray(tensor.data, np.int64).reshape(-1)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from recordkit.errors import UsageError
@@ -52,19 +54,20 @@ def _batch_norm(
     use_global_stats: bool = False,
     data_layout: str | None = None,
 ) -> tuple[np.ndarray | LoDTensor, ...]:
-    rows = _rows(x, x, data_layout)
-    if is_test or use_global_stats or not len(rows):
-        centred, spread = rows - mean.data, variance.data
+    channels = _Channels(x, data_layout)
+    rows = channels.rows(x)
+    if is_test or use_global_stats or not channels.size:
+        centred, spread = rows - channels.tiled(mean.data), variance.data
     else:
-        middle = _column_sums(rows) / len(rows)
-        centred = rows - middle
-        spread = _column_sums(centred * centred) / len(rows)
+        middle = channels.sums(rows) / channels.size
+        centred = rows - channels.tiled(middle)
+        spread = channels.sums(centred, centred) / channels.size
         mean.data[:] = momentum * mean.data + (1 - momentum) * middle
         variance.data[:] = momentum * variance.data + (1 - momentum) * spread
     inverse_std = 1 / np.sqrt(spread + epsilon)
-    y = centred * (scale.data * inverse_std)
-    y += bias.data
-    return _like(x, y, data_layout), mean, variance, centred, inverse_std
+    y = centred * channels.tiled(scale.data * inverse_std)
+    y += channels.tiled(bias.data)
+    return channels.images(y), mean, variance, centred, inverse_std
 
 
 @_batch_norm.infer
@@ -95,39 +98,50 @@ def _batch_norm_grad_x(
     use_global_stats: bool,
     data_layout: str | None,
 ) -> np.ndarray:
-    rows = _rows(dy, x, data_layout)
-    if not (is_test or use_global_stats) and len(rows):  # the statistics depend on X too
-        slope = _column_sums(rows * centred.data) * inverse_std.data**2 / len(rows)
-        rows = rows - _column_sums(rows) / len(rows)
-        rows -= centred.data * slope
-    return _like(x, rows * (scale.data * inverse_std.data), data_layout)
+    channels = _Channels(x, data_layout)
+    rows = channels.rows(dy)
+    if not (is_test or use_global_stats) and channels.size:  # the statistics depend on X too
+        slope = channels.sums(rows, centred.data) * inverse_std.data**2 / channels.size
+        rows = rows - channels.tiled(channels.sums(rows) / channels.size)
+        rows -= centred.data * channels.tiled(slope)
+    return channels.images(rows * channels.tiled(scale.data * inverse_std.data))
 
 
 @_batch_norm.grad("Scale")
 def _batch_norm_grad_scale(
     dy: LoDTensor, x: LoDTensor, centred: LoDTensor, inverse_std: LoDTensor, data_layout: str | None
 ) -> np.ndarray:
-    return _column_sums(_rows(dy, x, data_layout) * centred.data) * inverse_std.data
+    channels = _Channels(x, data_layout)
+    return channels.sums(channels.rows(dy), centred.data) * inverse_std.data
 
 
 @_batch_norm.grad("Bias")
 def _batch_norm_grad_bias(dy: LoDTensor, x: LoDTensor, data_layout: str | None) -> np.ndarray:
-    return _column_sums(_rows(dy, x, data_layout))
+    channels = _Channels(x, data_layout)
+    return channels.sums(channels.rows(dy))
 
 
-def _rows(tensor: LoDTensor, x: LoDTensor, data_layout: str | None) -> np.ndarray:
-    """A tensor in the layout of `x` as a matrix with a column for each channel."""
-    images = np.ascontiguousarray(channels_last(tensor.data, layout_of(x, data_layout)))
-    return images.reshape(-1, images.shape[-1])
+class _Channels:
+    """Images as a matrix with a whole line of pixels in each row, since NumPy is slow on rows of a few channels."""
 
+    def __init__(self, x: LoDTensor, data_layout: str | None) -> None:
+        self._layout = layout_of(x, data_layout)
+        self._shape = channels_last(x.data, self._layout).shape
+        self._pixels = self._shape[-2] if len(self._shape) > 2 else 1
+        self.size = math.prod(self._shape[:-1])
+        """How many numbers each channel has."""
 
-def _like(x: LoDTensor, rows: np.ndarray, data_layout: str | None) -> np.ndarray:
-    layout = layout_of(x, data_layout)
-    return in_layout(rows.reshape(channels_last(x.data, layout).shape), layout)
+    def rows(self, tensor: LoDTensor) -> np.ndarray:
+        return np.ascontiguousarray(channels_last(tensor.data, self._layout)).reshape(
+            -1, self._pixels * self._shape[-1]
+        )
 
+    def images(self, rows: np.ndarray) -> np.ndarray:
+        return in_layout(rows.reshape(self._shape), self._layout)
 
-def _column_sums(rows: np.ndarray, block: int = 256) -> np.ndarray:
-    """NumPy adds narrow rows slowly, and one by one, which loses precision. Two stages are quick and exact enough."""
-    whole = len(rows) - len(rows) % block
-    partial = rows[:whole].reshape(-1, block * rows.shape[1]).sum(0).reshape(block, -1)
-    return (partial.sum(0, np.float64) + rows[whole:].sum(0)).astype(rows.dtype)
+    def tiled(self, per_channel: np.ndarray) -> np.ndarray:
+        return np.tile(per_channel, self._pixels)
+
+    def sums(self, rows: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        columns = rows.sum(0) if weights is None else np.einsum("ij,ij->j", rows, weights)
+        return columns.reshape(self._pixels, -1).sum(0)

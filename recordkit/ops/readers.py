@@ -42,7 +42,8 @@ def create_recordio_file_reader(
         dataset = open(filename, **options)
         is_fluid = {file.format for file in dataset._source.files} == {"fluid"}
         holds_tensors = is_fluid and dataset.schema != BYTES_SCHEMA and not options.get("payload")
-        stored = functools.partial(open, filename, **{**options, "payload": "stored_tensors", "types": None})
+        options.update(payload="stored_tensors", types=None)
+        stored = functools.partial(open, filename, **options)
         reader = Reader(dataset, functools.cache(stored) if holds_tensors else None, {})
     if any(given is not None for given in (shape_concat, ranks, lod_levels)):
         _check_fields(reader, str(filename), shape_concat, ranks, lod_levels)

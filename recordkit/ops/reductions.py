@@ -15,6 +15,7 @@ from recordkit.ops.checks import (
     require_integer,
     require_number,
     require_rank,
+    sum_dtype,
 )
 from recordkit.runtime import Spec, register_op
 from recordkit.runtime.spec import sizes_agree
@@ -52,7 +53,7 @@ def reduce_sum(input: Operand, dim: Axes | None = None, keep_dim: bool = False) 
 
 @register_op("reduce_sum")
 def _reduce_sum(x: LoDTensor, *, dim: Axes = (0,), keep_dim: bool = False, reduce_all: bool = False) -> np.ndarray:
-    return x.data.sum(_axes(x.data.ndim, dim, reduce_all), _sum_dtype(x.dtype), keepdims=keep_dim)
+    return x.data.sum(_axes(x.data.ndim, dim, reduce_all), sum_dtype(x.dtype), keepdims=keep_dim)
 
 
 @_reduce_sum.infer
@@ -62,7 +63,7 @@ def _infer_reduce_sum(x: Spec, dim: Axes, keep_dim: bool, reduce_all: bool) -> S
     axes = _axes(x.rank, dim, reduce_all)
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape) if keep_dim or axis not in axes]
     return Spec(
-        tuple(shape or [1]), _sum_dtype(x.dtype), 0 if 0 in axes else x.lod_level, x.layout if keep_dim else None
+        tuple(shape or [1]), sum_dtype(x.dtype), 0 if 0 in axes else x.lod_level, x.layout if keep_dim else None
     )
 
 
@@ -149,11 +150,6 @@ def _infer_accuracy(indices: Spec, label: Spec) -> tuple[Spec, ...]:
 def _axes(rank: int, dim: Axes, reduce_all: bool) -> tuple[int, ...]:
     axes = [dim] if isinstance(dim, int) else dim
     return tuple(range(rank) if reduce_all or not axes else {axis_of(axis, rank) for axis in axes})
-
-
-def _sum_dtype(dtype: np.dtype) -> np.dtype:
-    """Bools and small integers are counted in int64, since their own range would soon wrap."""
-    return np.dtype(np.int64) if dtype.kind != "f" and dtype.itemsize < 4 else dtype
 
 
 def _reduce_mean_of(data: np.ndarray, axes: tuple[int, ...], keep_dim: bool) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from recordkit.errors import UsageError
 from recordkit.kernels.rows import max_segments, sum_segments
 from recordkit.ops.checks import (
     require_column,
@@ -13,6 +14,7 @@ from recordkit.ops.checks import (
     require_one_dtype,
     require_rank,
     require_shape,
+    sum_dtype,
 )
 from recordkit.ops.sparse import add_into
 from recordkit.runtime import Spec, register_op
@@ -45,7 +47,7 @@ def _pool(x: LoDTensor, *, pooltype: str = "AVERAGE", pad_value: float = 0.0) ->
         pooled = max_segments(_widened(x.data), offsets)[0]
     else:
         pooled = _weighted(sequence_sums(x, offsets), offsets, pooltype)
-    pooled = pooled.astype(x.dtype, copy=False).reshape(len(offsets) - 1, *x.shape[1:])
+    pooled = pooled.astype(_pooled_dtype(x.dtype, pooltype), copy=False).reshape(len(offsets) - 1, *x.shape[1:])
     if pad_value:
         pooled[offsets[1:] == offsets[:-1]] = pad_value
     return assemble(pooled, x.lod[:-1], layout=x.layout)
@@ -58,7 +60,9 @@ def _infer_pool(x: Spec, pooltype: str) -> Spec:
         require_float("X", x)
     elif pooltype in ("SUM", "MAX"):
         require_number("X", x)
-    return x._replace(shape=(-1, *x.shape[1:]), lod_level=x.lod_level - 1)
+    if pooltype == "MAX" and x.dtype == np.uint64:
+        raise UsageError("X is compared as int64, which not every uint64 fits. Use ops.cast() first.")
+    return Spec((-1, *x.shape[1:]), _pooled_dtype(x.dtype, pooltype), x.lod_level - 1, x.layout)
 
 
 @_pool.grad("X")
@@ -162,6 +166,10 @@ def window_rows(x: LoDTensor, length: int, start: int) -> np.ndarray:
 
 def _contexts(x: LoDTensor, length: int, start: int) -> np.ndarray:
     return take_rows(x.data, window_rows(x, length, start).reshape(-1)).reshape(x.shape[0], length * x.shape[1])
+
+
+def _pooled_dtype(dtype: np.dtype, pooltype: str) -> np.dtype:
+    return sum_dtype(dtype) if pooltype == "SUM" else dtype
 
 
 def _end_rows(offsets: np.ndarray, pooltype: str) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from recordkit.errors import OutOfRangeError, UsageError
 from recordkit.ops.checks import (
     flat_indices,
+    listed,
     require_column,
     require_count,
     require_integer,
@@ -112,7 +113,7 @@ def _expand_as_grad(dout: LoDTensor, x: LoDTensor, y: LoDTensor) -> np.ndarray:
 
 def sequence_concat(input: Sequence[Operand]) -> Result:
     """Join the first sequences of all the inputs, then the second ones, and so on."""
-    return _concat(*input)
+    return _concat(*listed("sequence_concat", input))
 
 
 @register_op("sequence_concat")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from recordkit.errors import UsageError
-from recordkit.ops.checks import axis_of, common_layout, dtype_of, require_one_dtype, require_shape, size_of
+from recordkit.ops.checks import axis_of, common_layout, dtype_of, listed, require_one_dtype, require_shape, size_of
 from recordkit.runtime import Spec, register_op
 from recordkit.runtime.spec import shape_text, sizes_agree
 from recordkit.runtime.symbols import Operand, Result
@@ -116,7 +116,7 @@ def _transpose_grad(dout: LoDTensor, axis: Sequence[int]) -> np.ndarray:
 
 def concat(input: Sequence[Operand], axis: int = 0) -> Result:
     """The tensors joined along `axis`. Along axis 0 their LoDs are joined too; otherwise the first's stays."""
-    return _concat(*input, axis=axis)
+    return _concat(*listed("concat", input), axis=axis)
 
 
 @register_op("concat")

@@ -12,6 +12,7 @@ from recordkit.ops.checks import (
     FLOATS,
     common_layout,
     flat_indices,
+    listed,
     require_float,
     require_integer,
     require_number,
@@ -127,7 +128,7 @@ def _infer_stored_rows(x: Spec) -> Spec:
 
 def sum(x: Sequence[Operand]) -> Result:
     """The sum of tensors of one shape, with the first's LoD. If all are SelectedRows, so is the sum, merged."""
-    return _sum(*x) if isinstance(x, list | tuple) else _sum(x)
+    return _sum(*listed("sum", x))
 
 
 @register_op("sum", sparse=["X"])

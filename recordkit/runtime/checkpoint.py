@@ -80,7 +80,7 @@ def _parse(name: str, data: np.ndarray) -> tuple[dict[str, Value], list[dict[str
             raise ValueError
     except (ValueError, TypeError):
         raise CorruptionError(name, end, "the file is cut off, or was not written by rt.save()", _REMEDY) from None
-    if zlib.crc32(data[:end]) != checksum:
+    if zlib.crc32(data.data[:end]) != checksum:
         raise CorruptionError(name, 0, "the saved parameters fail their checksum", _REMEDY)
     try:
         index = json.loads(parse_lod_tensor(data, start)[0].data.tobytes())

@@ -25,10 +25,11 @@ class Gradient:
         signature: Signature,
         slot: str,
         function: Callable[..., Any],
-        infer: Callable[..., Spec] | None,
+        infer: Callable[..., Any] | None,
         takes_sparse: bool,
     ) -> None:
-        self.type, self.defaults = f"{type}_grad", signature.defaults
+        self.type = f"{type}_grad"
+        self.defaults: Attrs = signature.defaults
         self._signature, self._slot, self._position = signature, slot, signature.input_at(slot)
         self._function, self._infer, self._takes_sparse = function, infer, takes_sparse
         self._own = signature.arguments[self._position]

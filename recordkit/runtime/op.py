@@ -44,7 +44,7 @@ class Op:
     ) -> None:
         self.type, self.__doc__ = type, kernel.__doc__
         self.signature = Signature(type, inspect.signature(kernel), outputs)
-        self.defaults = self.signature.defaults
+        self.defaults: Attrs = self.signature.defaults
         self.sparse = frozenset(sparse)
         self.gradients: dict[str, Gradient] = {}
         self._kernel = kernel
@@ -59,11 +59,11 @@ class Op:
         It names the inputs and attributes that it needs, and gets a `Spec` for each input. It returns a Spec for
         each output, or raises ValueError. It is called as the op is added, and again whenever a shape changes.
         """
-        self._infer = function
+        self._infer, self._inferred = function, {}
         self._infer_arguments = argument_names(function, [*self.signature.arguments, *self.defaults])
         return function
 
-    def grad(self, slot: str, *, infer: Callable[..., Spec] | None = None) -> Callable[[Function], Function]:
+    def grad(self, slot: str, *, infer: Callable[..., Any] | None = None) -> Callable[[Function], Function]:
         """Decorate the gradient of an input slot.
 
         It names what it needs among the inputs, the attributes, the outputs (`out` for "Out") and the outputs'
@@ -76,7 +76,7 @@ class Op:
 
         return register
 
-    def __call__(self, *inputs: Any, **attrs: Any) -> Result:
+    def __call__(self, *inputs: Any, **attrs: Any) -> Any:
         """Takes the kernel's arguments, and gives the one output, or a list if there are several."""
         outputs = self.apply(inputs, attrs, current_graph.get())
         return outputs[0] if len(outputs) == 1 else outputs

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from recordkit.errors import UsageError
 from recordkit.runtime.picked_rows import PickedRows
+from recordkit.tensor.batch import Batch
 from recordkit.tensor.dense import Tensor
 from recordkit.tensor.lod import LoDTensor, assemble, entry_counts, has_nulls, nulls_of, record_of
 from recordkit.tensor.selected_rows import SelectedRows
@@ -38,14 +40,24 @@ def settled(value: Value) -> Value:
 
 def require_numbers(tensor: LoDTensor, slot: str) -> None:
     """Refuse text, and nulls, which are stored as zeros and would train as such."""
-    field = getattr(tensor, "_field", None)
-    what = f"{slot}, the field {field!r}," if field else slot
     if has_nulls(tensor):
         level, codes = next((n, codes) for n, codes in enumerate(nulls_of(tensor)) if codes is not None and codes.any())
         record = record_of(tensor, level, int(np.flatnonzero(codes)[0]))
         raise UsageError(
-            f"{what} has a null in record {record} of {entry_counts(tensor)[0]}, and ops do not compute on nulls. "
+            f"{_described(tensor, slot)} has a null in record {record} of {entry_counts(tensor)[0]}, and ops do not compute on nulls. "
             "Fill them in or leave those records out; .valid() finds them."
         )
     if not tensor.type.is_number:
-        raise UsageError(f"{what} holds {tensor.type}, and ops compute only on numbers. Tokenize or decode it first.")
+        raise UsageError(
+            f"{_described(tensor, slot)} holds {tensor.type}, and ops compute only on numbers. "
+            "Tokenize or decode it first."
+        )
+
+
+def _described(tensor: LoDTensor, slot: str) -> str:
+    """A tensor does not know its field, so this looks for a batch that holds it. That is slow, but only errors pay."""
+    batches = (holder for holder in gc.get_objects() if type(holder) is Batch)
+    field = next(
+        (name for batch in batches for name, held in getattr(batch, "_tensors", {}).items() if held is tensor), None
+    )
+    return slot if field is None else f"{slot}, the field {field!r},"

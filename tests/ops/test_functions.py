@@ -14,11 +14,22 @@ from tests.ops.cases import CASES, assert_close, lod_of, slots_of
 RANDOM = np.random.default_rng(0)
 NESTED = rk.LoDTensor.from_list([[[1.0], []], [], [[2.0, 3.0, 4.0]]])
 ARGUMENTS = {
-    "pooltype": "pool_type", "contextLength": "context_length", "contextStart": "context_start",
-    "transpose_X": "transpose_x", "transpose_Y": "transpose_y", "out_dtype": "dtype", "padded_length": "maxlen",
-    "conv2d.strides": "stride", "conv2d.paddings": "padding", "conv2d.padding_algorithm": "padding",
-    "dilations": "dilation", "pooling_type": "pool_type", "ksize": "pool_size", "transpose.axis": "perm",
-    "pool2d.strides": "pool_stride", "pool2d.paddings": "pool_padding",
+    "pooltype": "pool_type",
+    "contextLength": "context_length",
+    "contextStart": "context_start",
+    "transpose_X": "transpose_x",
+    "transpose_Y": "transpose_y",
+    "out_dtype": "dtype",
+    "padded_length": "maxlen",
+    "conv2d.strides": "stride",
+    "conv2d.paddings": "padding",
+    "conv2d.padding_algorithm": "padding",
+    "dilations": "dilation",
+    "pooling_type": "pool_type",
+    "ksize": "pool_size",
+    "transpose.axis": "perm",
+    "pool2d.strides": "pool_stride",
+    "pool2d.paddings": "pool_padding",
 }
 
 
@@ -83,6 +94,11 @@ def test_pooling_a_lookup_is_the_same_fused_and_apart(pool_type, lengths):
         fetch = compute(program, rt.parameter("table", table), rt.data("ids", "int64[*]"))
     for got, want in zip(rt.Executor(rt.Scope()).run(program, {"ids": ids}, fetch), apart, strict=True):
         assert_close(got, want)
+
+
+def test_sums_of_small_integers_do_not_wrap():
+    pixels = rk.LoDTensor(np.array([200, 100], np.uint8), [[0, 2]])
+    assert ops.sequence_pool(pixels, "sum").tolist() == ops.reduce_sum(pixels).tolist() == [300]
 
 
 def test_losses_are_not_capped():

@@ -3,7 +3,6 @@ import gc
 import json
 import threading
 
-import numpy as np
 import pytest
 
 import recordkit as rk
@@ -178,5 +177,6 @@ def test_text_and_nulls_can_be_fetched_but_not_computed_on(tmp_path):
     assert [it.tolist() for it in rt.Executor().run(program, fetch=["text", "price"])] == [["a", "b"], [1.5, None]]
     with pytest.raises(rk.RecordKitError, match=r"'price'.*null in record 1"):
         rt.Executor().run(program, fetch=[mean])
+    batch = ops.read(reader, repeat=True)
     with pytest.raises(rk.RecordKitError, match=r"'price'.*null in record 1"):
-        ops.mean(rk.open(tmp_path / "data.rio").take(np.arange(2))["price"])
+        ops.mean(batch["price"])
