@@ -1,5 +1,6 @@
 """Small datasets of many chunks, whose records can be told apart and checked."""
 
+import multiprocessing
 from unittest import mock
 
 import recordkit as rk
@@ -50,3 +51,15 @@ def flip(path, offset, bit=0):
         byte = file.read(1)[0]
         file.seek(int(offset))
         file.write(bytes([byte ^ 1 << bit]))
+
+
+def in_fork(function):
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=lambda: sender.send(function()), daemon=True)
+    child.start()
+    assert receiver.poll(60)
+    result = receiver.recv()
+    child.join(60)
+    assert child.exitcode == 0
+    return result

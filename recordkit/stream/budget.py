@@ -30,6 +30,8 @@ def budgeted_field(schema: Schema, length_of: str | None, too_long: str) -> str:
                 "Name the field with length_of=."
             )
         length_of = ragged[0]
+    elif not isinstance(length_of, str):
+        raise UsageError(f"length_of names the one field whose rows max_tokens counts, so it cannot be {length_of!r}.")
     field = schema.field(length_of)
     if not field.type.depth:
         raise UsageError(f"length_of={length_of!r} is {field.type}, which has no length. Name a field of sequences.")

@@ -60,6 +60,11 @@ class Feed:
         self._segments = (segment for stretch in stretches for segment in self._segments_of(*stretch))
         self._segment = _Segment(Gatherer([], []), np.empty(0, np.int64))
 
+    def close(self) -> None:
+        """Free the windows now. They refer back to this feed, so they would wait for the garbage collector."""
+        self._prefetchers.clear()
+        self.follow([], list)
+
     def batches(self, cuts: np.ndarray) -> Iterator[Batch]:
         """The next records, with a batch for each two neighbouring cuts."""
         bounds, done, schema = cuts.tolist(), 0, self._schema

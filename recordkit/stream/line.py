@@ -44,14 +44,18 @@ class Window:
     number: int
 
     def arrange(self, values: np.ndarray, start: int, stop: int) -> np.ndarray:
-        """Given an int64 for each of the window's records in stored order, those of these positions."""
+        """Given an int64 for each of the window's records in stored order, those of these positions.
+
+        `values` is used up: a window of tiny records has too many of them to keep a copy.
+        """
         parts = []
         while start < stop:
             turn, at = divmod(start, self.source_size)
             at -= self.start % self.source_size
             ordered = values
             if self.key is not None:
-                shuffle(ordered := values.copy(), derive_key(self.key, turn, self.number + 1))
+                ordered = values.copy() if at + stop - start > len(values) else values  # another pass follows
+                shuffle(ordered, derive_key(self.key, turn, self.number + 1))
             parts.append(ordered[at : at + stop - start])
             start += len(parts[-1])
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -65,6 +69,7 @@ class Passes:
         self._chunks = np.flatnonzero(source.counts)
         total = int(source.sizes[self._chunks].sum())
         self._windows = max(1, min(total // window_bytes, len(self._chunks)))
+        self.mean_window_bytes = total // self._windows
         self._latest: tuple[int, np.ndarray, np.ndarray, np.ndarray] | None = None
 
     def window_at(self, position: int) -> Window:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -39,8 +40,10 @@ class Loop:
 
     def steps(self, position: Position, on_skip: Callable[[CorruptionError], None]) -> Generator[Step, None, None]:
         planner = self._planner
-        with Workers.for_sources(planner.line.sources, planner.threads) as workers:
-            feed = Feed(planner.line, workers, on_skip if planner.skips_damage else None)
+        with (
+            Workers.for_sources(planner.line.sources, planner.threads) as workers,
+            contextlib.closing(Feed(planner.line, workers, on_skip if planner.skips_damage else None)) as feed,
+        ):
             while True:
                 is_last = position.epochs_done + 1 == self._epochs
                 following = planner.start_of(position.epoch + 1, 0 if is_last else position.epochs_done + 1)

@@ -12,25 +12,26 @@ from recordkit.kernels.gather import Buffers
 from recordkit.stream.line import Passes, Window
 from recordkit.stream.workers import Workers
 
-_SLAB_BYTES = 4 << 20  # the least for which NumPy asks for huge pages
+_SLAB_BYTES = 16 << 20  # well above the least for which NumPy asks for huge pages
 _ALIGNMENT = 64
 
 
 class Arena:
     """The memory of one window, used again for a later one: new pages cost more than decoding into them does."""
 
-    def __init__(self) -> None:
+    def __init__(self, window_bytes: int) -> None:
+        self._slab_bytes = min(window_bytes, _SLAB_BYTES)  # a mix may have hundreds of small sources
         self._lock = threading.Lock()
         self._full: list[np.ndarray] = []
         self._spare: list[np.ndarray] = []
         self._rest = np.empty(0, np.uint8)
 
     def allocate(self, size: int) -> np.ndarray:
-        if size > _SLAB_BYTES:
+        if size > self._slab_bytes // 4:
             return np.empty(size, np.uint8)
         with self._lock:
             if size > len(self._rest):
-                self._rest = self._spare.pop() if self._spare else np.empty(4 * _SLAB_BYTES, np.uint8)
+                self._rest = self._spare.pop() if self._spare else np.empty(self._slab_bytes, np.uint8)
                 self._full.append(self._rest)
             block, self._rest = self._rest[:size], self._rest[size + -size % _ALIGNMENT :]
         return block
@@ -45,12 +46,11 @@ class LoadedWindow:
     """A window whose chunks are being read, checked and decoded."""
 
     def __init__(self, passes: Passes, position: int, arena: Arena, workers: Workers) -> None:
-        source = passes.source
+        self._source = source = passes.source
         self.window: Window = passes.window_at(position)
         self.arena = arena
         self._tasks = [workers.submit(source.load, task, arena.allocate) for task in source.tasks(self.window.chunks)]
-        self._stored = source.references(self.window.chunks)
-        self._start, self._arranged = 0, self._stored[:0]
+        self._start, self._arranged = 0, np.empty(0, np.int64)
 
     def holds(self, position: int) -> bool:
         return self.window.start <= position < self.window.stop
@@ -65,7 +65,9 @@ class LoadedWindow:
             # All that is left of the pass, since a mix comes back for more each time another source moves on.
             size = self.window.source_size
             end = int(min(self.window.stop, -(-stop // size) * size))
-            self._start, self._arranged = start, self.window.arrange(self._stored, start, end)
+            self._arranged = np.empty(0, np.int64)  # frees the last pass's first
+            stored = self._source.references(self.window.chunks)
+            self._start, self._arranged = start, self.window.arrange(stored, start, end)
         return self._arranged[start - self._start : stop - self._start]
 
 
@@ -81,10 +83,10 @@ class Prefetcher:
         """Positions only ever rise. The window that was returned before must no longer be in use."""
         if self._current is not None and self._current.holds(position):
             return self._current
-        arena = self._current.arena if self._current else Arena()
+        arena = self._current.arena if self._current else Arena(self._passes.mean_window_bytes)
         arena.reset()
         if self._next is None or not self._next.holds(position):
-            self._next = LoadedWindow(self._passes, position, Arena(), self._workers)
+            self._next = LoadedWindow(self._passes, position, Arena(self._passes.mean_window_bytes), self._workers)
         self._current, self._next = self._next, None
         stop = self._current.window.stop
         if isinstance(stop, int) and (later := self._needed_from(stop)) is not None:

@@ -17,7 +17,7 @@ from recordkit.stream.selection import Pick
 from recordkit.stream.workers import Workers
 from recordkit.tensor.batch import Batch, concat_batches, empty_batch
 from recordkit.tensor.buffers import batch_of, layout_of
-from recordkit.tensor.offsets import join_ranges, offsets_from_lengths
+from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Schema
 
 _CHUNKS_PER_TASK = 4  # enough to spread the cost of a call, few enough to keep every thread busy
@@ -84,10 +84,11 @@ class Source:
 
     def references(self, chunks: np.ndarray) -> np.ndarray:
         """For a Gatherer over those chunks, a reference to each selected record."""
-        slots = np.arange(len(chunks)) << ROW_BITS
-        if not self._picks:
-            return join_ranges(slots, self.counts[chunks])
-        return np.concatenate([slot | self.rows(chunk) for slot, chunk in zip(slots, chunks.tolist(), strict=True)])
+        bounds = offsets_from_lengths(self.counts[chunks]).tolist()
+        references = np.empty(bounds[-1], np.int64)
+        for slot, chunk in enumerate(chunks.tolist()):
+            np.add(self.rows(chunk), slot << ROW_BITS, out=references[bounds[slot] : bounds[slot + 1]])
+        return references
 
     def tasks(self, chunks: np.ndarray, most: int | None = None) -> list[np.ndarray]:
         """Ascending chunks, in groups that each lie in one file and are worth a thread's while."""

@@ -9,22 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import recordkit as rk
-from tests.builders import flat, ids, numbered
+from tests.builders import flat, ids, in_fork, numbered
 
 OPTIONS = {"batch_size": 8, "shuffle": True, "window": 1000}
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
-
-
-def in_fork(function):
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=lambda: sender.send(function()), daemon=True)
-    child.start()
-    assert receiver.poll(60)
-    result = receiver.recv()
-    child.join(60)
-    assert child.exitcode == 0
-    return result
 
 
 def test_a_stream_in_mid_loop_pickles_and_spawns(dataset_of):

@@ -1,0 +1,46 @@
+"""What a stream allocates, as NumPy reports it to tracemalloc."""
+
+import gc
+import itertools
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import recordkit as rk
+
+
+@pytest.fixture
+def allocated():
+    """Gives the bytes in use and their peak, with no help from the garbage collector."""
+    gc.disable()
+    tracemalloc.start()
+    yield tracemalloc.get_traced_memory
+    tracemalloc.stop()
+    gc.enable()
+
+
+def zeros(path, shape):
+    with rk.Writer(path) as writer:
+        writer.write_batch({"x": np.zeros(shape, np.uint8)})
+    return rk.open(path)
+
+
+@pytest.mark.parametrize("steps", [1, None])
+def test_a_loop_frees_its_windows_as_it_ends(tmp_path, allocated, steps):
+    stream = zeros(tmp_path / "a.rio", (80, 100_000)).stream(batch_size=4, shuffle=True, window=4_000_000)
+    before, _ = allocated()
+    assert sum(map(len, itertools.islice(stream, steps))) == (4 if steps else 80)
+    assert allocated()[0] - before < 1_000_000
+
+
+def test_small_sources_take_little_memory(dataset_of, allocated):
+    assert sum(map(len, rk.mix([dataset_of(61)] * 20).stream(batch_size=100, shuffle=True))) == 1220
+    assert allocated()[1] < 10_000_000
+
+
+def test_tiny_records_take_one_reference_each(tmp_path, allocated):
+    stream = zeros(tmp_path / "a.rio", 4_000_000).stream(batch_size=10, shuffle=True)
+    tracemalloc.reset_peak()
+    next(iter(stream))
+    assert allocated()[1] < 1.75 * 8 * 4_000_000
