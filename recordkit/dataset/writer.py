@@ -5,10 +5,13 @@ from __future__ import annotations
 import contextlib
 import difflib
 import json
+import os
+import threading
 import warnings
+import weakref
 from collections.abc import Iterator, Mapping
 from types import TracebackType
-from typing import Any
+from typing import Any, NoReturn
 
 from recordkit.errors import BadValueError, Place, RecordKitError, RecordKitWarning, UsageError, suggest
 from recordkit.formats.base import CHUNK_BYTES, Dialect
@@ -25,7 +28,8 @@ from recordkit.tensor.schema import Schema
 class Writer:
     """Writes one file, which appears whole when the `with` block ends, or not at all if that raises.
 
-    A record that is refused leaves no trace, so a caller may catch the error and go on.
+    A record that is refused leaves no trace, so a caller may catch the error and go on. Threads may share a writer,
+    but other processes may not.
 
     Args:
         path: A file or an s3:// URL. Its extension chooses the dialect, unless `format` does.
@@ -52,27 +56,31 @@ class Writer:
         self._records = 0  # that have left the builder
         self._failure: BaseException | None = None
         self._is_open = True
+        self._lock = threading.RLock()
         self._output = Storage(storage_options).create(path, overwrite)
         try:
             self._sink = dialect.create(self._output, codec, metadata)
         except BaseException:
             self.abort()
             raise
+        _writers.add(self)
 
     @property
     def schema(self) -> Schema:
         """That of the records so far."""
-        if self._is_open:
-            self._flush()
-        return self._schema.schema
+        with self._lock:
+            if self._is_open:
+                self._flush()
+            return self._schema.schema
 
     def write(self, record: Mapping[str, Any]) -> None:
         """Add a dict of numbers, text, bytes, None, arrays, lists and further dicts. Its values are copied at once."""
-        if not self._is_open:
-            raise self._closed()
-        self._builder.append(record, self._next_place)
-        if self._builder.nbytes >= CHUNK_BYTES:
-            self._flush()
+        with self._lock:
+            if not self._is_open:
+                raise self._closed()
+            self._builder.append(record, self._next_place)
+            if self._builder.nbytes >= CHUNK_BYTES:
+                self._flush()
 
     def write_batch(self, batch: Batch | Mapping[str, Any]) -> None:
         """Add a Batch, or a dict with a tensor, an array or a list of values for each field."""
@@ -84,16 +92,16 @@ class Writer:
 
     def close(self) -> None:
         """Finish the file, and give it its name."""
-        if self._failure is not None:
-            raise self._closed()
-        if self._is_open:
-            try:
-                self._flush()
-                self._sink.finish(self._schema.schema)
-                self._output.commit()
-            finally:
-                self.abort()
-            self._warn_of_slips()
+        with self._lock:
+            if self._failure is not None:
+                raise self._closed()
+            if self._is_open:
+                with self._all_or_nothing(self._place):
+                    self._flush()
+                    self._sink.finish(self._schema.schema)
+                    self._output.commit()
+                self._is_open = False
+                self._warn_of_slips()
 
     def abort(self) -> None:
         """Leave nothing behind, unless the file is already closed."""
@@ -109,15 +117,19 @@ class Writer:
         else:
             self.abort()
 
+    def __reduce__(self) -> NoReturn:
+        raise self._not_shared()
+
     def _write_batch(self, batch: Batch, place: Place) -> None:
-        if not self._is_open:
-            raise self._closed()
-        self._flush()
-        batch = self._schema.admit(batch, place)
-        self._builder.earlier = self._schema.tree
-        with self._all_or_nothing(place):
-            self._sink.write(batch)
-        self._records += len(batch)
+        with self._lock:
+            if not self._is_open:
+                raise self._closed()
+            self._flush()
+            batch = self._schema.admit(batch, place)
+            self._builder.earlier = self._schema.tree
+            with self._all_or_nothing(place):
+                self._sink.write(batch)
+            self._records += len(batch)
 
     def _flush(self) -> None:
         if len(self._builder):
@@ -149,10 +161,30 @@ class Writer:
                 message = f"{self._output.name}: no record has the declared field {name!r}, so it is all null."
                 warnings.warn(f"{message} Did you mean {close[0]!r}?", RecordKitWarning, stacklevel=3)
 
+    def _leave_to_parent(self) -> None:
+        """In a forked child, where records would be accepted and never reach the file."""
+        self._lock = threading.RLock()
+        if self._is_open:
+            self._is_open, self._failure = False, self._not_shared()
+
+    def _not_shared(self) -> UsageError:
+        return UsageError(f"The writer of {self._output.name} belongs to one process. Give each process its own file.")
+
     def _closed(self) -> RecordKitError:
         if self._failure is None:
             return UsageError(f"The writer of {self._output.name} is closed. Write inside its with block.")
         return RecordKitError(f"{self._output.name} was not written, because of an earlier failure: {self._failure}")
+
+
+_writers: weakref.WeakSet[Writer] = weakref.WeakSet()
+
+
+def _leave_writers_to_parent() -> None:
+    for writer in _writers:
+        writer._leave_to_parent()
+
+
+os.register_at_fork(after_in_child=_leave_writers_to_parent)
 
 
 def checked_codec(dialect: Dialect, codec: str | None) -> str:

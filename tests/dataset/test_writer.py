@@ -1,10 +1,12 @@
 import os
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import recordkit as rk
-from tests.builders import record, small_chunks, write_records
+from tests.builders import in_fork, record, small_chunks, write_records
 
 
 def test_records_and_batches_keep_their_order(tmp_path):
@@ -117,3 +119,38 @@ def test_lists_in_a_batch_go_straight_to_their_declared_types(tmp_path):
             writer.write_batch({"x": [1, 2**70]})
         writer.write_batch({"meta": {"any": [1, "a", None]}})
     assert [each["meta"] for each in rk.open(tmp_path / "a.rio")] == [None, {"any": 1}, {"any": "a"}, {"any": None}]
+
+
+def test_threads_may_share_a_writer(tmp_path):
+    def write(number):
+        if number % 50:
+            writer.write({"x": np.full(3000, number)})
+        else:
+            writer.write_batch({"x": [np.full(3000, number)]})
+
+    with small_chunks(50_000), rk.Writer(tmp_path / "a.rio") as writer, ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(1000)))
+    assert sorted(item["x"].mean() for item in rk.open(tmp_path / "a.rio")) == list(range(1000))
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+def test_another_process_cannot_write_records_that_would_be_lost(tmp_path):
+    def refusal(function, *arguments):
+        with pytest.raises(rk.RecordKitError) as caught:
+            function(*arguments)
+        return str(caught.value)
+
+    with rk.Writer(tmp_path / "a.rio") as writer:
+        assert "its own file" in in_fork(lambda: refusal(writer.write, {"x": 1}))
+        assert "its own file" in refusal(pickle.dumps, writer)
+        writer.write({"x": 2})
+    assert list(rk.open(tmp_path / "a.rio")) == [{"x": 2}]
+
+
+def test_closing_again_after_a_failure_does_not_pass_for_success(tmp_path):
+    writer = rk.Writer(tmp_path / "a.rio")
+    (tmp_path / "a.rio").touch()
+    for _ in range(2):
+        with pytest.raises(rk.RecordKitError, match="exists"):
+            writer.close()
+    assert os.listdir(tmp_path) == ["a.rio"]
