@@ -45,10 +45,7 @@ class Dataset(Streamable):
         if not isinstance(index, slice):
             self._source.require_seekable("dataset[i]")
             return _records(self._source.record(checked_index(index, len(self))))[0]
-        wanted = range(len(self))[index]
-        if wanted.step < 0:
-            raise UsageError("A slice of a dataset keeps the stored order. Use take() for any other.")
-        return self._picking(pick_range(self._source.counts, wanted))
+        return self._picking(pick_range(self._source.counts, _checked_range(index, len(self))))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Each record in order, as `dataset[i]` gives it. `stream` is the fast way."""
@@ -82,6 +79,16 @@ class Dataset(Streamable):
 
     def _blend(self) -> Blend:
         return Blend([self._source], (1,), len(self))
+
+
+def _checked_range(index: slice, length: int) -> range:
+    try:
+        start, stop, step = index.indices(length)
+    except (TypeError, ValueError):
+        raise UsageError(f"A slice takes whole numbers, and a step other than 0, not {index}.") from None
+    if step < 0:
+        raise UsageError("A slice of a dataset keeps the stored order. Use take() for any other.")
+    return range(start, stop, min(step, length + 1))
 
 
 def _records(batch: Batch) -> list[dict[str, Any]]:

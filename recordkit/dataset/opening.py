@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -88,7 +89,7 @@ def read_in_order(
 
 
 def find_files(paths: Paths, storage: Storage) -> Listing:
-    given = [paths] if isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable) else list(paths)
+    given = _listed(paths)
     if not given:
         raise UsageError("The list of paths is empty. Name at least one file, folder or glob.")
 
@@ -118,6 +119,13 @@ def check_listed(file: ChunkFile, listing: Listing, number: int) -> None:
         raise CorruptionError(file.file.name, 0, cause, "Copy the folder again, or open its shards by a glob.")
 
 
+def _listed(paths: Any) -> list[Any]:
+    if isinstance(paths, str | bytes | os.PathLike | io.IOBase | Mapping) or not isinstance(paths, Iterable):
+        return [paths]  # if it is no path, the storage says so
+    # A set has another order in each process, so ranks would cut different lines, and lose and repeat records.
+    return sorted(paths, key=str) if isinstance(paths, set | frozenset) else list(paths)
+
+
 def _for_each(paths: Sequence[str], function: Callable[[int, str], Result]) -> list[Result]:
     """For URLs, many at a time, since each costs a round trip."""
     if len(paths) < 2 or not any(map(is_url, paths)):
@@ -135,5 +143,6 @@ def _common_schema(files: Sequence[ChunkFile], types: Mapping[str, Any] | None) 
 def _common_metadata(files: Sequence[ChunkFile]) -> dict[str, Any]:
     """What no two files disagree about. Class names that differ would mislabel some of the records."""
     merged = {key: value for file in files for key, value in file.metadata.items()}
-    disputed = {key for file in files for key, value in file.metadata.items() if value != merged[key]}
+    # Compared in lists, since there the parser's one NaN equals itself.
+    disputed = {key for file in files for key, value in file.metadata.items() if [value] != [merged[key]]}
     return {key: value for key, value in merged.items() if key not in disputed}

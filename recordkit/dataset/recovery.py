@@ -14,7 +14,7 @@ from recordkit.formats.native import NATIVE
 from recordkit.formats.native.salvage import Salvage
 from recordkit.storage import Storage
 from recordkit.storage.paths import AnyPath
-from recordkit.tensor.batch import Batch
+from recordkit.tensor.batch import Batch, empty_batch
 
 
 @dataclass
@@ -88,10 +88,10 @@ def repair(
     if storage.same_file(path, output):
         raise UsageError(f"Repairing {file.name} onto itself would drop its damaged parts for good. Name a new file.")
     dialect = dialect_of(file, format) if file.size else NATIVE
-    codec, metadata = None, None
+    codec, metadata, schema = None, None, None
     if dialect is NATIVE:
         salvage = Salvage(file)
-        parts, codec, metadata = salvage.parts(progress), salvage.catalog.codec, salvage.catalog.metadata
+        parts, (_, schema, metadata, codec) = salvage.parts(progress), salvage.catalog
     else:
         parts = dialect.salvage(file, progress)
     report = Report(files=1)
@@ -103,5 +103,7 @@ def repair(
         overwrite=overwrite,
         storage_options=storage_options,
     ) as writer:
+        if schema is not None:
+            writer.write_batch(empty_batch(schema))  # so that the fields survive even if no record does
         report._add(parts, writer.write_batch)
     return report

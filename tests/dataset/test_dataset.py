@@ -116,3 +116,30 @@ def test_a_mix_needs_the_same_fields_in_any_order(tmp_path, dataset):
         rk.mix([dataset, rk.open(tmp_path / "a.rio", columns=["id"])])
     with pytest.raises(rk.RecordKitError, match="no records"):
         rk.mix([dataset, dataset[:0]], [1, 1])
+
+
+@pytest.mark.parametrize("index", [slice(0.8 * 61), slice("a", None), slice(None, None, 0), slice(None, None, -1)])
+def test_a_slice_that_cannot_be_taken_is_explained(dataset, index):
+    with pytest.raises(rk.RecordKitError, match="slice"):
+        dataset[index]
+
+
+def test_a_step_may_pass_the_end(dataset):
+    assert numbers(dataset[3 :: 10**30]) == [3]
+
+
+def test_a_set_of_paths_has_the_same_order_in_every_process(tmp_path):
+    paths = {str(write_records(tmp_path / f"{number}.rio", [record(number)])) for number in range(1, 10)}
+    assert numbers(rk.open(paths)) == list(range(1, 10))
+
+
+def test_an_open_file_or_a_dict_is_not_taken_for_a_list_of_paths(tmp_path):
+    with open(write_records(tmp_path / "a.rio", [record(1)]), "rb") as file:
+        for wrong in file, {"train": file.name}:
+            with pytest.raises(rk.RecordKitError, match="A path is"):
+                rk.open(wrong)
+
+
+def test_metadata_keeps_a_nan(tmp_path):
+    paths = [write_records(tmp_path / f"{n}.rio", [{"x": 1}], metadata={"mean": np.nan, "n": n}) for n in range(2)]
+    assert str(rk.open(paths).metadata) == "{'mean': nan}"

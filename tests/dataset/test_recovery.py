@@ -134,3 +134,8 @@ def test_the_temporary_file_of_a_killed_writer_is_rescued(tmp_path):
 def test_repair_does_not_write_over_its_input(sample):
     with pytest.raises(rk.RecordKitError, match="itself"):
         rk.repair(sample.folder / "good.rio", sample.folder / "." / "good.rio", overwrite=True)
+
+
+def test_repair_keeps_the_fields_when_no_record_is_left(sample):
+    assert sample.repaired(sample.data[: sample.spans[0][1] - 1]) == []
+    assert rk.open(sample.folder / "fixed.rio").schema == {"id": "int64", "tokens": "int64[*]"}
