@@ -19,7 +19,7 @@ def final_accuracy(sample, *options):
 
 @pytest.mark.parametrize("command", [["train_mlp.py", "--sorted", "--window", "1"], ["train_convnet.py"]])
 def test_the_image_samples_learn(tmp_path, command):
-    for part, count in ("train", 640), ("t10k", 50):
+    for part, count in ("train", 1600), ("t10k", 50):
         labels = (np.arange(count) % 10).astype(np.uint8)
         images = np.zeros((count, 28, 28), np.uint8)
         images[np.arange(count), 2 * labels + 4] = 255
@@ -27,7 +27,7 @@ def test_the_image_samples_learn(tmp_path, command):
             struct.pack(">4I", 0x803, *images.shape) + images.tobytes()
         )
         (tmp_path / f"{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, count) + labels.tobytes())
-    assert final_accuracy(*command, "--data", tmp_path) > 0.8
+    assert final_accuracy(*command, "--data", tmp_path) > 0.9
 
 
 def test_the_text_sample_learns(tmp_path):

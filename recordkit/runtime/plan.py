@@ -31,41 +31,51 @@ class Plan:
 
     def __init__(self, program: Program, fetch: Sequence[Any], fed: Collection[str]) -> None:
         self._numbers: dict[Symbol | None, int] = {it.symbol: column for column, it in enumerate(program._inputs)}
-        self.input_count = len(self._numbers)
-        self.fed = {name: _feed_index(program, name) for name in fed}
         fetched = [_fetched(program, wanted) for wanted in fetch]
         nodes, needed = _needed(program._nodes, fetched)
-
-        wanted = {number for symbol, number in self._numbers.items() if symbol in needed}
-        self.reads = [read for read in program._reads if _is_due(read, wanted, self.fed.values(), bool(fetch))]
-        self.read_columns = sorted(
-            wanted & {column for read in self.reads for column in _columns(read)} - {*self.fed.values()}
-        )
-        self.feed_columns = sorted(wanted - set(self.read_columns))
-        self.parameters = [(self._number(it), it) for it in needed if isinstance(it, Parameter)]
-
-        awaited = {symbol for node in nodes for symbol in node.inputs}
-        last = [node for node in nodes if changes_parameter(node) and awaited.isdisjoint(node.outputs)]
-        late = {symbol for node in last for symbol in node.outputs}
-        versions = {
-            it._parameter: it for node in nodes if changes_parameter(node) for it in node.outputs if it._parameter
-        }
-        self.commits = [(self._number(parameter), self._number(it)) for parameter, it in versions.items()]
-        self.updates = [self._step(node, in_place=True) for node in last]
-        self.steps = [self._step(node, in_place=False) for node in nodes if late.isdisjoint(node.outputs)]
-
-        self.fetch = [self._number(symbol) for symbol in fetched]
-        # A result may be a view of a parameter or a constant. An input is already the run's own.
-        computed = [place for place, number in enumerate(self.fetch) if number >= self.input_count]
-        self.late_copies = [
-            place for place in computed if fetched[place] in late or isinstance(fetched[place], Parameter)
-        ]
-        self.early_copies = [place for place in computed if place not in self.late_copies]
+        self._plan_inputs(program, fed, needed, reads_all=not (fetched or nodes))
+        self._plan_steps(nodes)
+        self._plan_fetches(fetched, len(program._inputs))
         self._free_intermediates()
-
+        self.parameters = [(self._number(it), it) for it in needed if isinstance(it, Parameter)]
         constants = {self._number(it): as_value(value) for it, value in program._constants.items() if it in needed}
         self.registers: list[Any] = [constants.get(number) for number in range(len(self._numbers))]
-        self.computes = bool(nodes or computed)
+        self.computes = bool(nodes or self.early_copies or self.late_copies)
+
+    def _plan_inputs(self, program: Program, fed: Collection[str], needed: Collection[Symbol], reads_all: bool) -> None:
+        """A read runs if a field is needed and not fed. With nothing else to do, filling the feed list is the point."""
+        self.fed = {name: _feed_index(program, name) for name in fed}
+        wanted = {column for column, it in enumerate(program._inputs) if it.symbol in needed}
+        unfed = (set(range(len(program._inputs))) if reads_all else wanted) - set(self.fed.values())
+        self.reads = [read for read in program._reads if not unfed.isdisjoint(_columns(read))]
+        self.read_columns = [
+            column for read in self.reads for column in _columns(read) if column in wanted and column in unfed
+        ]
+        self.feed_columns = sorted(wanted - set(self.read_columns))
+
+    def _plan_steps(self, nodes: Sequence[Node]) -> None:
+        awaited = {symbol for node in nodes for symbol in node.inputs}
+        self.steps: list[Step] = []
+        self.updates: list[Step] = []
+        newest: dict[int, int] = {}
+        for node in nodes:
+            is_last = changes_parameter(node) and awaited.isdisjoint(node.outputs)
+            (self.updates if is_last else self.steps).append(self._step(node, in_place=is_last))
+            if changes_parameter(node):
+                newest.update((self._number(it._parameter), self._number(it)) for it in node.outputs if it._parameter)
+        self.commits = list(newest.items())
+
+    def _plan_fetches(self, fetched: Sequence[Symbol], input_count: int) -> None:
+        """A result is copied, since it may be a view of a parameter or a constant. An input is the run's own."""
+        self.fetch = [self._number(symbol) for symbol in fetched]
+        updated = {number for step in self.updates for number in step.outputs}
+        self.early_copies: list[int] = []
+        self.late_copies: list[int] = []
+        for place, (symbol, number) in enumerate(zip(fetched, self.fetch, strict=True)):
+            if number in updated or isinstance(symbol, Parameter):
+                self.late_copies.append(place)
+            elif number >= input_count:
+                self.early_copies.append(place)
 
     def _number(self, symbol: Symbol | None) -> int:
         return self._numbers.setdefault(symbol, len(self._numbers))
@@ -91,12 +101,6 @@ def _needed(nodes: Sequence[Node], fetched: Sequence[Symbol]) -> tuple[list[Node
             kept.append(node)
             needed.update((symbol, None) for symbol in node.inputs if symbol)
     return kept[::-1], needed
-
-
-def _is_due(read: Read, wanted: set[int], fed: Collection[int], has_fetches: bool) -> bool:
-    """A read runs if a field that is not fed is needed. With no fetches, filling the feed list is the point."""
-    columns = set(_columns(read))
-    return bool(columns & wanted - set(fed)) or (not has_fetches and columns.isdisjoint(fed))
 
 
 def _columns(read: Read) -> range:

@@ -56,8 +56,7 @@ def require_numbers(tensor: LoDTensor, slot: str) -> None:
 
 def _described(tensor: LoDTensor, slot: str) -> str:
     """A tensor does not know its field, so this looks for a batch that holds it. That is slow, but only errors pay."""
-    batches = (holder for holder in gc.get_objects() if type(holder) is Batch)
-    field = next(
-        (name for batch in batches for name, held in getattr(batch, "_tensors", {}).items() if held is tensor), None
-    )
+    # Another thread may be half-way through making a batch, which then has no tensors yet.
+    batches = (getattr(holder, "_tensors", {}) for holder in gc.get_objects() if type(holder) is Batch)
+    field = next((name for tensors in batches for name, held in tensors.items() if held is tensor), None)
     return slot if field is None else f"{slot}, the field {field!r},"

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import recordkit as rk
-from recordkit import ops
+from recordkit import ops, optim
 from recordkit import runtime as rt
 from recordkit.formats.fluid_tensors import serialize
 
@@ -92,6 +92,14 @@ def test_a_reader_moves_only_when_it_is_needed_and_only_in_its_scope(path):
     assert executor.run(program, {"id": [77]}, [first])[0].tolist() == [77]
     assert [it.tolist() for it in executor.run(program, fetch=[first, second])] == [[1], [0]]
     assert rt.Executor(rt.Scope()).run(program, fetch=[first])[0].tolist() == [0]
+
+
+def test_training_leaves_a_test_reader_alone(path):
+    with rt.Program() as program:
+        train, test = (ops.read(ops.open_files(path))["id"] for _ in range(2))
+        optim.SGD(1).minimize(ops.mean(ops.lookup_table(rt.parameter("table", np.ones((10, 1))), train)))
+    rt.Executor().run(program)
+    assert [it.tolist() for it in rt.Executor().run(program, fetch=[train, test])] == [[1], [0]]
 
 
 @pytest.mark.parametrize("steps", range(8))
