@@ -11,7 +11,7 @@ from recordkit.errors import UsageError
 from recordkit.runtime.picked_rows import PickedRows
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.dense import Tensor
-from recordkit.tensor.lod import LoDTensor, assemble, entry_counts, has_nulls, nulls_of, record_of
+from recordkit.tensor.lod import LoDTensor, assemble, has_nulls, nulls_of, record_of
 from recordkit.tensor.selected_rows import SelectedRows
 
 Value: TypeAlias = LoDTensor | SelectedRows
@@ -44,8 +44,8 @@ def require_numbers(tensor: LoDTensor, slot: str) -> None:
         level, codes = next((n, codes) for n, codes in enumerate(nulls_of(tensor)) if codes is not None and codes.any())
         record = record_of(tensor, level, int(np.flatnonzero(codes)[0]))
         raise UsageError(
-            f"{_described(tensor, slot)} has a null in record {record} of {entry_counts(tensor)[0]}, and ops do not compute on nulls. "
-            "Fill them in or leave those records out; .valid() finds them."
+            f"{_described(tensor, slot)} has a null in record {record} of {len(tensor)}, and ops do not compute on "
+            "nulls. Fill them in or leave those records out; .valid() finds them."
         )
     if not tensor.type.is_number:
         raise UsageError(

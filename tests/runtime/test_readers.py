@@ -3,6 +3,7 @@ import gc
 import json
 import threading
 
+import numpy as np
 import pytest
 
 import recordkit as rk
