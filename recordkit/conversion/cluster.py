@@ -80,7 +80,6 @@ def _anywhere(source: Source) -> Source:
     return dataclasses.replace(
         source,
         path=absolute(source.path),
-        folder=source.folder and absolute(source.folder),
         files=tuple(map(absolute, source.files)),
         options=dataclasses.replace(source.options, jobs=1),
     )

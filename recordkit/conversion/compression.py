@@ -64,7 +64,8 @@ class Counted(io.RawIOBase):
             buffer[:size], self._head = self._head[:size], self._head[size:]
         else:
             with explained(self._name, "read"):
-                size = self._stream.readinto(buffer)
+                # One read, since Python acts on no signal that comes between those of a buffered `readinto`.
+                size = getattr(self._stream, "readinto1", self._stream.readinto)(buffer)
         self._advance(size)
         return size
 
@@ -83,6 +84,11 @@ class _Inflated(io.RawIOBase):
         except RecordKitError:
             raise
         except (OSError, EOFError, self._damage) as error:
+            if "too much memory" in str(error):
+                raise RecordKitError(
+                    f"{self._name} was made with zstd --long, and its window is beyond the limit of 128 MiB. "
+                    "Pipe it in: zstd -dc --long=31 FILE | recordkit convert - -o OUTPUT"
+                ) from None
             raise RecordKitError(
                 f"{self._name}: its {self._compression} data is damaged or cut short ({error}). Copy the file again."
             ) from None

@@ -17,8 +17,7 @@ from recordkit.errors import RecordKitError, RecordKitWarning, UsageError
 from recordkit.storage import Storage, base_name, is_url, join
 from recordkit.storage.paths import is_web
 
-_SPLIT_FILE = re.compile(r"(.+)-\d{5}-of-\d{5}.*")
-_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+_SPLIT = re.compile(r"(?<![a-z])(?:train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?:ing)?)(?![a-z])", re.I)
 
 
 def sources_in(
@@ -30,6 +29,8 @@ def sources_in(
     if is_web(folder) or any(is_own(base_name(path)) for path in storage.list(folder)):
         return [_sharded(storage, folder)]
     if saved := huggingface.saved_dataset(storage, folder):
+        if not saved.paths:
+            raise RecordKitError(f"{folder} is a dataset that was saved with no records. Check what saved it.")
         return [dataclasses.replace(source_of(path), metadata=saved.metadata) for path in saved.paths]
 
     paths = [path for path in storage.list(folder, recursive=True) if _is_input(parts_below(folder, path))]
@@ -37,14 +38,15 @@ def sources_in(
     paths = [path for path in paths if os.path.dirname(path) not in sharded]
     images = [path for path in paths if kind_by_extension(split_ending(path)[0]) == "images"]
     if images and (kind == "images" or (kind is None and 2 * len(images) >= len(paths))):
-        _refuse_splits(folder, {parts_below(folder, path)[0] for path in images}, "")
+        if all(_SPLIT.fullmatch(parts_below(folder, path)[0]) for path in images):  # and not just a class "train"
+            _refuse_splits(folder, images)
         if others := sorted(set(paths) - set(images)):
             message = f"{folder}: files that are not images are left out, {len(others):,} in all, such as {others[0]}."
             warnings.warn(message, RecordKitWarning, stacklevel=2)
         return [_whole(storage, folder, "images", images)]
 
-    _refuse_splits(folder, {match[1] for path in paths if (match := _SPLIT_FILE.fullmatch(base_name(path)))}, "**/")
-    sources = [dataclasses.replace(source_of(path), folder=folder) for path in paths]
+    _refuse_splits(folder, paths)
+    sources = [source_of(path) for path in paths]
     sources += [_sharded(storage, inner) for inner in sharded if not storage.same_file(inner, output)]
     if not sources:
         raise RecordKitError(f"{folder} holds no data files. Check the path.")
@@ -74,12 +76,20 @@ def _is_input(parts: list[str]) -> bool:
     return not is_hidden and is_data(name) and name not in huggingface.SIDE_FILES
 
 
-def _refuse_splits(folder: str, names: set[str], depth: str) -> None:
-    if len(names) > 1 and all(name.lower() in _SPLITS for name in names):
-        example = join(folder, f"{depth}{max(names, key=lambda name: name.lower() == 'train')}{depth and '-*'}")
+def _refuse_splits(folder: str, paths: Sequence[str]) -> None:
+    """Raise if each file, or a folder above it, is named after a split, and not all after the same."""
+    globs = {}
+    for path in paths:
+        name = "/".join(parts_below(folder, path))
+        if not (split := _SPLIT.search(name)):
+            return
+        end = name.find("/", split.end())
+        globs[split[0]] = name[: split.end()] + "*" if end < 0 else name[:end]
+    if len(globs) > 1:
+        example = join(folder, globs[max(globs, key=lambda split: split.lower().startswith("train"))])
         raise RecordKitError(
-            f"{folder} holds the splits {', '.join(sorted(names))}, which should not be mixed. "
-            f"Convert one at a time, as in {example!r}."
+            f"{folder} holds the splits {', '.join(sorted(globs))}, which should not be mixed. "
+            f"Convert one at a time, as in {example!r}, or all together as {join(os.path.dirname(example), '*')!r}."
         )
 
 

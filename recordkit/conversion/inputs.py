@@ -14,12 +14,14 @@ from typing import Any, BinaryIO
 from recordkit.conversion import folders
 from recordkit.conversion.compression import Counted, split_ending
 from recordkit.conversion.options import Options
+from recordkit.conversion.partitions import with_partitions
 from recordkit.conversion.sources import kinds
 from recordkit.conversion.sources.base import Source
 from recordkit.conversion.sources.kinds import KINDS
 from recordkit.conversion.spool import temporary_copy
 from recordkit.dataset.shards import MANIFEST, is_data
 from recordkit.errors import RecordKitError, UsageError, suggest
+from recordkit.formats.native import MAGIC
 from recordkit.formats.registry import detect, dialect_named, is_recordio
 from recordkit.storage import Storage, base_name, is_url
 from recordkit.storage.failures import explained
@@ -47,7 +49,7 @@ class Inputs:
             )
         if not sides:
             raise UsageError("There are no inputs. Give at least one file, or some records.")
-        return {name: folders.with_images_together(sources) for name, sources in sides.items()}
+        return {name: with_partitions(folders.with_images_together(sources)) for name, sources in sides.items()}
 
     def _object(self, name: str, data: Any) -> Source:
         if isinstance(data, io.TextIOBase):
@@ -69,15 +71,18 @@ class Inputs:
                 paths = [path for path in paths if _may_be_input(base_name(path))] or paths
             for path in paths:
                 if self._storage.is_folder(path):
-                    yield from folders.sources_in(self._storage, path, self._kind, self._output, self._file)
+                    found = folders.sources_in(self._storage, path, self._kind, self._output, self._file)
                 else:
-                    yield self._file(path)
+                    found = [self._file(path)]
+                yield from (dataclasses.replace(source, folder=_start_of(pattern, path)) for source in found)
 
     def _file(self, path: str) -> Source:
         file = self._storage.open(path)
         source = Source(path, path, "", storage=self._storage, size=file.size, dialect=self._dialect)
         extension, _ = split_ending(base_name(path))
-        kind = self._kind or kinds.kind_by_extension(extension) or ("recordio" if is_recordio(file) else None)
+        is_native = file.read(0, min(file.size, len(MAGIC))) == MAGIC  # which is written under any name
+        kind = self._kind or (None if is_native else kinds.kind_by_extension(extension))
+        kind = kind or ("recordio" if is_recordio(file) else None)
         if kind is None:
             with source.open() as content:
                 kind = kinds.kind_by_content(content.read(kinds.HEAD_BYTES))
@@ -91,14 +96,23 @@ class Inputs:
     def _pipe(self, name: str, pipe: BinaryIO) -> Source:
         with explained(name, "read"):
             head = pipe.read(_PIPE_HEAD_BYTES)
+        source = Source(name, "", "", dialect=self._dialect)
+        with contextlib.suppress(OSError):
+            source.descriptor = pipe.fileno()
         whole = io.BufferedReader(Counted(pipe, name, head))
         kind = self._kind or kinds.kind_by_extension(split_ending(name)[0]) or _kind_of_pipe(name, head)
         if kind is not None and not KINDS[kind].seeks:
-            return Source(name, "", kind, pipe=whole)
+            return dataclasses.replace(source, kind=kind, pipe=whole)
         copy = self._storage.open(self._stack.enter_context(temporary_copy(whole, name)).name)
         if kind is None and not is_recordio(copy):
             raise _unknown_kind(name, copy.size)
-        return Source(name, copy.name, kind or "recordio", is_copy=True, size=copy.size, dialect=self._dialect)
+        return dataclasses.replace(source, path=copy.name, kind=kind or "recordio", is_copy=True, size=copy.size)
+
+
+def _start_of(pattern: str, path: str) -> str:
+    """Where the wildcards start in a glob that has matched `path`."""
+    start = "/".join(itertools.takewhile(lambda part: not has_wildcards(part), pattern.split("/")))
+    return start if path != pattern and path.startswith(start) else path
 
 
 def _kind_of_pipe(name: str, head: bytes) -> str | None:

@@ -37,7 +37,7 @@ class Plan:
         if not all(source.is_stored for _, source in sources):
             return None
         inputs = (
-            (name, parts_below(source.folder or os.path.dirname(source.path), path), self.storage.version(path))
+            (name, source.partition, parts_below(os.path.dirname(source.path), path), self.storage.version(path))
             for name, source in sources
             for path in source.files or [source.path]
         )

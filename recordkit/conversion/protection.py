@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from recordkit.conversion.plan import Plan
 from recordkit.conversion.sources.base import Source
@@ -20,17 +20,21 @@ def protect_inputs(plan: Plan, sources: Sequence[Source]) -> None:
     outputs = [path for path in (plan.output, plan.bad_rows) if path is not None and storage.exists(path)]
     if not outputs:
         return
-    for path in (path for source in sources for path in _paths_of(source)):
+    for name, path in (file for source in sources for file in _files_of(source)):
         is_replaced = plan.format.name == "files" or (plan.shard_size is not None and is_own(base_name(path)))
         places = [path, *(_folders_above(path) if is_replaced else ())]
         if clash := next((output for output in outputs for place in places if storage.same_file(place, output)), None):
-            raise UsageError(f"{path} is an input, and writing {clash} could replace it. Write to another path.")
+            raise UsageError(f"{name} is an input, and writing {clash} could replace it. Write to another path.")
 
 
-def _paths_of(source: Source) -> Sequence[str]:
-    if isinstance(source.data, Dataset):
-        return [file.file.name for file in source.data._source.files]
-    return source.files or ([source.path] if source.path else [])
+def _files_of(source: Source) -> Iterator[tuple[str, str]]:
+    """Each file's name for messages, and a path to it."""
+    if source.descriptor is not None:
+        yield source.name, f"/dev/fd/{source.descriptor}"
+    elif isinstance(source.data, Dataset):
+        yield from ((file.file.name, file.file.name) for file in source.data._source.files)
+    else:
+        yield from ((path, path) for path in source.files or [source.path] if path)
 
 
 def _folders_above(path: str) -> list[str]:

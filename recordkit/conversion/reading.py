@@ -11,6 +11,7 @@ from recordkit.conversion.fields import Fields, names_in, selected
 from recordkit.conversion.inputs import Sides
 from recordkit.conversion.joining import named, side_by_side
 from recordkit.conversion.options import Options
+from recordkit.conversion.partitions import with_constants
 from recordkit.conversion.sources.base import Rows, Source, class_names_key, stop_at
 from recordkit.conversion.sources.kinds import KINDS, reader_of
 from recordkit.errors import BadValueError, RecordKitError
@@ -114,7 +115,7 @@ class Reader:
             for number, rows in enumerate(reader_of(source.kind).read(source)):
                 if not number:
                     self._findings.add_metadata(source.metadata, source.name)
-                yield rows
+                yield with_constants(rows, source.partition)
             share.advance(source.size or 0)
 
 

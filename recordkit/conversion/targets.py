@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -9,7 +10,8 @@ from typing import Any, NamedTuple
 from recordkit.conversion.compression import split_ending
 from recordkit.conversion.exports.base import EXPORTS
 from recordkit.conversion.sources.base import Rows
-from recordkit.errors import BadValueError, UsageError, suggest
+from recordkit.conversion.sources.kinds import kind_by_extension
+from recordkit.errors import BadValueError, RecordKitWarning, UsageError, suggest
 from recordkit.formats.base import Dialect, Sink
 from recordkit.formats.registry import dialect_for_output
 from recordkit.storage import base_name
@@ -51,7 +53,7 @@ def choose_format(output: str, format: str | None, codec: str | None, is_sharded
         raise UsageError("The output must be a file or a folder. To write to standard output, use recordkit cat.")
     if output.endswith("/") and not (is_sharded or format == "files"):
         raise UsageError(f"{output} is a folder. Name a file, or fill the folder with --shard-size or --format files.")
-    extension, _ = split_ending(base_name(output))
+    extension, compression = split_ending(base_name(output))
     name = format or next((name for name, export in EXPORTS.items() if extension in export.extensions), None)
     if name in EXPORTS and is_sharded:
         raise UsageError(f"Shards are RecordIO, and cannot be {name}. Leave out --shard-size.")
@@ -63,6 +65,9 @@ def choose_format(output: str, format: str | None, codec: str | None, is_sharded
         except UsageError as error:
             raise UsageError(f"{error} Besides RecordIO, these can be written: {', '.join(EXPORTS)}.") from None
         name, codecs = dialect.name, dialect.codecs
+        if format is None and not is_sharded and name == "native" and (compression or kind_by_extension(extension)):
+            message = f"{output} will be native RecordIO, despite its name. Also written are: {', '.join(EXPORTS)}."
+            warnings.warn(message, RecordKitWarning, stacklevel=3)
     if codec is not None and codec not in codecs:
         remedy = suggest(codec, codecs) if codecs else "Leave it out; a name that ends in .gz or .zst is compressed."
         raise UsageError(f"The format {name} has no codec {codec!r}. {remedy}")

@@ -30,7 +30,7 @@ class Tokenizer:
         try:
             import tokenizers
         except ModuleNotFoundError:
-            raise UsageError("--tokenize needs the tokenizers package: pip install 'recordkit[text]'") from None
+            raise UsageError("--tokenize needs the tokenizers package: pip install tokenizers") from None
         try:
             if is_url(model) or os.path.exists(model) or model.endswith(".json"):
                 file = storage.open(join(model, "tokenizer.json") if storage.is_folder(model) else model)

@@ -21,7 +21,8 @@ VERSION = 1
 # A shard is known by its name, so that a folder that has lost its manifest is not taken for loose files.
 _SHARD = re.compile(r"part-\d{5,}(?:-\d{5,})?\.shard(\d*)\.\w+")
 _SIDE_FILE = re.compile(
-    r"\..*|_[^.]*|.*\.(?:idx|index|lst|md|crc|md5|sha256)|(?:readme|licen[cs]e)(?:\.txt|\.rst)?|property|thumbs\.db",
+    r"\..*|_[^.]*|.*\.(?:idx|index|lst|md|crc|md5|sha256)|(?:readme|licen[cs]e)(?:\.txt|\.rst)?|property"
+    r"|thumbs\.db|desktop\.ini",
     re.IGNORECASE,
 )
 _NOT_RECORDIO = re.compile(r".*\.(?:json|txt|ya?ml|log)", re.I)

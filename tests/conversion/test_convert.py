@@ -196,3 +196,26 @@ def test_misuse_is_refused_before_anything_is_written(output, options, message):
     with pytest.raises(UsageError, match=message):
         rk.convert("in.jsonl", output, **options)
     assert os.listdir() == ["in.jsonl"]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv"])
+def test_an_open_file_is_not_replaced_by_its_own_output(tmp_path, name):
+    rk.convert(reviews(3), path := tmp_path / name)
+    before = path.read_bytes()
+    with path.open("rb") as file, pytest.raises(rk.RecordKitError, match=f"{name} is an input"):
+        rk.convert(file, path, columns="id", overwrite=True)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["a.arrow", "a.npy", "a.rio.gz"])
+def test_a_native_file_under_a_misleading_name_is_pointed_out_and_read(tmp_path, name):
+    with pytest.warns(rk.RecordKitWarning, match="native RecordIO, despite its name"):
+        rk.convert(reviews(3), tmp_path / name)
+    rk.convert(tmp_path / name, tmp_path / "b.rio")
+    assert records_in(tmp_path / "b.rio") == reviews(3)
+
+
+def test_a_long_zstd_window_is_not_called_damage(tmp_path):
+    (tmp_path / "a.txt.zst").write_bytes(b"\x28\xb5\x2f\xfd\x00\xa8" + b"\x09\x00\x00x")  # a window of 2 GiB
+    with pytest.raises(rk.RecordKitError, match="zstd -dc --long=31"):
+        rk.convert(tmp_path / "a.txt.zst", tmp_path / "a.rio")

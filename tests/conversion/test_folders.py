@@ -69,3 +69,46 @@ def test_a_folder_of_data_files_is_read_in_natural_order(tmp_path):
 def test_a_folder_that_is_not_one_dataset_is_refused(tmp_path, files, message):
     with pytest.raises(rk.RecordKitError, match=message):
         rk.convert(make_files(tmp_path / "in", files), tmp_path / "a.rio")
+
+
+@pytest.mark.parametrize(
+    ("name", "example"), [("{}.jsonl", "train*"), ("{}/0.jsonl", "train"), ("data/json-{}-0.jsonl", "data/json-train*")]
+)
+def test_splits_are_mixed_only_on_request(tmp_path, name, example):
+    folder = make_files(tmp_path / "in", {name.format(split): b'{"a": 1}' for split in ("train", "test")})
+    with pytest.raises(rk.RecordKitError, match="splits test, train") as refusal:
+        rk.convert(folder, tmp_path / "a.rio")
+    one, both = str(refusal.value).split("'")[1::2]
+    assert one == f"{folder}/{example}"
+    assert [rk.convert(glob, tmp_path / "a.rio", overwrite=True).records for glob in (one, both)] == [1, 2]
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    make_files(tmp_path / "in", {"train/1.jfif": b"1", "test tube/2.png": b"2", "train/desktop.ini": b"x"})
+    assert rk.convert(tmp_path / "in", tmp_path / "a.rio").metadata == {"class_names": ["test tube", "train"]}
+
+
+def test_a_folder_around_the_classes_is_pointed_out(tmp_path):
+    make_files(tmp_path / "in" / "pets", PETS)
+    with pytest.warns(rk.RecordKitWarning, match=r"only class is 'pets'.*in/pets"):
+        rk.convert(tmp_path / "in", tmp_path / "a.rio")
+
+
+@pytest.mark.parametrize("glob", ["", "*", "*/*/*.*"])
+@pytest.mark.parametrize(("name", "content"), [("p.jsonl", b'{"a": 1, "b": 2}'), ("p.csv", b"a,b\n1,2\n")])
+def test_folder_names_give_columns_in_any_format(tmp_path, glob, name, content):
+    places = ["n=1/zip=007", "n=2/zip=12", "n=__HIVE_DEFAULT_PARTITION__/zip=a%2Fb"]
+    make_files(tmp_path / "run=0", {f"{place}/{name}": content for place in places})
+    rk.convert(tmp_path / "run=0" / glob, tmp_path / "a.rio")
+    expected = [{"a": 1, "b": 2, "n": n, "zip": zip} for n, zip in ((1, "007"), (2, "12"), (None, "a/b"))]
+    assert records_in(tmp_path / "a.rio") == expected
+
+
+def test_a_saved_dataset_with_no_files_is_refused(tmp_path):
+    with pytest.raises(rk.RecordKitError, match="saved with no records"):
+        rk.convert(make_files(tmp_path / "in", {"state.json": b'{"_data_files": []}'}), tmp_path / "a.rio")
+
+
+def test_one_class_folder_is_not_a_column_of_all_images(tmp_path):
+    make_files(tmp_path / "in", {"pet=cat/1.png": b"1", "pet=dog/2.png": b"2"})
+    assert list(rk.convert(tmp_path / "in" / "*" / "*.png", tmp_path / "a.rio").schema) == ["image", "label", "path"]

@@ -194,3 +194,13 @@ def test_any_records_survive_json_lines_to_native_and_back(tmp_path_factory, rec
     assert same(read_lines(folder / "out.jsonl"), completed(records))
     for found in records_in(folder / "all.rio", columns=[field.name]), records_in(folder / "one.rio"):
         assert same(found, projected(completed(records), field.path))
+
+
+def test_too_many_keys_are_refused_before_the_record_is_parsed(tmp_path):
+    start = '{"s": "{\\"", "chat": [{"ids": {' + "".join(f'"{n}": 1, ' for n in range(70_000))
+    (path := tmp_path / "a.jsonl").write_text(start + "never parsed}}]}\n")
+    with pytest.raises(rk.RecordKitError, match=r"line 1.*the keys of 'chat.ids' go beyond the limit"):
+        rk.convert(path, tmp_path / "a.rio")
+    path.write_text(start + '"last": 1}}]}\n')
+    for options in ({"types": {"chat": "json"}}, {"columns": "s"}):
+        assert rk.convert(path, tmp_path / "a.rio", overwrite=True, **options).records == 1

@@ -94,3 +94,53 @@ def test_a_value_that_cannot_be_stored_is_named_or_left_out(tmp_path):
 def test_no_records_give_an_empty_dataset(tmp_path):
     assert rk.convert(iter([]), tmp_path / "a.rio", types={"x": "int8"}).schema == {"x": "int8"}
     assert len(rk.open(tmp_path / "a.rio")) == 0
+
+
+def test_times_among_objects_keep_every_digit(tmp_path):
+    pd = need_module("pandas")
+    times = ["2020-01-01", "2020-01-01T05:00", "2020-01-01T00:00:00.000000001"]
+    objects = [dt.date(2020, 1, 1), dt.datetime(2020, 1, 1, 5), pd.Timestamp(times[2])]
+    for count in (2, 3):
+        rk.convert(pd.DataFrame({"at": pd.Series(objects[:count], dtype=object)}), path := tmp_path / f"{count}.rio")
+        assert np.array_equal(rk.open(path).take(range(count))["at"].data, np.array(times[:count], "M8[ns]"))
+
+
+def test_an_index_of_labels_is_kept_without_a_name(tmp_path):
+    rk.convert(need_module("pandas").DataFrame({"n": [1]}, ["one"]), tmp_path / "a.rio")
+    assert records_in(tmp_path / "a.rio") == [{"index": "one", "n": 1}]
+
+
+def test_frames_and_tables_go_end_to_end(tmp_path):
+    parts = [need_module("pandas").DataFrame(reviews(3)), pa.RecordBatch.from_pylist(reviews(2, 3))]
+    rk.convert(iter(parts), tmp_path / "a.rio")
+    assert records_in(tmp_path / "a.rio") == reviews(5)
+
+
+def test_arrow_arrays_are_columns(tmp_path):
+    rk.convert({"a": pa.array([1, None]), "b": pa.chunked_array([["x"], ["y"]])}, tmp_path / "a.rio")
+    assert records_in(tmp_path / "a.rio") == [{"a": 1, "b": "x"}, {"a": None, "b": "y"}]
+
+
+def test_a_hugging_face_dataset_keeps_its_types_classes_and_selection(tmp_path):
+    datasets = pytest.importorskip("datasets")  # not needed in CI, where its pin of fsspec would hold back s3fs
+    features = datasets.Features({"n": datasets.Value("int8"), "label": datasets.ClassLabel(names=["no", "yes"])})
+    dataset = datasets.Dataset.from_dict({"n": [5, 6, 7], "label": [0, 1, 1]}, features).select([2, 0])
+    summary = rk.convert(dataset, tmp_path / "a.rio")
+    assert (summary.schema["n"], summary.metadata) == ("int8", {"class_names": ["no", "yes"]})
+    assert records_in(tmp_path / "a.rio") == [{"n": 7, "label": 1}, {"n": 5, "label": 0}]
+
+
+def test_an_extension_type_is_read_by_what_it_stores(tmp_path):
+    class Grid(pa.ExtensionType):
+        value_type = "int8"  # a name and not a type, as in Hugging Face's Array2D
+
+        def __arrow_ext_serialize__(self):
+            return b""
+
+        @classmethod
+        def __arrow_ext_deserialize__(cls, storage_type, serialized):
+            return cls(storage_type, "grid")
+
+    grids = pa.array([[[1, 2]], None])
+    rk.convert(pa.table({"grid": Grid(grids.type, "grid").wrap_array(grids)}), tmp_path / "a.rio")
+    assert records_in(tmp_path / "a.rio") == [{"grid": [[1, 2]]}, {"grid": None}]

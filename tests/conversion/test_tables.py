@@ -158,3 +158,16 @@ def test_splits_are_not_mixed(tmp_path):
         rk.convert(tmp_path / "hub", tmp_path / "a.rio")
     summary = rk.convert(str(refusal.value).split("'")[1], tmp_path / "a.rio")
     assert (summary.records, summary.metadata) == (1, {"class_names": ["neg", "pos"]})
+
+
+def test_two_columns_of_one_name_are_blamed_on_their_file(tmp_path):
+    pq.write_table(pa.table([[1], [2]], names=["a", "a"]), tmp_path / "a.parquet")
+    with pytest.raises(rk.RecordKitError, match=r"a.parquet: .*would both be the field 'a'"):
+        rk.convert(tmp_path / "a.parquet", tmp_path / "a.rio")
+
+
+def test_a_huge_list_that_takes_no_room_in_arrow_is_refused(tmp_path):
+    nulls = pa.Array.from_buffers(pa.null(), 1 << 30, [None])
+    write_arrow(tmp_path / "a.arrow", pa.table({"x": pa.LargeListArray.from_arrays([0, len(nulls)], nulls)}))
+    with pytest.raises(rk.RecordKitError, match=r"a.arrow, record 0, field 'x'.*limit of 512 MiB"):
+        rk.convert(tmp_path / "a.arrow", tmp_path / "a.rio")

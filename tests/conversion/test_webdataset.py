@@ -74,3 +74,9 @@ def test_a_sample_that_cannot_be_decoded_is_a_bad_row(tmp_path):
     assert (
         first["place"].endswith("sample 'a'") and "--type cls:bytes" in first["reason"] and "twice" in second["reason"]
     )
+
+
+def test_a_sample_in_pieces_is_refused_but_may_come_again_whole(tmp_path):
+    with pytest.raises(rk.RecordKitError, match=r"'a.jpg' and 'a.cls' are one sample.*--sort=name"):
+        convert(tmp_path, tar([("a.jpg", b"A"), ("b.jpg", b"B"), ("a.cls", b"0"), ("b.cls", b"1")]))
+    assert convert(tmp_path, tar(MEMBERS * 2)) == RECORDS * 2

@@ -12,7 +12,7 @@ import pyarrow.compute
 from pyarrow import types
 
 from recordkit.errors import BadValueError
-from recordkit.limits import MAX_NESTING
+from recordkit.limits import MAX_NESTING, MAX_RECORD_BYTES
 from recordkit.tensor.batch import Batch, assemble_batch
 from recordkit.tensor.lod import NULL, assemble
 from recordkit.tensor.nesting import Column
@@ -46,7 +46,9 @@ def arrow_notes(schema: pa.Schema) -> dict[str, str]:
 
 
 def _notes(name: str, type: Any) -> Iterator[tuple[str, str]]:
-    if types.is_map(type):
+    if isinstance(type, pa.BaseExtensionType):
+        yield from _notes(name, type.storage_type)
+    elif types.is_map(type):
         yield name, "map"
         yield from _notes(f"{name}.key", type.key_type)
         yield from _notes(f"{name}.value", type.item_type)
@@ -117,7 +119,10 @@ def _leaves(array: pa.Array, outer: _Outer) -> Iterator[Column]:
     elif (data := _fixed_shape(array)) is not None:
         yield outer.column(array, data.dtype.name, data)
     elif hasattr(type, "value_type"):
-        lod = (*outer.lod, offsets_from_lengths(_numpy(array.value_lengths().fill_null(0))))
+        lengths = _numpy(array.value_lengths().fill_null(0))
+        if lengths.max(initial=0) > MAX_RECORD_BYTES:  # which takes no room in Arrow if they are nulls or runs
+            raise outer.refusal(f"a list is beyond the limit of {MAX_RECORD_BYTES >> 20} MiB for a record.")
+        lod = (*outer.lod, offsets_from_lengths(lengths))
         nulls = (*outer.nulls, outer.codes_with(array, NULL))
         yield from _leaves(array.flatten(), _Outer(outer.path, outer.lists, lod, nulls))
     elif types.is_decimal(type) or str(type) in ("string", "large_string", "string_view"):

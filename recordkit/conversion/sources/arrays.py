@@ -15,7 +15,7 @@ import numpy as np
 
 from recordkit.conversion.sources.base import BATCH_BYTES, Rows, Source
 from recordkit.conversion.spool import temporary_copy
-from recordkit.errors import BadValueError, RecordKitError
+from recordkit.errors import RecordKitError
 from recordkit.limits import MAX_RECORD_BYTES
 from recordkit.tensor.batch import Batch
 
@@ -66,6 +66,7 @@ def _npz(source: Source) -> Iterator[Rows]:
                     arrays[key] = array
                 else:
                     (value,) = next(_blocks(array._replace(shape=(1,)), 1)).tolist()
+                    value = value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
                     source.metadata[key] = value if isinstance(value, int | float | str) else str(value)
             if len({array.shape[0] for array in arrays.values()}) != 1:
                 lengths = (
@@ -86,12 +87,9 @@ def _rows(source: Source, arrays: Mapping[str, _Array]) -> Iterator[Rows]:
     step = max(1, BATCH_BYTES // max(1, sum(array.row_bytes for array in arrays.values())))
     for number, blocks in enumerate(zip(*(_blocks(array, step) for array in arrays.values()), strict=True)):
         columns = {key: columns_of_array(block) for key, block in zip(arrays, blocks, strict=True)}
-        place = source.records_from(number * step)
-        try:
+        with source.blamed(number * step):
             batch = Batch(columns[FIELD] if source.kind == "npy" and blocks[0].dtype.names else columns)
-        except BadValueError as error:
-            raise error.at(place) from None
-        yield Rows(batch, place)
+        yield Rows(batch, source.records_from(number * step))
 
 
 def _blocks(array: _Array, step: int) -> Iterator[np.ndarray]:

@@ -18,7 +18,7 @@ import numpy as np
 from recordkit.conversion.compression import MAGIC_BYTES, compression_of, decompressed, uncounted
 from recordkit.conversion.options import Options
 from recordkit.conversion.spool import temporary_copy
-from recordkit.errors import BadValueError, Place
+from recordkit.errors import BadValueError, Place, RecordKitError
 from recordkit.formats.base import Progress
 from recordkit.storage import Storage
 from recordkit.tensor.batch import Batch, record_sizes
@@ -69,6 +69,8 @@ class Source:
     storage: Storage = dataclasses.field(default_factory=Storage)
     pipe: BinaryIO | None = None
     """Stands in for `path`, and can be read only once. Never so for a kind that `seeks`."""
+    descriptor: int | None = None
+    """That of the open file which the input came as, as with `- < FILE`."""
     is_copy: bool = False
     """Whether `path` is only a temporary copy of a pipe."""
     data: Any = None
@@ -76,7 +78,9 @@ class Source:
     size: int | None = None
     """Its stored bytes, if they are known beforehand."""
     folder: str | None = None
-    """The folder that the user gave, if the input was found in one."""
+    """The path that the user gave, up to any wildcard."""
+    partition: dict[str, int | str | None] = dataclasses.field(default_factory=dict)
+    """The columns in the names of the folders from there down. The pipeline adds them."""
     files: tuple[str, ...] = ()
     """What it holds, if `path` is a folder."""
     dialect: str | None = None
@@ -117,6 +121,16 @@ class Source:
         else:
             with self.open() as content, temporary_copy(content, self.name) as copy:
                 yield copy
+
+    @contextlib.contextmanager
+    def blamed(self, first: int) -> Iterator[None]:
+        """Around code that makes a batch, from record `first` on, and does not know of which input."""
+        try:
+            yield
+        except BadValueError as error:
+            raise error.at(self.records_from(first)) from None
+        except RecordKitError as error:
+            raise RecordKitError(f"{self.name}: {error}") from None
 
     def lines_from(self, first: int) -> Place:
         """The place of rows that take one line each."""

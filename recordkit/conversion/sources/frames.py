@@ -1,4 +1,4 @@
-"""pandas frames. A named index is kept as fields, and NaN is null only where pandas has no other way to say so."""
+"""pandas frames. NaN is null only where pandas has no other way to say so."""
 
 from __future__ import annotations
 
@@ -12,25 +12,29 @@ import pyarrow as pa
 from recordkit.conversion.arrow import NOTES_KEY, arrow_notes, batch_from_arrow
 from recordkit.conversion.fields import batch_from_columns
 from recordkit.conversion.sources.base import Rows, Source, in_pieces, numbered
-from recordkit.errors import BadValueError, RecordKitError
+from recordkit.errors import RecordKitError
 from recordkit.tensor.batch import Batch, columns_of
 from recordkit.tensor.from_python import batch_from_records
 
-_ARROW_OBJECTS = ("string", "bytes", "decimal", "date", "time", "datetime")
+_ARROW_OBJECTS = ("string", "bytes", "decimal", "time")  # not dates: Arrow would cut each to the unit of the first
 
 
 def rows_of_frame(source: Source, frame: pd.DataFrame) -> Iterator[Rows]:
-    if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
-        frame = frame.reset_index(levels)
+    if levels := [level for level in range(frame.index.nlevels) if _is_data(frame, level)]:
+        frame = frame.reset_index(levels, allow_duplicates=True)
     keeps_all = not source.options.finds_columns(map(str, frame.columns))
     columns = []
-    for label, series in frame.items():
-        if keeps_all or source.options.wants(str(label)):
-            try:
+    with source.blamed(0):
+        for label, series in frame.items():
+            if keeps_all or source.options.wants(str(label)):
                 columns += columns_of(_column(source, str(label), series))
-            except BadValueError as error:
-                raise error.at(source.records_from(0)) from None
-    return numbered(in_pieces(batch_from_columns(columns, len(frame))), source.name)
+        return numbered(in_pieces(batch_from_columns(columns, len(frame))), source.name)
+
+
+def _is_data(frame: pd.DataFrame, level: int) -> bool:
+    """Whether a level of the index is more than row numbers, or a copy of a column."""
+    index = frame.index.get_level_values(level)
+    return index.dtype.kind not in "iu" and len(index) > 0 if index.name is None else index.name not in frame.columns
 
 
 def _column(source: Source, name: str, series: Any) -> Batch:
@@ -44,7 +48,7 @@ def _column(source: Source, name: str, series: Any) -> Batch:
         return batch_from_records([{name: value} for value in values], types)
     try:
         table = pa.table({name: pa.array(series, from_pandas=True)})
-    except (pa.ArrowException, UnicodeError) as error:
+    except (pa.ArrowException, TypeError, UnicodeError) as error:
         raise RecordKitError(
             f"The column {name!r} cannot be converted ({error}). Change it, or leave it out."
         ) from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,18 +10,23 @@ import numpy as np
 from recordkit.conversion.sources.base import Rows, Source, class_names_key, parts_below
 from recordkit.conversion.sources.python import Record, rows_of_records
 from recordkit.conversion.threads import ordered_map
-from recordkit.errors import BadValueError
+from recordkit.errors import BadValueError, RecordKitWarning
 from recordkit.kernels.order import derive_key, shuffle
 from recordkit.limits import MAX_RECORD_BYTES
-from recordkit.storage import is_url
+from recordkit.storage import is_url, join
 
 _REQUESTS_AT_ONCE = 16
 
 
 def survey(sources: Sequence[Source]) -> list[str]:
     """The classes, sorted as torchvision sorts them, so that their numbers agree with its."""
-    places = (parts_below(source.path, path) for source in sources for path in source.files)
-    return sorted({parts[0] for parts in places if parts[1:]})
+    folders = {tuple(parts_below(source.path, path)[:-1]) for source in sources for path in source.files}
+    classes = sorted({parts[0] for parts in folders if parts})
+    if len(classes) == 1 and len(folders) > 1 and () not in folders:
+        inner = join(sources[0].path, classes[0])
+        message = f"The only class is {classes[0]!r}. If the folders inside it are the classes, convert {inner}."
+        warnings.warn(message, RecordKitWarning, stacklevel=2)
+    return classes
 
 
 def read(source: Source) -> Iterator[Rows]:

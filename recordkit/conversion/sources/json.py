@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import itertools
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,12 +24,15 @@ from recordkit.conversion.threads import ordered_map
 from recordkit.errors import BadValueError
 from recordkit.kernels.columns import ColumnBuilder, read_json
 from recordkit.kernels.json_spans import value_spans
-from recordkit.limits import MAX_RECORD_BYTES
+from recordkit.limits import MAX_FIELDS, MAX_NESTING, MAX_RECORD_BYTES
 from recordkit.tensor.from_python import RecordBuilder
 from recordkit.tensor.growth import tree_of
+from recordkit.tensor.inference import too_many_keys
 from recordkit.tensor.plain import TOO_DEEP, TOO_LARGE
-from recordkit.tensor.tree import EMPTY
+from recordkit.tensor.tree import EMPTY, Sighting
+from recordkit.tensor.types import FieldType
 
+_TOKEN = re.compile(rb'[{}]|"([^"\\]*(?:\\.[^"\\]*)*)(?:"(\s*:)?|\\?\Z)', re.S)
 _ENOUGH_BYTES = 64 << 20
 """Ends a batch early, as the nulls of many absent keys can far outweigh the text."""
 _ENOUGH_WHILE_GROWING = 192 << 20
@@ -84,11 +89,33 @@ def _append_slowly(source: Source, records: RecordBuilder, stretch: Stretch, ind
     """Append what the kernel has refused, or else reject it. Returns how many records that made."""
     text, before = stretch.record(index), len(records)
     for piece in _pieces(text) if stretch.is_by_line else [text]:
+        if source.options.columns is None and piece.count(b":") > MAX_FIELDS:
+            _check_keys(piece, source.options.types, Sighting(index, stretch.place(index)))
         try:
             records.append(_parsed(piece, stretch, index), lambda row: stretch.place(index))
         except BadValueError as error:
             source.reject(error, piece.rstrip())
     return len(records) - before
+
+
+def _check_keys(text: bytes, types: Mapping[str, FieldType], seen: Sighting) -> None:
+    """Refuse an object with too many keys by its start, as parsing millions would take seconds and gigabytes."""
+    objects: list[tuple[list[bytes], dict[bytes, None]]] = []  # the path and the keys of each that is open
+    for token in itertools.islice(_TOKEN.finditer(text, 0, 128 * MAX_FIELDS), 8 * MAX_FIELDS):
+        if token[0] == b"{":
+            objects.append(([*objects[-1][0], *itertools.islice(reversed(objects[-1][1]), 1)] if objects else [], {}))
+        elif not objects or len(objects) > MAX_NESTING:
+            return
+        elif token[0] == b"}":
+            objects.pop()
+        elif token[2]:
+            path, keys = objects[-1]
+            keys[token[1]] = None
+            if len(keys) > MAX_FIELDS:
+                name = b".".join(path).decode(errors="replace")
+                if "\\" in name or any(f"{name}.".startswith(f"{declared}.") for declared in types):
+                    return
+                raise too_many_keys(seen, name, f"{MAX_FIELDS:,} fields")
 
 
 def _pieces(line: bytes) -> list[bytes]:

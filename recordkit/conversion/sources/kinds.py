@@ -19,6 +19,7 @@ class Kind(NamedTuple):
     """Whether a field may first show after the input's first rows."""
 
 
+_PHOTOS = (".jpg", ".jpeg", ".jfif", ".jpe", ".jp2", ".jxl", ".webp", ".avif", ".heic", ".heif")
 KINDS = {
     "json": Kind("json", (".jsonl", ".ndjson", ".json"), rb"(?:\xef\xbb\xbf)?\s*[\[{]", grows=True),
     "csv": Kind("csv", (".csv",), seeks=True),
@@ -31,9 +32,7 @@ KINDS = {
     "npz": Kind("arrays", (".npz",), rb"PK\x03\x04.{26}[^\x00]{1,200}?\.npy", seeks=True),
     "idx": Kind("arrays", (), rb"\x00\x00[\x08\x09\x0b-\x0e][\x01-\x20]"),
     "webdataset": Kind("webdataset", (".tar", ".tgz"), rb".{257}ustar", grows=True),
-    "images": Kind(
-        "images", (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".avif", ".heic")
-    ),
+    "images": Kind("images", (*_PHOTOS, ".png", ".gif", ".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".pbm")),
     "recordio": Kind("recordio", seeks=True),
     "python": Kind("python", grows=True),
 }

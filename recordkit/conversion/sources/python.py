@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,6 +19,8 @@ from recordkit.tensor.batch import Batch
 from recordkit.tensor.dense import Tensor
 from recordkit.tensor.from_python import RecordBuilder
 
+_ROWS_AT_ONCE = 256
+
 Record = Mapping[str, Any] | BadValueError
 """A record, or the reason why there is none."""
 
@@ -30,16 +33,8 @@ def read(source: Source) -> Iterator[Rows]:
         from recordkit.conversion.sources.frames import rows_of_frame
 
         return rows_of_frame(source, data)
-    if hasattr(data, "__arrow_c_stream__") or _is_instance(data, "pyarrow", "RecordBatch"):
-        import pyarrow
-
-        from recordkit.conversion.sources.tables import rows_of_tables
-
-        if isinstance(data, pyarrow.Table | pyarrow.RecordBatch):
-            return rows_of_tables(source, data.schema, [data])
-        if not _is_instance(data, "pandas", "Series"):
-            reader = pyarrow.RecordBatchReader.from_stream(data)
-            return rows_of_tables(source, reader.schema, reader)
+    if _is_arrow(data) or (_is_instance(data, "datasets", "Dataset") and data.format["type"] != "custom"):
+        return _rows_of_arrow(source, data)
     if isinstance(data, np.ndarray | Tensor | Batch) or _is_instance(data, "torch", "Tensor"):
         columns = columns_of_array(data) if isinstance(data, np.ndarray) else data
         batch = data if isinstance(data, Batch) else Batch(columns if isinstance(columns, dict) else {FIELD: columns})
@@ -49,14 +44,45 @@ def read(source: Source) -> Iterator[Rows]:
     return _rows_of_items(source, iter(data))
 
 
+def _is_arrow(data: Any) -> bool:
+    is_stream = hasattr(data, "__arrow_c_stream__") and not _is_instance(data, "pandas", "Series")
+    return is_stream or _is_instance(data, "pyarrow", "Array")
+
+
+def _rows_of_arrow(source: Source, data: Any) -> Iterator[Rows]:
+    import pyarrow as pa
+
+    from recordkit.conversion.sources.table_quirks import with_range_index
+    from recordkit.conversion.sources.tables import rows_of_tables
+
+    if not _is_arrow(data):  # a Hugging Face dataset, whose own rows have lost their types and decoded their images
+        data = data.with_format("arrow")
+        return rows_of_tables(source, data.features.arrow_schema, data.iter(_ROWS_AT_ONCE))
+    if isinstance(data, pa.Array | pa.ChunkedArray):
+        data = pa.table({FIELD: data})
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return rows_of_tables(source, *with_range_index(data.schema, [data], data.__len__))
+    try:
+        reader = pa.RecordBatchReader.from_stream(data)
+    except pa.ArrowInvalid:
+        raise UsageError(f"{source.name} is one column, not a table. Put it in a table, or give an array.") from None
+    return rows_of_tables(source, reader.schema, reader)
+
+
 def _rows_of_items(source: Source, items: Iterator[Any]) -> Iterator[Rows]:
     first = list(itertools.islice(items, 1))
     items, place = itertools.chain(first, items), source.records_from(0)
-    if first and isinstance(first[0], Batch):
-        return numbered((piece for batch in items for piece in in_pieces(Batch(batch))), source.name)
+    if first and _is_table(first[0]):
+        parts = (rows.batch for table in items for rows in read(dataclasses.replace(source, data=table)))
+        return numbered(parts, source.name)
     if first and source.is_named and not isinstance(first[0], Mapping):
         items = ({FIELD: value} for value in items)
     return rows_of_records(source, ((place(number), record) for number, record in enumerate(items)))
+
+
+def _is_table(item: Any) -> bool:
+    kinds = [("pandas", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch")]
+    return isinstance(item, Batch) or any(_is_instance(item, *kind) for kind in kinds)
 
 
 def rows_of_records(source: Source, records: Iterable[tuple[str, Record]]) -> Iterator[Rows]:
@@ -81,4 +107,4 @@ def rows_of_records(source: Source, records: Iterable[tuple[str, Record]]) -> It
 
 def _is_instance(data: Any, module: str, name: str) -> bool:
     """Without loading a module that cannot have made `data`."""
-    return module in sys.modules and isinstance(data, getattr(sys.modules[module], name))
+    return isinstance(data, getattr(sys.modules.get(module), name, ()))

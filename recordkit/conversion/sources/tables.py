@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import json
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
-from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.ipc
@@ -15,23 +13,13 @@ import pyarrow.parquet
 
 from recordkit.conversion.arrow import NOTES_KEY, arrow_notes, batch_from_arrow
 from recordkit.conversion.sources import huggingface
-from recordkit.conversion.sources.base import BATCH_BYTES, Rows, Source, parts_below
-from recordkit.errors import BadValueError, RecordKitError
+from recordkit.conversion.sources.base import BATCH_BYTES, Rows, Source
+from recordkit.conversion.sources.table_quirks import int96_unit, with_range_index
+from recordkit.errors import RecordKitError
 from recordkit.limits import MAX_RECORD_BYTES
 
 METADATA_KEY = b"recordkit"
 """Where an Arrow or Parquet schema keeps a dataset's metadata."""
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-
-
-def survey(sources: Sequence[Source]) -> dict[str, bool]:
-    """For each key of folders such as `year=2024`, whether all its values are plainly whole numbers."""
-    is_number: dict[str, bool] = {}
-    for source in sources:
-        for key, value in _partition(source).items():
-            is_plain = value is None or bool(re.fullmatch("0|-?[1-9][0-9]{0,17}", value))
-            is_number[key] = is_number.get(key, True) and is_plain
-    return is_number
 
 
 def read(source: Source) -> Iterator[Rows]:
@@ -42,6 +30,11 @@ def read(source: Source) -> Iterator[Rows]:
             yield from rows_of_tables(source, schema, tables)
         except RecordKitError:
             raise
+        except MemoryError:
+            raise RecordKitError(
+                f"{source.name}: a part of it does not fit in memory, as when a record is beyond the limit of "
+                f"{MAX_RECORD_BYTES >> 20} MiB. Split such records up, or save the file in smaller batches."
+            ) from None
         except (pa.ArrowException, OSError, UnicodeError) as error:
             cause = " ".join(str(error).split())[:300].rstrip(".")
             raise RecordKitError(
@@ -66,18 +59,18 @@ def rows_of_tables(source: Source, schema: pa.Schema, tables: Iterable[pa.Table 
 
 
 def _rows(source: Source, table: Any, first: int) -> Rows:
-    for key, value in _partition(source).items():
-        if key not in table.schema.names:
-            scalar = pa.scalar(value, pa.string()).cast(pa.int64() if source.survey[key] else pa.string())
-            table = table.append_column(key, pa.repeat(scalar, table.num_rows))
-    try:
+    with source.blamed(first):
         return Rows(batch_from_arrow(table), source.records_from(first))
-    except BadValueError as error:
-        raise error.at(source.records_from(first)) from None
 
 
-def _parquet(source: Source, stream: BinaryIO) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-    file = pa.parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True)
+def _parquet(source: Source, stream: BinaryIO) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
+    file = pa.parquet.ParquetFile(
+        stream,
+        buffer_size=1 << 16,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit=int96_unit(source, stream),
+        page_checksum_verification=True,
+    )
 
     def batches() -> Iterator[pa.RecordBatch]:
         columns = _wanted(source, file.schema_arrow)
@@ -92,7 +85,7 @@ def _parquet(source: Source, stream: BinaryIO) -> tuple[pa.Schema, Iterator[pa.R
                 source.advance((source.size or 0) * batch.num_rows // max(file.metadata.num_rows, 1))
                 yield batch
 
-    return file.schema_arrow, batches()
+    return with_range_index(file.schema_arrow, batches(), lambda: file.metadata.num_rows)
 
 
 def _check_size(source: Source, group: Any, number: int) -> None:
@@ -104,18 +97,21 @@ def _check_size(source: Source, group: Any, number: int) -> None:
         )
 
 
-def _ipc(source: Source, stream: BinaryIO) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+def _ipc(source: Source, stream: BinaryIO) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
     is_file = stream.read(6) == b"ARROW1"
-    stream.seek(0)
-    reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
+
+    def opened() -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+        stream.seek(0)
+        reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
+        return reader.schema, map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
 
     def batches() -> Iterator[pa.RecordBatch]:
-        for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+        for batch in opened()[1]:
             batch.validate(full=True)  # Arrow takes a file's offsets on trust, and would read out of bounds
             source.advance(batch.nbytes)
             yield batch
 
-    return reader.schema, batches()
+    return with_range_index(opened()[0], batches(), lambda: sum(map(len, opened()[1])))
 
 
 def _decoded_bytes(table: Any) -> int:
@@ -132,13 +128,6 @@ def _wanted(source: Source, schema: pa.Schema) -> list[str] | None:
     if source.options.columns and source.options.finds_columns(schema.names):
         return [name for name in schema.names if source.options.wants(name)]
     return None
-
-
-def _partition(source: Source) -> dict[str, str | None]:
-    """The columns that Hive, Spark and Arrow keep in the names of the folders above a file."""
-    folders = [] if source.folder is None else parts_below(source.folder, source.path)[:-1]
-    pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
-    return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
 
 
 def _metadata(schema: pa.Schema) -> dict[str, Any]:

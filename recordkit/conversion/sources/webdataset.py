@@ -21,6 +21,7 @@ from recordkit.tensor.types import FieldType
 
 KEY = "__key__"
 _TYPES = {"cls": "int64", "txt": "string", "text": "string", "json": "json"}
+_WATCHED_SAMPLES = 1 << 16
 _MEMBER = re.compile(r"((?:.*/)?[^./][^./]*)(?:\.([^/]*))?", re.S)
 
 
@@ -70,6 +71,7 @@ def _as_json(field: Field, text: LoDTensor) -> Column:
 def _samples(source: Source) -> Iterator[tuple[str, list[tuple[str, bytes]]]]:
     files: list[tuple[str, bytes]] = []
     key, size = None, 0
+    openers: dict[str, str] = {}  # the first file of each early sample
     with source.open() as stream:
         try:
             with tarfile.open(fileobj=stream, mode="r|", tarinfo=_Header, ignore_zeros=True, encoding="utf-8") as tar:
@@ -83,6 +85,7 @@ def _samples(source: Source) -> Iterator[tuple[str, list[tuple[str, bytes]]]]:
                         if key is not None:
                             yield key, files
                         key, files, size = match[1], [], 0
+                        _check_together(source, openers, key, member.name)
                     _check_size(member.name, size := size + member.size)
                     if source.options.wants(name := match[2] or "data") or not files:
                         files.append((name, tar.extractfile(member).read()))  # type: ignore[union-attr]
@@ -91,6 +94,17 @@ def _samples(source: Source) -> Iterator[tuple[str, list[tuple[str, bytes]]]]:
             raise RecordKitError(f"{place}: the tar cannot be read: {error}. Copy it or pack it again.") from None
     if key is not None:
         yield key, files
+
+
+def _check_together(source: Source, openers: dict[str, str], key: str, name: str) -> None:
+    """Plain `tar c FOLDER` packs in no order, which would make a record of each file. A whole sample may come again."""
+    if openers.get(key, name) != name:
+        raise RecordKitError(
+            f"{source.name}: {openers[key]!r} and {name!r} are one sample, but other files lie between them. "
+            "Pack it again with tar --sort=name."
+        )
+    if len(openers) < _WATCHED_SAMPLES:
+        openers[key] = name
 
 
 def _check_size(name: str, size: int) -> None:
