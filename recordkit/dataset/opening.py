@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import io
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from recordkit.dataset.dataset import Dataset
-from recordkit.dataset.shards import Listing, list_folder
-from recordkit.errors import CorruptionError, RecordKitError, UsageError
+from recordkit.dataset.shards import MANIFEST, UNFINISHED, Listing, list_folder
+from recordkit.errors import CorruptionError, RecordKitError, RecordKitWarning, UsageError
 from recordkit.formats.base import ChunkFile, Dialect, Progress
 from recordkit.formats.registry import detect
 from recordkit.storage import Storage
 from recordkit.storage.cache import CacheOption
 from recordkit.storage.files import InputFile
-from recordkit.storage.paths import AnyPath, is_url
+from recordkit.storage.paths import AnyPath, base_name, is_url
 from recordkit.stream.source import Source
 from recordkit.stream.workers import REMOTE_THREADS, Workers
 from recordkit.tensor.batch import Batch
@@ -94,6 +95,8 @@ def find_files(paths: Paths, storage: Storage) -> Listing:
         raise UsageError("The list of paths is empty. Name at least one file, folder or glob.")
 
     def listing_of(_: int, match: str) -> Listing:
+        if base_name(match) in (MANIFEST, UNFINISHED):
+            raise UsageError(f"{match} describes a folder of shards, and holds no records. Name that folder itself.")
         listing = list_folder(storage, match) if storage.is_folder(match) else Listing([match])
         if not listing.paths and listing.metadata is None:
             raise RecordKitError(f"{match} holds no data files. Name the folder that does, or the files themselves.")
@@ -145,4 +148,13 @@ def _common_metadata(files: Sequence[ChunkFile]) -> dict[str, Any]:
     merged = {key: value for file in files for key, value in file.metadata.items()}
     # Compared in lists, since there the parser's one NaN equals itself.
     disputed = {key for file in files for key, value in file.metadata.items() if [value] != [merged[key]]}
+    for key in sorted(key for key in disputed if key.endswith("class_names")):
+        naming = [file for file in files if key in file.metadata]
+        other = next(file for file in naming if file.metadata[key] != merged[key])
+        warnings.warn(
+            f"{other.file.name} and {naming[-1].file.name} have different {key}, so one label may mean two classes. "
+            "Convert their inputs together, in one run.",
+            RecordKitWarning,
+            stacklevel=3,
+        )
     return {key: value for key, value in merged.items() if key not in disputed}

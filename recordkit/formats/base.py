@@ -75,6 +75,9 @@ class ChunkFile(ABC):
 class Sink(ABC):
     """Turns batches into a dialect's bytes. The caller commits or discards the file."""
 
+    threads = 1
+    """How many the sink may compress on. The bytes are the same for any number."""
+
     @abstractmethod
     def write(self, batch: Batch) -> None:
         """Add records. A batch's schema is that of the one before, or has grown from it.

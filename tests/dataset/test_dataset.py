@@ -143,3 +143,16 @@ def test_an_open_file_or_a_dict_is_not_taken_for_a_list_of_paths(tmp_path):
 def test_metadata_keeps_a_nan(tmp_path):
     paths = [write_records(tmp_path / f"{n}.rio", [{"x": 1}], metadata={"mean": np.nan, "n": n}) for n in range(2)]
     assert str(rk.open(paths).metadata) == "{'mean': nan}"
+
+
+def test_files_whose_labels_mean_different_classes_are_warned_of(tmp_path):
+    for name, classes in [("a", ["cat", "dog"]), ("b", ["dog"])]:
+        write_records(tmp_path / f"{name}.rio", [{"label": 0}], metadata={"class_names": classes})
+    with pytest.warns(rk.RecordKitWarning, match=r"a\.rio and .*b\.rio have different class_names"):
+        assert rk.open(tmp_path).metadata == {}
+
+
+def test_a_glob_that_takes_in_a_manifest_is_pointed_to_the_folder(tmp_path):
+    rk.convert([{"x": 1}], tmp_path / "shards", shard_size="1MB")
+    with pytest.raises(rk.RecordKitError, match="Name that folder"):
+        rk.open(tmp_path / "shards" / "*")

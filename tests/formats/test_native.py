@@ -153,3 +153,10 @@ def test_a_wrong_table_under_right_checksums_is_an_error(tmp_path, codec):
                 assert records_in(tmp_path / "a.rio") == records
             except rk.CorruptionError:
                 assert not rk.verify(tmp_path / "a.rio").ok
+
+
+def test_the_bytes_are_the_same_on_any_number_of_threads(tmp_path):
+    for threads in (1, 3):
+        with mock.patch.object(sink.NativeSink, "threads", threads), rk.Writer(tmp_path / f"{threads}.rio") as writer:
+            writer.write_batch({"x": np.arange(500_000) ** 2 % 1009})
+    assert (tmp_path / "1.rio").read_bytes() == (tmp_path / "3.rio").read_bytes()

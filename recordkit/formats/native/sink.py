@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,11 @@ from recordkit.tensor.schema import Field, Schema
 _SCHEMA_SPACING = 2000
 
 
+class _Chunk(NamedTuple):
+    batch: Batch
+    size: int
+
+
 class NativeSink(Sink):
     def __init__(self, output: OutputFile, codec: str, metadata: Mapping[str, Any]) -> None:
         self._output = output
@@ -43,18 +49,19 @@ class NativeSink(Sink):
         ends = offsets_from_lengths(_checked_sizes(batch))
         if self._pending and self._pending[0].schema != batch.schema:
             self._grow_pending(batch.schema)
-        start = 0
+        start, chunks = 0, []
         # A chunk ends with the record that fills it, so its bounds do not depend on how batches arrive.
         while (stop := int(np.searchsorted(ends, ends[start] + CHUNK_BYTES - self._pending_bytes))) < len(ends):
             self._hold(batch[start:stop], ends[stop] - ends[start])
-            self._write_pending()
+            chunks += self._take_pending()
             start = stop
+        self._write_chunks(chunks)
         if start < len(batch):
             rest = [tensor.copy() for tensor in batch[start:].values()]
             self._hold(assemble_batch(batch.schema, rest, len(batch) - start), ends[-1] - ends[start])
 
     def finish(self, schema: Schema) -> None:
-        self._write_pending()
+        self._write_chunks(self._take_pending())
         self._adopt(schema)
         start = self._output.size
         self._write_frame(
@@ -74,17 +81,26 @@ class NativeSink(Sink):
             if (size := int(record_sizes(grown).sum())) < CHUNK_BYTES:
                 self._pending, self._pending_bytes = [grown], size
                 return
-        self._write_pending()
+        self._write_chunks(self._take_pending())
 
-    def _write_pending(self) -> None:
-        if not self._pending:
-            return
-        batch, data_size = concat_batches(self._pending), self._pending_bytes
+    def _take_pending(self) -> list[_Chunk]:
+        chunks = [_Chunk(concat_batches(self._pending), self._pending_bytes)] if self._pending else []
         self._pending, self._pending_bytes = [], 0
-        self._adopt(batch.schema)
-        table, buffers = encode_chunk(
-            batch, [self._column_numbers[f] for f in batch.schema.fields], self._catalog.codec
-        )
+        return chunks
+
+    def _write_chunks(self, chunks: list[_Chunk]) -> None:
+        """They all have one schema."""
+        if not chunks:
+            return
+        self._adopt(chunks[0].batch.schema)
+        columns = [self._column_numbers[field] for field in self._catalog.schema.fields]
+        with ThreadPoolExecutor(self.threads) as pool:
+            each = pool.map if min(self.threads, len(chunks)) > 1 else map
+            encoded = each(lambda chunk: encode_chunk(chunk.batch, columns, self._catalog.codec), chunks)
+            for chunk, (table, buffers) in zip(chunks, encoded, strict=True):
+                self._write_chunk(chunk, table, buffers)
+
+    def _write_chunk(self, chunk: _Chunk, table: bytes, buffers: list[Any]) -> None:
         for column, *_, stored_size, _ in ENTRY.iter_unpack(table):
             self._column_bytes[column] += stored_size
         if not self._index:
@@ -92,8 +108,8 @@ class NativeSink(Sink):
         if self._output.size >= self._schema_due:
             frame = self._write_frame(frames.SCHEMA, self._catalog.pack())
             self._schema_due = self._output.size + _SCHEMA_SPACING * frame.size
-        frame = self._write_frame(frames.CHUNK, table, buffers, len(batch))
-        self._index.append((frame.offset, frame.head_size, frame.body_size, frame.records, data_size, frame.checksum))
+        frame = self._write_frame(frames.CHUNK, table, buffers, len(chunk.batch))
+        self._index.append((frame.offset, frame.head_size, frame.body_size, frame.records, chunk.size, frame.checksum))
 
     def _adopt(self, schema: Schema) -> None:
         if schema != self._catalog.schema:
