@@ -10,9 +10,7 @@ import recordkit as rk
 from benchmarks.harness import Row, Settings, installed, rates
 from benchmarks.peers import drain_peer, shuffled_indices
 from benchmarks.s3_server import serving
-from benchmarks.workloads import Workload, drain, workload
-from recordkit import ops
-from recordkit import runtime as rt
+from benchmarks.workloads import drain, workload
 
 DELAY = 0.03
 
@@ -34,22 +32,9 @@ def features(settings: Settings) -> Iterator[Row]:
     contenders = {"Token budget": by_budget, "Mix of two sources": mixed}
     if installed("torch"):
         contenders["to_torch()"] = through_torch
-    rate = rates({"plain": work.epoch, "reader op": lambda: _through_reader_op(work), **contenders}, settings.rounds)
+    rate = rates({"plain": work.epoch, **contenders}, settings.rounds)
     for name in contenders:
         yield Row(f"{name}, tokens", "stream()", rate[name], rate["plain"], target=0.75)
-    yield Row("Reader op and Executor, tokens", "stream()", rate["reader op"], rate["plain"], target=0.7)
-
-
-def _through_reader_op(work: Workload) -> int:
-    with rt.Program() as program:
-        reader = ops.shuffle(ops.create_recordio_file_reader(str(work.native())), seed=0)
-        fetch = list(ops.read(ops.double_buffer(ops.batch(reader, work.batch_size))).values())
-    executor, records = rt.Executor(rt.Scope()), 0
-    try:
-        while True:
-            records += len(executor.run(program, fetch=fetch)[0])
-    except rk.EndOfData:
-        return records
 
 
 def s3(settings: Settings) -> Iterator[Row]:

@@ -84,7 +84,7 @@ def convert(
         bad_rows: A file for the rows that cannot be read. Without it, the first stops the conversion.
         shard_size: The bytes in each shard, as a number or as text such as "256MB". A stopped run can then resume.
         shuffle: A seed, by which to shuffle all the records.
-        jobs: How many threads read the input; by default, one for each core. The output is the same for any number.
+        jobs: How many threads read, and how many compress; by default one a core. The output is the same for any.
         ray: The address of a Ray cluster to spread the input files over.
         storage_options: For the fsspec file system of a URL.
         progress: Told the input's bytes done so far, and their total if that is known.

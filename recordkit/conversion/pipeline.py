@@ -112,9 +112,11 @@ def _open_target(plan: Plan, sides: Sides, stack: contextlib.ExitStack) -> Targe
     storage, path, format = plan.storage, plan.output, plan.format
     if plan.shard_size is not None:
         folder = stack.enter_context(ShardFolder(storage, path, plan.overwrite, plan.job(sides)))
-        return ShardTarget(folder, path, format, plan.shard_size)
+        return ShardTarget(folder, path, format, plan.shard_size, plan.options.jobs)
     if format.dialect is not None:
-        return RecordFile(_create(plan, path, plan.overwrite, stack), format.dialect, str(format.codec))
+        return RecordFile(
+            _create(plan, path, plan.overwrite, stack), format.dialect, str(format.codec), plan.options.jobs
+        )
     has_schema = all(len(side) == 1 and side[0].kind == "recordio" for side in sides.values())
     spool = None if has_schema else stack.enter_context(contextlib.closing(Spool(scratch_folder(path))))
     if format.name == "files":

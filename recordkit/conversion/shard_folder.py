@@ -126,8 +126,9 @@ class ShardFolder:
 
 
 class ShardTarget(Target):
-    def __init__(self, folder: ShardFolder, path: str, format: Format, shard_size: int) -> None:
+    def __init__(self, folder: ShardFolder, path: str, format: Format, shard_size: int, threads: int = 1) -> None:
         self.folder, self._path, self._format, self._shard_size = folder, path, format, shard_size
+        self._threads = threads
         self.shards: list[Shard] = self.writer({}).finished() if folder.is_resumed else []
         self.kept_shards, self.kept_records = len(self.shards), sum(shard.records for shard in self.shards)
 
@@ -135,7 +136,7 @@ class ShardTarget(Target):
         return self.folder.writer(self._format.name, self._format.codec, self._shard_size, metadata)
 
     def write(self, rows: Iterator[Rows], metadata: Mapping[str, Any]) -> None:
-        self.shards += self.writer(metadata).write(rows, first=len(self.shards))
+        self.shards += self.writer(metadata).write(rows, first=len(self.shards), threads=self._threads)
 
     def finish(self, schema: Schema, metadata: Mapping[str, Any]) -> None:
         self.shards = self.shards or [self.writer(metadata).write_empty(schema)]

@@ -33,7 +33,7 @@ class ShardWriter:
     """The bytes that a shard comes close to on disk. Only its index, or a single record, takes it beyond."""
     metadata: Mapping[str, Any]
 
-    def write(self, rows: Iterable[Rows], unit: int | None = None, first: int = 0) -> list[Shard]:
+    def write(self, rows: Iterable[Rows], unit: int | None = None, first: int = 0, threads: int = 1) -> list[Shard]:
         """Write rows whose schema only ever grows, as the shards from number `first` on."""
         supply = _Supply(rows)
         shards: list[Shard] = []
@@ -41,6 +41,7 @@ class ShardWriter:
             name = self._name(unit, first + len(shards))
             with self.storage.create(join(self.folder, name), overwrite=True) as output:
                 sink, given = self._dialect.create(output, self.codec, self.metadata), 0
+                sink.threads = threads
                 while part := supply.take(self._room(output.size, given), is_first=not given):
                     rows_taken, size = part
                     write_rows(sink, rows_taken)

@@ -122,7 +122,7 @@ def test_arrow_arrays_are_columns(tmp_path):
 
 
 def test_a_hugging_face_dataset_keeps_its_types_classes_and_selection(tmp_path):
-    datasets = pytest.importorskip("datasets")  # not needed in CI, where its pin of fsspec would hold back s3fs
+    datasets = need_module("datasets")
     features = datasets.Features({"n": datasets.Value("int8"), "label": datasets.ClassLabel(names=["no", "yes"])})
     dataset = datasets.Dataset.from_dict({"n": [5, 6, 7], "label": [0, 1, 1]}, features).select([2, 0])
     summary = rk.convert(dataset, tmp_path / "a.rio")
