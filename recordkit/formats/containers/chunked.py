@@ -32,7 +32,8 @@ from recordkit.storage.files import InputFile
 
 CHUNK_MAGIC = 0x01020304
 _HEADER = struct.Struct("<5I")
-_RECORD_OVERHEAD = 16  # the memory that it takes to know where a record is
+_RECORD_OVERHEAD = 64  # the offsets that finding, decoding and copying a record take
+_NEAR_BYTES = 4096
 _MOST_PROOFS = 64
 
 
@@ -108,9 +109,13 @@ class Chunked(Container):
     def skip(self, data: np.ndarray, is_last: bool) -> Skip:
         if len(data) < _HEADER.size:
             return Skip(len(data))
-        header, starts = self._header(data), find_magic(data, CHUNK_MAGIC, _HEADER.size)
+        header = self._header(data)
+        claimed = _HEADER.size + header.size
+        if (near := 2 * claimed + _NEAR_BYTES) < len(data) and self._is_plausible(self._header(data[claimed:])):
+            data, is_last = data[:near], False  # or a file of small chunks that all fail would be searched for each
+        starts = find_magic(data, CHUNK_MAGIC, _HEADER.size)
         starts = starts[np.isin(numbers_at(data, starts + 4 * self._order.index("codec")), list(self._codecs))]
-        ends, claimed = [*starts.tolist(), *[len(data)] * is_last], _HEADER.size + header.size
+        ends = [*starts.tolist(), *[len(data)] * is_last]
         # If only the header is damaged, the checksum proves where the chunk ends, whatever it holds.
         for end in dict.fromkeys([claimed] * (claimed <= len(data)) + ends[:_MOST_PROOFS] + ends[-1:]):
             if end > _HEADER.size and self._checksum(data[_HEADER.size : end]) == header.checksum:

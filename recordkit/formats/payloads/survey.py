@@ -38,8 +38,7 @@ class Survey:
     @property
     def decoder(self) -> Decoder:
         """For the records so far."""
-        is_convincing = self._decoder.is_evident or (not self.is_guess and len(self._decoder.schema))
-        return self._decoder if is_convincing else RawBytes()
+        return self._decoder if self._decoder.is_evident or not self.is_guess else RawBytes()
 
     def add(self, records: Spans) -> int:
         """Take in the next records, and count their examples in case the decoder `regroups`."""

@@ -59,7 +59,8 @@ class TFExamples(Decoder):
                     news[group, name] = kind
         if news:
             check_field_count(kinds := self._kinds | news)
-            self._schema, self._kinds, self.is_evident = _schema_of(kinds), kinds, any(kinds.values())
+            self._schema, self._kinds = _schema_of(kinds), kinds
+            self.is_evident = any(name or kind for (_, name), kind in kinds.items())
         return len(records)
 
     def decode(self, records: Spans, fields: Schema) -> list[LoDTensor]:

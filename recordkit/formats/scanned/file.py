@@ -26,7 +26,6 @@ from recordkit.tensor.batch import Batch, assemble_batch
 from recordkit.tensor.buffers import buffers_of
 from recordkit.tensor.conform import conform, needed_fields
 from recordkit.tensor.schema import Field, Schema
-from recordkit.tensor.types import FieldType
 
 _CHANGED = "the records here have changed since the file was opened"
 
@@ -118,14 +117,13 @@ def decoded_batch(decoder: Decoder, records: Spans, fields: Schema, length: int)
 
 
 def _keeping_narrow(wanted: Schema, decoded: Schema) -> Schema:
-    """`wanted`, but with the narrower integers of `decoded`, since the gather widens those at no cost."""
+    """`wanted`, but with the integers of `decoded` that are merely narrower, since the gather widens those for free."""
 
     def narrowed(field: Field) -> Field:
         type, found = field.type, decoded.get(field.name, field.type)
         are_integers = all(each.is_number and each.dtype.kind in "iu" for each in (type, found))
-        if not (are_integers and np.can_cast(found.dtype, type.dtype)):
-            return field
-        return field._replace(type=FieldType.of(found.element, type.levels, type.shape))
+        are_alike = are_integers and (type.levels, type.shape) == (found.levels, found.shape)
+        return field._replace(type=found) if are_alike and np.can_cast(found.dtype, type.dtype) else field
 
     return Schema(map(narrowed, wanted.fields))
 

@@ -41,7 +41,7 @@ class MXNetDialect(ScannedDialect):
         offsets: list[np.ndarray] = []
         opened = ScannedFile(MXNET, file, self._survey(file, payload), progress, _noting(offsets))
         if (index := _index_of(file)) is not None:
-            _check_index(file, index, offsets)
+            _check_index(file, index, offsets)  # only warns of a cut, since the records before it are sound
         elif _takes_index(file) and offsets:
             _warn(file, f"{file.name} has no {_INDEX_EXTENSION} file beside it")
         return opened
@@ -52,8 +52,9 @@ class MXNetDialect(ScannedDialect):
         for part in salvaged(cursor, _noting(offsets)(walk(MXNET, cursor, progress))):
             is_sound &= isinstance(part, Batch)
             yield part
-        if is_sound and (index := _index_of(file)) is not None:
-            _check_index(file, index, offsets)
+        if is_sound and (index := _index_of(file)) is not None and (lost := _check_index(file, index, offsets)):
+            cause = f"{index.name} lists further records from here on, so the file is cut off"
+            yield Damage(file.name, file.size, 0, cause, sum(map(len, offsets)), lost)
 
     def _guess(self, file: InputFile) -> str:
         return "insightface" if _is_insightface(file) else "irheader"
@@ -112,22 +113,33 @@ def _index_of(file: InputFile) -> InputFile | None:
     return file.sibling(_INDEX_EXTENSION) if _takes_index(file) else None
 
 
-def _check_index(file: InputFile, index: InputFile, found: list[np.ndarray]) -> None:
+def _check_index(file: InputFile, index: InputFile, found: list[np.ndarray]) -> int:
+    """Warn if it is wrong. If it is right up to the file's end and goes on from there, count the records cut off."""
     offsets = np.concatenate([np.empty(0, np.int64), *found])
-    if index.size > 64 * len(offsets) + (1 << 20):
-        return _warn(file, f"{index.name} is far too large to be the index of {len(offsets):,} records")
+    try:
+        listed = _listed_offsets(index, len(offsets))
+    except ValueError as problem:
+        _warn(file, f"{index.name} {problem}")
+        return 0
+    is_cut = np.array_equal(listed[: len(offsets) + 1], np.append(offsets, file.size))
+    if len(listed) != len(offsets):
+        cut = ", so that may be cut off" * is_cut
+        _warn(file, f"{index.name} lists {len(listed):,} records, but {file.name} has {len(offsets):,}{cut}")
+    elif (wrong := listed != offsets).any():
+        record = int(wrong.argmax())
+        _warn(file, f"{index.name} is wrong: it does not list record {record} at byte {offsets[record]}")
+    return len(listed) - len(offsets) if is_cut else 0
+
+
+def _listed_offsets(index: InputFile, records: int) -> np.ndarray:
+    """In ascending order. Raises ValueError(problem)."""
+    if index.size > 64 * records + (1 << 20):
+        raise ValueError(f"is far too large to be the index of {records:,} records")
     try:
         text = index.read(0, index.size).decode("utf-8-sig")
-        listed = np.sort(np.loadtxt(io.StringIO(text), np.int64, usecols=1, ndmin=1)) if text.strip() else offsets[:0]
+        return np.sort(np.loadtxt(io.StringIO(text), np.int64, usecols=1, ndmin=1) if text.strip() else [])
     except ValueError:
-        return _warn(file, f"{index.name} is not lines of a key and an offset")
-    if len(listed) != len(offsets):
-        cut = ", so that may be cut off" if len(listed) and listed[-1] >= file.size else ""
-        return _warn(file, f"{index.name} lists {len(listed):,} records, but {file.name} has {len(offsets):,}{cut}")
-    if (wrong := listed != offsets).any():
-        record = int(wrong.argmax())
-        return _warn(file, f"{index.name} is wrong: it does not list record {record} at byte {offsets[record]}")
-    return None
+        raise ValueError("is not lines of a key and an offset") from None
 
 
 def _warn(file: InputFile, problem: str) -> None:
@@ -146,13 +158,12 @@ def _is_insightface(file: InputFile) -> bool:
         line = re.search(rb"\n(?:\xef\xbb\xbf)?0[ \t]+(\d{1,18})", b"\n" + index.read(0, index.size))
         if line and are_key_ranges(_ranges_at(file, int(line[1]), 1)).any():
             return True
-    last = _ranges_at(file, file.size - _RANGE_FRAME_BYTES, 1)
-    if not len(last):
-        return False
-    most = min(file.size // _RANGE_FRAME_BYTES, _MOST_IDENTITIES)
-    tail = _ranges_at(file, file.size - most * _RANGE_FRAME_BYTES, most)
+    tail = _ranges_at(file, file.size - _RANGE_FRAME_BYTES, 1)
+    if len(tail):
+        most = min(file.size // _RANGE_FRAME_BYTES, _MOST_IDENTITIES)
+        tail = _ranges_at(file, file.size - most * _RANGE_FRAME_BYTES, most)
     has_pictures = len(tail) * _RANGE_FRAME_BYTES < file.size
-    places = (_ranges_at(file, 0, 1), tail[:1])
+    places = (_ranges_at(file, 0, 1), tail)
     return has_pictures and any((are_key_ranges(each) & (headers_of(each)["id"] == 0)).any() for each in places)
 
 

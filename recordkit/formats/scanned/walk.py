@@ -46,6 +46,11 @@ def corruption(container: Container, cursor: Cursor, offset: int, fault: Excepti
     remedy = None
     if isinstance(fault, OverLimit):
         remedy = f"Write smaller ones or, if this is damage, run: recordkit repair {cursor.file.name} -o FIXED"
+    elif not offset:
+        remedy = (
+            f"If it is not {container.name}, name the right dialect with format= or --format, or name none. "
+            f"Otherwise copy it again, or keep what is intact: recordkit repair {cursor.file.name} -o FIXED"
+        )
     if cursor.codec:
         cause += f", {offset:,} bytes into the inflated data"
     return CorruptionError(cursor.file.name, cursor.extent(offset, offset)[0], cause, remedy)

@@ -8,6 +8,7 @@ import zlib
 import pytest
 
 import recordkit as rk
+from recordkit.formats.containers import chunked
 from recordkit.formats.containers.framed import MAGIC
 from recordkit.kernels.checksum import crc32c
 from recordkit.kernels.frames import masked
@@ -41,7 +42,7 @@ CLAIMS = {
     "snappy frames": (struct.pack("<5I", 0x01020304, zlib.crc32(FRAMES), 1, len(FRAMES), 1) + FRAMES, "cannot hold"),
     "gzip chunk": (elasticdl_chunk(3, claiming(1500 << 20), count=9), "chunk claims .* beyond the limit"),
     "gzip record": (elasticdl_chunk(3, claiming(600 << 20)), "record claims .* beyond the limit"),
-    "empty records": (elasticdl_chunk(3, claiming(400 << 20), count=100 << 20), "beyond the limit"),
+    "empty records": (elasticdl_chunk(3, claiming(200 << 20), count=50 << 20), "beyond the limit"),
 }
 
 
@@ -80,3 +81,13 @@ def test_too_many_features(tmp_path):
     record = field(1, *(entry(b"%d" % number, ints()) for number in range(MAX_FIELDS + 1)))
     with pytest.raises(rk.RecordKitError, match="limit of 65,536 fields"):
         rk.open(write_records(tmp_path / "x.tfrecord", [record]), payload="tf_example")
+
+
+def test_many_damaged_chunks_are_not_each_a_search_of_the_whole_file(tmp_path, monkeypatch):
+    searched, find_magic = [], chunked.find_magic
+    monkeypatch.setattr(
+        chunked, "find_magic", lambda data, *rest: searched.append(len(data)) or find_magic(data, *rest)
+    )
+    (tmp_path / "x").write_bytes((elasticdl_chunk(1, bytes(1000))[:-1] + b"!") * 500)
+    assert rk.verify(tmp_path / "x", format="elasticdl").lost_records == 500
+    assert sum(searched) < 10 * (tmp_path / "x").stat().st_size

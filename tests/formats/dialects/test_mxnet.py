@@ -43,7 +43,7 @@ def test_an_index_as_people_save_it(path, index):
     ("index", "message"),
     [
         (b"0\t0\n2\t24\n", "lists 2 records"),
-        (INDEX + b"3\t36\n", "may be cut off"),
+        (INDEX + b"3\t400\n", "lists 4 records"),
         (INDEX.replace(b"12", b"16"), "record 1 at byte 12"),
         (INDEX.replace(b"12", b"twelve"), "not lines"),
         (b"", "lists 0 records"),
@@ -59,6 +59,14 @@ def test_a_wrong_index_is_reported_and_replaced(path, index, message):
         assert [each["record"] for each in records_of(rk.open(path))] == [b"a", b"b", b"c"]
     with pytest.warns(rk.RecordKitWarning, match=message):
         assert rk.verify(path).ok
+
+
+def test_the_index_shows_a_cut_between_two_records(path):
+    path.write_bytes(path.read_bytes()[:12])
+    with pytest.warns(rk.RecordKitWarning, match="may be cut off"):
+        assert len(rk.open(path)) == 1
+        (damage,) = rk.verify(path).damage
+    assert (damage.offset, damage.first_record, damage.records) == (12, 1, 2)
 
 
 def test_a_missing_index_is_reported_only_where_one_would_be_used(path):
@@ -84,7 +92,7 @@ def test_images_are_numbered_and_labelled(tmp_path):
     assert records_of(rk.open(path)) == [{"label": 3.0 + n, "id": n, "id2": 0, "image": PICTURE} for n in (0, 1)]
 
 
-@pytest.mark.parametrize("key_zero_at", [0, 2])
+@pytest.mark.parametrize("key_zero_at", [0, 2, 3])
 @pytest.mark.parametrize("has_index", [True, False])
 def test_faces_wherever_key_zero_lies(tmp_path, key_zero_at, has_index):
     records = [record([5, 1], 1, PICTURE), record([5, 1], 2, PICTURE), record([1, 3], 3)]
@@ -93,6 +101,11 @@ def test_faces_wherever_key_zero_lies(tmp_path, key_zero_at, has_index):
     dataset = rk.open(path if has_index else path.rename(tmp_path / "alone"))
     assert [(face["label"], face["id"]) for face in records_of(dataset)] == [(5, 1), (5, 2)]
     assert dataset.schema["label"] == "int64"
+
+
+def test_faces_with_neither_index_nor_identities(tmp_path):
+    path = write_records(tmp_path / "alone", [record([2, 2], 0), record([5, 1], 1, PICTURE)], "mxnet")
+    assert [face["label"] for face in records_of(rk.open(path))] == [5]
 
 
 def test_two_labels_and_no_picture_is_not_enough_to_be_bookkeeping(tmp_path):

@@ -150,3 +150,29 @@ def test_progress_adds_up_and_the_fingerprint_follows_the_content(tmp_path, name
     assert sum(steps) == (tmp_path / name).stat().st_size and min(steps) > 0
     assert pickle.loads(pickle.dumps(source)).fingerprint == opened(records).fingerprint
     assert source.fingerprint != opened([*records[:50], records[50][::-1], *records[51:]]).fingerprint
+
+
+@pytest.mark.parametrize(
+    ("payload", "records"),
+    [("tf_example", []), ("tf_example", [example()] * 2), (None, [example(a=b"")])],
+    ids=["no records", "no features", "no kind"],
+)
+def test_a_shard_with_no_values_has_the_fields_of_its_neighbours(tmp_path, payload, records):
+    write_records(tmp_path / "0.tfrecord", records)
+    write_records(tmp_path / "1.tfrecord", [example(a=ints(7))])
+    options = {"format": "tfrecord", "payload": payload}
+    dataset = rk.open(tmp_path / "*.tfrecord", **options)
+    assert dataset.schema == {"a": "int64[*]"}
+    assert records_of(dataset) == [{"a": None if payload else []}] * len(records) + [{"a": [7]}]
+    assert rk.convert(dataset, tmp_path / "x.rio").records == len(dataset)
+
+
+def test_a_misfit_names_the_type_that_was_declared(tmp_path):
+    path = write_records(tmp_path / "x.tfrecord", [example(a=ints(1)), example(a=ints(1, 2))])
+    with pytest.raises(rk.RecordKitError, match=r"record 1.*does not fit int64"):
+        records_of(rk.open(path, types={"a": "int64"}))
+
+
+def test_the_wrong_dialect_is_named_as_a_cause(tmp_path):
+    with pytest.raises(rk.CorruptionError, match="If it is not fluid"):
+        rk.open(write_records(tmp_path / "x.tfrecord", some_records(9)), format="fluid")
