@@ -21,7 +21,7 @@ from recordkit.tensor.schema import Field, Schema
 from recordkit.tensor.types import FieldType
 
 _VARIES = -1
-_MAX_EMPTY_ENTRIES = 1 << 22  # a tensor with no elements may claim any number of rows, at no cost in bytes
+_SPARE_ROWS = 1 << 22  # empty rows cost no bytes, so a file may have only this many more of them than it has bytes
 _WIDER = {"uint16": "int32", "uint32": "int64"}
 _TARGET = "a Fluid tensor"
 
@@ -50,6 +50,7 @@ class LoDTensorRecords(Decoder):
         self._may_split = self._splits = splits
         self._slots: list[Slot] | None = None
         self._shapes: list[list[int]] = []
+        self._spare_rows = _SPARE_ROWS
 
     @property
     def schema(self) -> Schema:
@@ -63,14 +64,15 @@ class LoDTensorRecords(Decoder):
     def learn(self, records: Spans) -> int:
         slots = _slots_of(records[:1]) if self._slots is None else self._slots
         located = _locate(records, slots)
-        shapes = []
+        shapes, spare_rows = [], self._spare_rows + int(records.sizes.sum())
         for number, (_, found, elements) in enumerate(located):
-            if np.maximum(found[elements.sizes == 0], 1).prod(axis=1, dtype=float).sum() > _MAX_EMPTY_ENTRIES:
+            spare_rows -= int(found[elements.sizes == 0].cumprod(axis=1).sum(dtype=float))
+            if spare_rows < 0:
                 raise ValueError(f"slot{number} has no elements, but a shape that is impossibly large")
             known = self._shapes[number] if self._shapes else found[0]
             shapes.append(np.where((found == known).all(axis=0), known, _VARIES).tolist())
         examples = [slot.examples for slot in located]
-        self._slots, self._shapes, self.is_evident = slots, shapes, bool(slots)
+        self._slots, self._shapes, self._spare_rows, self.is_evident = slots, shapes, spare_rows, bool(slots)
         self._splits &= bool(slots) and all(((each == examples[0]) & (each >= 0)).all() for each in examples)
         self.regroups = self._splits and (self.regroups or bool((examples[0] != 1).any()))
         return int(examples[0].sum()) if self._splits else len(records)

@@ -9,10 +9,9 @@ import numpy as np
 from recordkit.formats.payloads.base import blob_tensor, record_nulls
 from recordkit.kernels.protobuf import find_fields, from_varints, numbers_used, to_varints
 from recordkit.kernels.spans import Spans, joined
-from recordkit.kernels.wire import DELIMITED, FIXED32, FIXED64, TOO_MANY_NAMES, TOO_MANY_VALUES, VARINT, to_varint
-from recordkit.limits import MAX_CHUNK_BYTES, MAX_FIELDS
+from recordkit.kernels.wire import DELIMITED, FIXED32, FIXED64, TOO_MANY_NAMES, VARINT, to_varint
+from recordkit.limits import MAX_FIELDS
 from recordkit.tensor.lod import LoDTensor, assemble
-from recordkit.tensor.schema import Schema
 from recordkit.tensor.types import FieldType
 
 Entries = dict[bytes, tuple[np.ndarray, Spans]]
@@ -40,12 +39,6 @@ def kind_of(name: str, values: Spans, kinds: dict[int, str], known: int | None) 
 def check_field_count(names: Collection[object]) -> None:
     if len(names) > MAX_FIELDS:
         raise ValueError(TOO_MANY_NAMES)
-
-
-def check_width(records: Spans, fields: Schema) -> None:
-    """Every field has an offset and a null code for every record, even where it is absent."""
-    if 9 * len(records) * len(fields) > MAX_CHUNK_BYTES:
-        raise ValueError(TOO_MANY_VALUES)
 
 
 def values_by_record(entries: Entries, name: str, count: int) -> tuple[Spans, np.ndarray | None]:

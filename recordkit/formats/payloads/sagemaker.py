@@ -11,7 +11,6 @@ from recordkit.formats.payloads.messages import (
     WIRES,
     bounds_of,
     check_field_count,
-    check_width,
     delimited,
     is_present,
     kind_of,
@@ -84,7 +83,6 @@ class SageMakerRecords(Decoder):
         return len(records)
 
     def decode(self, records: Spans, fields: Schema) -> list[LoDTensor]:
-        check_width(records, fields)
         groups = {field.path[0] for field in fields.fields}
         entries = {group: map_entries(records, (number,)) for group, number in _MAPS.items() if group in groups}
         tensors = []

@@ -11,7 +11,6 @@ from recordkit.formats.payloads.messages import (
     WIRES,
     bounds_of,
     check_field_count,
-    check_width,
     delimited,
     kind_of,
     list_tensor,
@@ -64,7 +63,6 @@ class TFExamples(Decoder):
         return len(records)
 
     def decode(self, records: Spans, fields: Schema) -> list[LoDTensor]:
-        check_width(records, fields)
         entries = {group: map_entries(records, (group, 1)) for group in {type.levels for type in fields.values()}}
         tensors = []
         for path, type, _ in fields.fields:

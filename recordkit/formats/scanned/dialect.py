@@ -86,7 +86,7 @@ class ScannedDialect(Dialect):
         while waiting:
             offset, run = waiting.pop(0)
             try:
-                batch = decoded_batch(decoder, run.records, schema, decoder.count(run.records))
+                batch = decoded_batch(cursor.file.name, decoder, run.records, schema, decoder.count(run.records))
             except ValueError as fault:
                 raise corruption(self.container, cursor, offset, fault) from None
             if len(batch):

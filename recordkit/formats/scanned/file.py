@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from recordkit.errors import CorruptionError
+from recordkit.errors import CorruptionError, RecordKitError
 from recordkit.formats.base import ChunkFile, Progress
 from recordkit.formats.containers.base import Container, Short
 from recordkit.formats.containers.cursors import Cursor
@@ -21,12 +21,14 @@ from recordkit.formats.scanned.walk import Loss, Stretches, corruption, walk
 from recordkit.kernels.checksum import crc32c
 from recordkit.kernels.gather import Buffers
 from recordkit.kernels.spans import Spans
+from recordkit.limits import MAX_CHUNK_BYTES
 from recordkit.storage.files import Allocate, InputFile, Range
 from recordkit.tensor.batch import Batch, assemble_batch
 from recordkit.tensor.buffers import buffers_of
 from recordkit.tensor.conform import conform, needed_fields
 from recordkit.tensor.schema import Field, Schema
 
+_ABSENT_VALUE_BYTES = 9  # an offset and a null code
 _CHANGED = "the records here have changed since the file was opened"
 
 
@@ -100,14 +102,20 @@ class ScannedFile(ChunkFile):
                     offset += run.size
                     self._container.take(data[run.size :], size, True)  # raises the cause, if it is damage
                     raise ValueError(_CHANGED)
-                results.append(decoded_batch(self._decoder, run.records, fields, int(self.records[chunk])))
+                length = int(self.records[chunk])
+                results.append(decoded_batch(self.file.name, self._decoder, run.records, fields, length))
             except (ValueError, Short) as fault:
                 results.append(corruption(self._container, self._container.cursor(self.file), offset, fault))
         return results
 
 
-def decoded_batch(decoder: Decoder, records: Spans, fields: Schema, length: int) -> Batch:
+def decoded_batch(path: str, decoder: Decoder, records: Spans, fields: Schema, length: int) -> Batch:
     """Those fields of the records, with integers as narrow as the decoder left them."""
+    if _ABSENT_VALUE_BYTES * len(records) * len(fields) > MAX_CHUNK_BYTES:
+        raise RecordKitError(  # which is not damage, so a stream must not skip it
+            f"{path}: {len(records):,} records of {len(fields):,} fields would be beyond the limit of "
+            f"{MAX_CHUNK_BYTES >> 20:,} MiB for a chunk. Choose fewer fields with columns= or --columns."
+        )
     tensors = decoder.decode(records, fields)
     if any(len(tensor) != length for tensor in tensors):
         raise ValueError(_CHANGED)

@@ -57,7 +57,7 @@ class ContainerSink(Sink):
         try:
             if batch.schema == BYTES_SCHEMA:
                 tensor = part["record"]
-                refuse_nulls(BYTES_SCHEMA.fields[0], tensor, f"a {self._container.name} record")
+                refuse_nulls(BYTES_SCHEMA.fields[0], tensor, f"a record of {self._container.name}")
                 records = joined(Spans.of_rows(tensor.data, tensor.lod[0]))
             else:
                 records = self._encoder.encode(part, self._records + start)

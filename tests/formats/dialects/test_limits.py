@@ -5,6 +5,7 @@ import struct
 import tracemalloc
 import zlib
 
+import numpy as np
 import pytest
 
 import recordkit as rk
@@ -70,11 +71,32 @@ def test_a_record_beyond_the_limit_is_not_inflated_even_to_pass_it(tmp_path):
     assert [damage.offset + damage.size for damage in report.damage] == [(tmp_path / "x").stat().st_size]
 
 
-def test_a_fluid_tensor_with_countless_empty_rows(tmp_path):
-    description = b"\x08\x05\x10" + to_varint(1 << 40) + b"\x10\x00"
-    record = struct.pack("<IIQIi", 1, 0, 0, 0, len(description)) + description
+def empty_tensor_record(*shape):
+    description = b"\x08\x05" + b"".join(b"\x10" + to_varint(size) for size in shape)
+    return struct.pack("<IIQIi", 1, 0, 0, 0, len(description)) + description
+
+
+@pytest.mark.parametrize(("rows", "chunks"), [(1 << 40, 1), (1 << 20, 99)])
+def test_fluid_tensors_with_countless_empty_rows(tmp_path, rows, chunks):
+    path = write_records(tmp_path / "x.recordio", [empty_tensor_record(rows, 0)])
+    path.write_bytes(path.read_bytes() * chunks)
     with pytest.raises(rk.RecordKitError, match="impossibly large"):
-        rk.open(write_records(tmp_path / "x.recordio", [record]), payload="lod_tensors")
+        rk.open(path, payload="lod_tensors")
+
+
+def test_empty_sequences_of_wide_rows_are_ordinary(tmp_path):
+    with rk.Writer(tmp_path / "x.recordio", types={"frames": "float32[*,4096]"}) as writer:
+        writer.write_batch({"frames": rk.LoDTensor(np.zeros((0, 4096), np.float32), [[0] * 2001])})
+    dataset = rk.open(tmp_path / "x.recordio")
+    assert (len(dataset), dataset.schema) == (2000, {"slot0": "float32[*,4096]"})
+
+
+def test_a_chunk_too_wide_to_decode_is_not_damage_to_skip(tmp_path):
+    records = [field(1, *(entry(b"%d" % number, ints(1)) for number in range(5000))), *[b""] * 25_000]
+    path = write_records(tmp_path / "x.tfrecord", records)
+    with pytest.raises(rk.RecordKitError, match=r"x\.tfrecord: .*columns="):
+        next(iter(rk.open(path).stream(batch_size=1, on_damage="skip")))
+    assert rk.open(path, columns=["7"]).take([0, 1]).tolist() == [{"7": [1]}, {"7": None}]
 
 
 def test_too_many_features(tmp_path):
