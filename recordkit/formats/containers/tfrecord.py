@@ -77,9 +77,11 @@ class TFRecord(Container):
             stop = end - _CHECKSUM_BYTES
             if end >= _FRAME_BYTES and masked(crc32c(data[_HEADER.size : stop])) == data[stop:end].view(np.uint32):
                 return Skip(end, 1)
-        known = set(starts.tolist())
+        known, start_of = set(starts.tolist()), dict(zip(stops.tolist(), starts.tolist(), strict=True))
 
         def inner_end(start: int, stop: int) -> int | None:
+            if not len(walk_tfrecords(data[start_of[stop] :], 1)):
+                return None  # the last of them is damaged itself, which explains any gap after it
             # A gap too small for a record is the checksum of an outer one. At the very end it might be
             # half a length instead, but that would end in 0.
             if is_last and stop + _CHECKSUM_BYTES == len(data) and data[-1]:

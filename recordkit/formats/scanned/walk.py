@@ -12,6 +12,7 @@ from recordkit.formats.containers.cursors import Cursor, InflatingCursor
 
 _WINDOW_BYTES = CHUNK_BYTES + (64 << 10)
 _SEARCH_BYTES = 8 << 20  # how far ahead the end of damage is looked for at a time
+_FULL_SEARCHES = 64
 
 
 class Loss(NamedTuple):
@@ -27,10 +28,11 @@ Stretches = Iterator[tuple[int, Run | Loss]]
 
 def walk(container: Container, cursor: Cursor, progress: Progress | None = None) -> Stretches:
     """Each stretch with its offset in the content. Long damage comes in pieces, so a caller can stop early."""
-    offset = reported = 0
-    while (found := _stretch_at(container, cursor, offset)) is not None:
+    offset = reported = searches = 0
+    while (found := _stretch_at(container, cursor, offset, _search_bytes(offset, searches))) is not None:
         yield offset, found
         offset += found.size
+        searches += isinstance(found, Loss) and found.records is None
         if not found.size:  # what failed is the compression around the content
             cursor.pass_failure()
         if progress and (position := cursor.extent(offset, offset)[0]) > reported:
@@ -56,7 +58,12 @@ def corruption(container: Container, cursor: Cursor, offset: int, fault: Excepti
     return CorruptionError(cursor.file.name, cursor.extent(offset, offset)[0], cause, remedy)
 
 
-def _stretch_at(container: Container, cursor: Cursor, offset: int) -> Run | Loss | None:
+def _search_bytes(offset: int, searches: int) -> int:
+    """Where damage is everywhere, as after a transfer in text mode, a full search for each piece would take hours."""
+    return _SEARCH_BYTES if searches < _FULL_SEARCHES else min(4096 + 16 * offset // searches, _SEARCH_BYTES)
+
+
+def _stretch_at(container: Container, cursor: Cursor, offset: int, search: int) -> Run | Loss | None:
     size = _WINDOW_BYTES
     while True:
         data = cursor.window(offset, size)
@@ -69,17 +76,17 @@ def _stretch_at(container: Container, cursor: Cursor, offset: int) -> Run | Loss
             return container.take(data, CHUNK_BYTES, is_last)
         except Short as short:
             if is_last:
-                return _loss(container, cursor, offset, size, cursor.failure or short)
+                return _loss(container, cursor, offset, search, cursor.failure or short)
             size = short.size + 64  # with the next header, which some dialects look at
+            search = max(search, size)
         except ValueError as fault:
-            return _loss(container, cursor, offset, size, fault)
+            return _loss(container, cursor, offset, search, fault)
 
 
 def _loss(container: Container, cursor: Cursor, offset: int, size: int, fault: Exception | str) -> Loss:
     error = corruption(container, cursor, offset, fault)
     if isinstance(fault, OverLimit) and isinstance(cursor, InflatingCursor):
         return Loss(cursor.give_up() - offset, None, error)  # to get past it, all of it would have to be inflated
-    size = max(size, _SEARCH_BYTES)
     data = cursor.window(offset, size)
     skip = container.skip(data, len(data) < size)
     return Loss(skip.size, skip.records, error)

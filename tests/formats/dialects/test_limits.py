@@ -10,7 +10,8 @@ import pytest
 
 import recordkit as rk
 from recordkit.formats.containers import chunked
-from recordkit.formats.containers.framed import MAGIC
+from recordkit.formats.containers.framed import MAGIC, MXNET
+from recordkit.formats.containers.tfrecord import TFRECORD
 from recordkit.kernels.checksum import crc32c
 from recordkit.kernels.frames import masked
 from recordkit.kernels.wire import to_varint
@@ -113,3 +114,15 @@ def test_many_damaged_chunks_are_not_each_a_search_of_the_whole_file(tmp_path, m
     (tmp_path / "x").write_bytes((elasticdl_chunk(1, bytes(1000))[:-1] + b"!") * 500)
     assert rk.verify(tmp_path / "x", format="elasticdl").lost_records == 500
     assert sum(searched) < 10 * (tmp_path / "x").stat().st_size
+
+
+@pytest.mark.parametrize("container", [TFRECORD, MXNET], ids=lambda container: container.name)
+def test_damage_everywhere_is_searched_a_little_at_a_time(tmp_path, monkeypatch, container):
+    searched, skip = [], container.skip
+    monkeypatch.setattr(container, "skip", lambda data, is_last: searched.append(len(data)) or skip(data, is_last))
+    records = [b"%d" % number + (b"lost" if number % 2 else b"kept") * 50 for number in range(2000)]
+    path = write_records(tmp_path / "x", records, container.name)
+    path.write_bytes(path.read_bytes().replace(b"lost" * 50, b"lost" * 52))
+    assert rk.repair(path, tmp_path / "fixed").records == 1000
+    assert list(rk.RecordReader(tmp_path / "fixed")) == records[::2]
+    assert sum(searched) < 200 * path.stat().st_size  # a full search for each would make it 500 or more
