@@ -21,8 +21,8 @@ _POSITIVE = click.IntRange(1)
 @click.option("--batch-size", metavar="N", type=_POSITIVE, help="Records in a batch. By default, 256.")
 @click.option("--max-tokens", metavar="N", type=_POSITIVE, help="Fill batches up to this many rows of --length-of.")
 @click.option("--length-of", metavar="FIELD", help="The field that --max-tokens counts.")
-@click.option("--shuffle/--no-shuffle", default=True, show_default=True)
-@click.option("--threads", metavar="N", type=click.IntRange(0), help="That read and decode in the background.")
+@click.option("--shuffle/--no-shuffle", default=None, help="By default it shuffles, if the file can seek.")
+@click.option("--threads", metavar="N", type=_POSITIVE, help="That read and decode in the background.")
 @click.option("--epochs", metavar="N", type=_POSITIVE, default=1, show_default=True)
 @click.option(
     "--seconds",
@@ -51,6 +51,8 @@ def bench(paths: tuple[str, ...], seconds: float, as_json: bool, **settings: Any
     started = time.perf_counter()
     dataset = options.open_dataset(paths, **settings)
     opened = time.perf_counter()
+    if streaming["shuffle"] is None:
+        streaming["shuffle"] = dataset._source.is_seekable
     records = batches = size = 0
     first_batch, total = None, len(dataset) * streaming["epochs"]
     with ProgressBar("Streaming") as bar:

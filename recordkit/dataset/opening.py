@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 import warnings
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 
 from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.shards import MANIFEST, UNFINISHED, Listing, list_folder
-from recordkit.errors import CorruptionError, RecordKitError, RecordKitWarning, UsageError
+from recordkit.errors import CorruptionError, RecordKitError, RecordKitWarning, UnknownFieldError, UsageError
 from recordkit.formats.base import ChunkFile, Dialect, Progress
 from recordkit.formats.registry import detect
 from recordkit.storage import Storage
@@ -79,14 +80,21 @@ def read_in_order(
     """The records from the first on, with no scan beforehand. So the schema may differ from batch to batch."""
     storage = storage or Storage()
     listing = find_files(paths, storage)
+
+    @functools.cache
+    def selected(schema: Schema) -> Schema:
+        try:
+            return schema if columns is None else schema.select(columns)
+        except UnknownFieldError:  # it may come later, and only a scan can tell
+            return open(paths, columns=columns, format=format, payload=payload, storage_options=storage.options).schema
+
     for number, path in enumerate(listing.paths):
         file = storage.open(path)
         dialect = dialect_of(file, format)
         if listing.fingerprints and dialect.name == "native":  # for the others this would take a scan
             check_listed(dialect.open(file, payload), listing, number)
         for batch in dialect.batches(file, payload, progress):
-            schema = batch.schema if listing.schema is None or payload else listing.schema
-            yield conform(batch, schema if columns is None else schema.select(columns))
+            yield conform(batch, selected(batch.schema if listing.schema is None or payload else listing.schema))
 
 
 def find_files(paths: Paths, storage: Storage) -> Listing:

@@ -192,3 +192,18 @@ def test_help_has_examples_and_the_manual_has_every_option(run, command):
     assert code == 0 and f"  recordkit {command} " in out
     manual = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
     assert {option for option in re.findall(r"--[a-z-]+", out) if option not in manual} == set()
+
+
+def test_bench_reads_a_file_that_cannot_seek_in_order(run):
+    rk.convert([{"x": 1}], "a.tfrecord.gz")
+    assert "in order" in run("bench", "a.tfrecord.gz").out
+
+
+def test_cat_selects_a_column_that_only_a_later_file_has(run):
+    rk.convert([{"x": 1}], "a.rio")
+    rk.convert([{"x": 2, "late": "z"}], "b.rio")
+    assert list(map(strict_json, run("cat", "*.rio", "--columns", "late").out.splitlines())) == [
+        {"late": None},
+        {"late": "z"},
+    ]
+    assert "Did you mean 'late'" in run("cat", "*.rio", "--columns", "lat").err
