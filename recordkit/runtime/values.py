@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from recordkit.errors import UsageError
 from recordkit.runtime.picked_rows import PickedRows
-from recordkit.tensor.batch import Batch
 from recordkit.tensor.dense import Tensor
 from recordkit.tensor.lod import LoDTensor, assemble, has_nulls, nulls_of, record_of
 from recordkit.tensor.selected_rows import SelectedRows
@@ -43,20 +41,10 @@ def require_numbers(tensor: LoDTensor, slot: str) -> None:
     if has_nulls(tensor):
         level, codes = next((n, codes) for n, codes in enumerate(nulls_of(tensor)) if codes is not None and codes.any())
         record = record_of(tensor, level, int(np.flatnonzero(codes)[0]))
+        field = f", the field {tensor._field!r}," if hasattr(tensor, "_field") else ""
         raise UsageError(
-            f"{_described(tensor, slot)} has a null in record {record} of {len(tensor)}, and ops do not compute on "
-            "nulls. Fill them in or leave those records out; .valid() finds them."
+            f"{slot}{field} has a null in record {record} of {len(tensor)}, and ops do not compute on nulls. "
+            "Fill them in or leave those records out; .valid() finds them."
         )
     if not tensor.type.is_number:
-        raise UsageError(
-            f"{_described(tensor, slot)} holds {tensor.type}, and ops compute only on numbers. "
-            "Tokenize or decode it first."
-        )
-
-
-def _described(tensor: LoDTensor, slot: str) -> str:
-    """A tensor does not know its field, so this looks for a batch that holds it. That is slow, but only errors pay."""
-    # Another thread may be half-way through making a batch, which then has no tensors yet.
-    batches = (getattr(holder, "_tensors", {}) for holder in gc.get_objects() if type(holder) is Batch)
-    field = next((name for tensors in batches for name, held in tensors.items() if held is tensor), None)
-    return slot if field is None else f"{slot}, the field {field!r},"
+        raise UsageError(f"{slot} holds {tensor.type}, and ops compute only on numbers. Tokenize or decode it first.")

@@ -40,6 +40,7 @@ class Batch:
         self.schema, self.seed = Schema(field for field, _ in columns), None
         self._tensors = {field.name: tensor for field, tensor in columns}
         self._length = len(columns[0][1]) if columns else 0
+        _name_nulls(self._tensors)
         for field, tensor in columns:
             if len(tensor) != self._length:
                 raise UsageError(
@@ -98,6 +99,10 @@ def assemble_batch(schema: Schema, tensors: Sequence[LoDTensor], length: int) ->
     batch = Batch.__new__(Batch)
     batch.schema, batch._length, batch.seed = schema, length, None
     batch._tensors = dict(zip(schema, tensors))  # noqa: B905 - once per batch, and strict= doubles its cost
+    for tensor in tensors:
+        if tensor._nulls is not None:
+            _name_nulls(batch._tensors)
+            break
     return batch
 
 
@@ -140,6 +145,12 @@ def record_sizes(batch: Batch) -> np.ndarray:
             bounds = offsets[bounds]
         sizes += field.type.row_bytes * np.diff(bounds)
     return sizes + max(fixed, 1)
+
+
+def _name_nulls(tensors: Mapping[str, LoDTensor]) -> None:
+    for name, tensor in tensors.items():
+        if tensor._nulls is not None:
+            tensor._field = name
 
 
 def _columns(fields: Mapping[str, Any] | Batch, types: Mapping[str, FieldType]) -> Iterator[tuple[Field, LoDTensor]]:

@@ -33,11 +33,12 @@ class LoDTensor(Tensor):
     (3, 'int64[*]', [[0, 1, 2, 3], [], [4, 5]])
     """
 
-    __slots__ = ("_element", "_nulls", "lod")
+    __slots__ = ("_element", "_field", "_nulls", "lod")
 
     lod: list[np.ndarray]
     _element: str | None  # only for blobs and placeholders; otherwise the data's dtype says it
     _nulls: Nulls | None
+    _field: str  # set only where there are nulls, so that whoever refuses them can name the field
 
     def __init__(self, data: Any, lod: Any = (), layout: str | None = None) -> None:
         super().__init__(data, layout)
@@ -200,6 +201,8 @@ class LoDTensor(Tensor):
         tensor = LoDTensor.__new__(LoDTensor)
         tensor.data, tensor.lod, tensor._nulls = data, lod, nulls
         tensor._element, tensor._layout = self._element, self._layout
+        if nulls is not None and hasattr(self, "_field"):
+            tensor._field = self._field
         return tensor
 
     def _slice(self, start: int, stop: int) -> LoDTensor:
