@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -64,6 +65,11 @@ def require_within(what: str, values: np.ndarray, count: int, place: str) -> Non
         raise OutOfRangeError(
             f"{what} {values.flat[position]}, at position {position}, is out of range: {place}, numbered from 0."
         )
+
+
+def require_below(name: str, value: float, limit: float) -> None:
+    if not isinstance(value, numbers.Real) or not 0 <= value < limit:
+        raise UsageError(f"{name} must be a number from 0 to below {limit}, not {value!r}.")
 
 
 def require_count(slot: str, count: int, of: str, sequences: int) -> None:

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from recordkit.errors import UsageError
-from recordkit.ops.checks import require_float, require_one_dtype, require_shape
+from recordkit.ops.checks import require_below, require_float, require_one_dtype, require_shape
 from recordkit.ops.layouts import Shape, channels_last, in_layout, infer_images, layout_of
 from recordkit.runtime import Spec, register_op
 from recordkit.runtime.symbols import Operand, Result
@@ -67,15 +67,26 @@ def _batch_norm(
     inverse_std = 1 / np.sqrt(spread + epsilon)
     y = centred * channels.tiled(scale.data * inverse_std)
     y += channels.tiled(bias.data)
+    if is_test:  # they are then no updates, so they must not be the inputs themselves
+        mean, variance = mean.copy(), variance.copy()
     return channels.images(y), mean, variance, centred, inverse_std
 
 
 @_batch_norm.infer
 def _infer_batch_norm(
-    x: Spec, scale: Spec, bias: Spec, mean: Spec, variance: Spec, data_layout: str | None
+    x: Spec,
+    scale: Spec,
+    bias: Spec,
+    mean: Spec,
+    variance: Spec,
+    momentum: float,
+    epsilon: float,
+    data_layout: str | None,
 ) -> tuple[Spec, ...]:
     require_float("X", x)
     require_one_dtype(x, scale, bias, mean, variance)
+    require_below("momentum", momentum, math.inf)
+    require_below("epsilon", epsilon, math.inf)
     if x.rank < 2:
         raise UsageError("X must have a dimension for the batch and one for the channels.")
 

@@ -6,13 +6,12 @@ A gradient may be SelectedRows. `sgd`, `adagrad` and lazy `adam` then touch only
 from __future__ import annotations
 
 import math
-import numbers
 
 import numpy as np
 
 from recordkit.errors import UsageError
 from recordkit.kernels.updates import adagrad_step, adam_step, momentum_step
-from recordkit.ops.checks import require_float, require_one_dtype, require_shape, size_of
+from recordkit.ops.checks import require_below, require_float, require_one_dtype, require_shape, size_of
 from recordkit.ops.sparse import add_into, dense_table, merged
 from recordkit.runtime import Spec, register_op
 from recordkit.runtime.picked_rows import as_matrix
@@ -74,7 +73,7 @@ def _momentum(
 
 @_momentum.infer
 def _infer_momentum(param: Spec, grad: Spec, velocity: Spec, learning_rate: Spec, mu: float) -> list[Spec]:
-    _require_below("mu", mu, math.inf)
+    require_below("mu", mu, math.inf)
     return _infer_step(param, grad, learning_rate, Velocity=velocity)
 
 
@@ -98,7 +97,7 @@ def _adagrad(
 
 @_adagrad.infer
 def _infer_adagrad(param: Spec, grad: Spec, moment: Spec, learning_rate: Spec, epsilon: float) -> list[Spec]:
-    _require_below("epsilon", epsilon, math.inf)
+    require_below("epsilon", epsilon, math.inf)
     return _infer_step(param, grad, learning_rate, Moment=moment)
 
 
@@ -165,9 +164,9 @@ def _infer_adam(
     beta2: float,
     epsilon: float,
 ) -> list[Spec]:
-    _require_below("beta1", beta1, 1)
-    _require_below("beta2", beta2, 1)
-    _require_below("epsilon", epsilon, math.inf)
+    require_below("beta1", beta1, 1)
+    require_below("beta2", beta2, 1)
+    require_below("epsilon", epsilon, math.inf)
     for slot, power in (("Beta1Pow", beta1_pow), ("Beta2Pow", beta2_pow)):
         require_float(slot, power)
         _require_one_number(slot, power)
@@ -186,11 +185,6 @@ def _infer_step(param: Spec, grad: Spec, learning_rate: Spec, **state: Spec) -> 
 def _require_one_number(slot: str, spec: Spec) -> None:
     if not sizes_agree(size_of(spec.shape), 1) or spec.dtype.kind not in "iuf":
         raise UsageError(f"{slot} must be one number, not {spec}.")
-
-
-def _require_below(name: str, value: float, limit: float) -> None:
-    if not isinstance(value, numbers.Real) or not 0 <= value < limit:
-        raise UsageError(f"{name} must be a number from 0 to below {limit}, not {value!r}.")
 
 
 def _matrices(

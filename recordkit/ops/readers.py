@@ -15,6 +15,7 @@ from recordkit.runtime.op import current_graph
 from recordkit.runtime.spec import shapes_agree
 from recordkit.stream.arguments import whole_number
 from recordkit.stream.stream import Streamable
+from recordkit.tensor.schema import Schema
 
 _OPEN_OPTIONS = list(inspect.signature(open).parameters)[1:]
 _RANK_SETTINGS = ["rank", "world_size", "on_damage", "threads"]
@@ -42,8 +43,7 @@ def create_recordio_file_reader(
         dataset = open(filename, **options)
         is_fluid = {file.format for file in dataset._source.files} == {"fluid"}
         holds_tensors = is_fluid and dataset.schema != BYTES_SCHEMA and not options.get("payload")
-        options.update(payload="stored_tensors", types=None)
-        stored = functools.partial(open, filename, **options)
+        stored = functools.partial(_open_as_stored, filename, dataset.schema, options)
         reader = Reader(dataset, functools.cache(stored) if holds_tensors else None, {})
     if any(given is not None for given in (shape_concat, ranks, lod_levels)):
         _check_fields(reader, str(filename), shape_concat, ranks, lod_levels)
@@ -107,6 +107,16 @@ def read(reader: Reader, repeat: bool = False) -> Any:
     if isinstance(program, Program):
         return program._add_read(_checked(reader), repeat)
     return _checked(reader)._cursor(global_scope()).next(repeat)
+
+
+def _open_as_stored(filename: Paths, examples: Schema, options: dict[str, Any]) -> Streamable:
+    """A Fluid file by stored records. Declared types are those of one example, and a record may hold several."""
+    reopen = functools.partial(open, filename, **options)
+    stored = reopen(payload="stored_tensors", types=None)
+    if not options.get("types"):
+        return stored
+    types = {name: examples[name].with_levels(type.levels) for name, type in stored.schema.items()}
+    return reopen(payload="stored_tensors", types=types)
 
 
 def _checked(reader: Any) -> Reader:

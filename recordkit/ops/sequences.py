@@ -219,7 +219,7 @@ def _reshape(x: LoDTensor, *, new_dim: int) -> LoDTensor:
     if (uneven := np.diff(elements) % new_dim).any():
         at = uneven.nonzero()[0][0]
         raise UsageError(f"Sequence {at} has {np.diff(elements)[at]} elements, which do not make rows of {new_dim}.")
-    return assemble(x.data.reshape(-1, new_dim), [*x.lod[:-1], elements // new_dim])
+    return assemble(x.data.copy().reshape(-1, new_dim), [*x.lod[:-1], elements // new_dim])
 
 
 @_reshape.infer

@@ -64,7 +64,7 @@ def reshape(x: Operand, shape: Sequence[int]) -> Result:
 
 @register_op("reshape")
 def _reshape(x: LoDTensor, *, shape: Sequence[int]) -> np.ndarray:
-    return x.data.reshape(_new_shape(x.shape, shape))
+    return x.data.copy().reshape(_new_shape(x.shape, shape))  # a view would change with a parameter
 
 
 @_reshape.infer

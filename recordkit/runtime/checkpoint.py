@@ -16,6 +16,7 @@ import numpy as np
 
 from recordkit.errors import CorruptionError, RecordKitError, UsageError
 from recordkit.formats.fluid_tensors import parse_lod_tensor, parse_selected_rows, serialize
+from recordkit.runtime.randomness import STATE
 from recordkit.runtime.scope import Scope, global_scope, visible_variables
 from recordkit.runtime.spec import spec_of
 from recordkit.runtime.values import Value, as_value
@@ -58,7 +59,7 @@ def load(path: AnyPath, scope: Scope | None = None, *, storage_options: Mapping[
     file = Storage(storage_options).open(path)
     values, readers = _parse(file.name, file.read_ranges([(0, file.size)])[0])
     for name, value in values.items():
-        variable = scope.find_var(name)
+        variable = scope._find_stored(name)
         if variable and variable._owner and variable._value is not None:
             saved, held = spec_of(value), spec_of(as_value(variable._value))
             if (saved.shape, saved.dtype) != (held.shape, held.dtype):
@@ -66,8 +67,12 @@ def load(path: AnyPath, scope: Scope | None = None, *, storage_options: Mapping[
                     f"{file.name} has {name!r} as {saved}, but in the scope it is {held}. "
                     "Build the model as it was saved, or load into a new Scope."
                 )
+    for name, variable in visible_variables(scope).items():
+        # State that began after the save, such as "w@moment1", must begin again. What the file has is set below.
+        if name.rpartition("@")[0] in values or (name == STATE and name in scope.local_var_names()):
+            variable._value = None
     for name, value in values.items():
-        variable = scope.find_var(name) or scope.var(name)
+        variable = scope._find_stored(name) or scope.var(name)
         variable._value, variable._owner = value, None
     scope._positions.load_states(readers)
 

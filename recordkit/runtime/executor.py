@@ -12,7 +12,7 @@ from recordkit.runtime.node import MISUSE, explained
 from recordkit.runtime.plan import Plan, Step
 from recordkit.runtime.program import Input, Program
 from recordkit.runtime.randomness import running_scope
-from recordkit.runtime.scope import FEED, FETCH, Scope, global_scope
+from recordkit.runtime.scope import FEED, FETCH, Scope, global_scope, set_feed_variable, standing_feed
 from recordkit.runtime.spec import ANY_LAYOUT, spec_of
 from recordkit.runtime.symbols import Result, Symbol
 from recordkit.runtime.values import Value, as_value, copy_of
@@ -51,24 +51,25 @@ class Executor:
         given = self._feed(program, plan, feed or {}) if feed or plan.feed_columns else ()
         if plan.reads:
             self._read(plan, values)
-        for column, value, own in given:
-            scope.var(FEED).get()[column], values[column] = value, own
+        for column, fed, own in given:
+            values[column] = own
+            if fed is not None:
+                set_feed_variable(scope, fed, FEED, column)
+        scope._input_columns, scope._input_values = plan.input_columns, values[: plan.input_count]
 
         results = self._compute(plan, values) if plan.computes else [values[number] for number in plan.fetch]
         scope.var(FETCH)._value = results
         return results.copy()
 
     def _feed(self, program: Program, plan: Plan, feed: Mapping[Any, Any]) -> list[Any]:
-        """The feed ops: each fed or standing input, checked, with a copy of it. No batch is read until all pass."""
-        variable = self.scope.find_var(FEED)
-        standing = dict(enumerate(variable.get() if variable else ()))
-        standing.update((plan.fed[name], value) for name, value in feed.items())
+        """The feed ops: each input's index, what was fed, and the run's copy. No batch is read until all pass."""
+        fed = {plan.fed[name]: value for name, value in feed.items()}
         given = []
-        for column in sorted({*plan.feed_columns, *plan.fed.values()}):
-            value = _checked(program._inputs[column], column, standing.get(column))
-            given.append((column, value, _own(program._inputs[column], value) if column in plan.feed_columns else None))
-        listed = self.scope.var(FEED).get()
-        listed += [None] * (given[-1][0] + 1 - len(listed))
+        for column in sorted({*plan.feed_columns, *fed}):
+            input = program._inputs[column]
+            value = _checked(input, column, fed[column] if column in fed else standing_feed(self.scope, column))
+            own = _own(input, value) if column in plan.feed_columns else None
+            given.append((column, value if column in fed else None, own))
         return given
 
     def _read(self, plan: Plan, values: list[Any]) -> None:
@@ -121,7 +122,7 @@ def _run(step: Step, values: list[Any], only_check: bool = False) -> None:
         for number, output in zip(step.outputs, outputs, strict=True):
             values[number] = output
     except MISUSE as error:
-        raise explained(error, node.op, node.inputs, inputs) from error
+        raise explained(error, node.op, node.inputs, node.attrs, inputs) from error
     for number in step.freed:
         values[number] = None
 

@@ -48,15 +48,24 @@ MISUSE = (ValueError, TypeError, IndexError, OverflowError)
 """What an op raises, itself or through NumPy, when it is given the wrong inputs or attributes."""
 
 
-def explained(error: Exception, op: Operation, operands: Sequence[Any], values: Sequence[Any] = ()) -> RecordKitError:
+def explained(
+    error: Exception, op: Operation, operands: Sequence[Any], attrs: Attrs, values: Sequence[Any] = ()
+) -> RecordKitError:
     """The error, after the op and the name and type of each input: `mul(X=image float32[?,3], Y=w float32[4,2]): `."""
     inputs = []
     for slot, operand, value in zip(op.slot_names(len(operands)), operands, values or operands, strict=True):
         if operand is not None:
             name = f"{operand.name!r} " if isinstance(operand, Symbol) else ""
             inputs.append(f"{slot}={name}{_type_text(value)}")
+    if not isinstance(error, RecordKitError):  # Python's or NumPy's own words do not say which attribute is wrong
+        inputs += attrs_text(op, attrs)
     kind = OutOfRangeError if isinstance(error, IndexError) else UsageError
     return kind(f"{op.type}({', '.join(inputs)}): {error}")
+
+
+def attrs_text(op: Operation, attrs: Attrs) -> list[str]:
+    """`name=value` for each attribute that is not at its default."""
+    return [f"{name}={value!r}" for name, value in attrs.items() if value != op.defaults[name]]
 
 
 def run_now(op: Operation, operands: Sequence[Any], attrs: Attrs, scope: Scope) -> Sequence[Value]:
@@ -69,7 +78,7 @@ def run_now(op: Operation, operands: Sequence[Any], attrs: Attrs, scope: Scope) 
                 values[position] = copy_of(values[position])
         return op.run(values, attrs)
     except MISUSE as error:
-        raise explained(error, op, operands, values) from error
+        raise explained(error, op, operands, attrs, values) from error
 
 
 def _eager_value(operand: Any, scope: Scope) -> Value:

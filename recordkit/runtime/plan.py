@@ -35,7 +35,7 @@ class Plan:
         nodes, needed = _needed(program._nodes, fetched)
         self._plan_inputs(program, fed, needed, reads_all=not (fetched or nodes))
         self._plan_steps(nodes)
-        self._plan_fetches(fetched, len(program._inputs))
+        self._plan_fetches(fetched)
         self._free_intermediates()
         self.parameters = [(self._number(it), it) for it in needed if isinstance(it, Parameter)]
         constants = {self._number(it): as_value(value) for it, value in program._constants.items() if it in needed}
@@ -52,6 +52,8 @@ class Plan:
             column for read in self.reads for column in _columns(read) if column in wanted and column in unfed
         ]
         self.feed_columns = sorted(wanted - set(self.read_columns))
+        self.input_columns = {program._inputs[column].symbol.name: column for column in wanted}
+        self.input_count = len(program._inputs)
 
     def _plan_steps(self, nodes: Sequence[Node]) -> None:
         awaited = {symbol for node in nodes for symbol in node.inputs}
@@ -65,8 +67,8 @@ class Plan:
                 newest.update((self._number(it._parameter), self._number(it)) for it in node.outputs if it._parameter)
         self.commits = list(newest.items())
 
-    def _plan_fetches(self, fetched: Sequence[Symbol], input_count: int) -> None:
-        """A result is copied, since it may be a view of a parameter or a constant. An input is the run's own."""
+    def _plan_fetches(self, fetched: Sequence[Symbol]) -> None:
+        """A result is copied, since it may read through to a parameter or a constant. An input is the run's own."""
         self.fetch = [self._number(symbol) for symbol in fetched]
         updated = {number for step in self.updates for number in step.outputs}
         self.early_copies: list[int] = []
@@ -74,7 +76,7 @@ class Plan:
         for place, (symbol, number) in enumerate(zip(fetched, self.fetch, strict=True)):
             if number in updated or isinstance(symbol, Parameter):
                 self.late_copies.append(place)
-            elif number >= input_count:
+            elif number >= self.input_count:
                 self.early_copies.append(place)
 
     def _number(self, symbol: Symbol | None) -> int:
@@ -86,7 +88,7 @@ class Plan:
         return Step(node, list(map(self._number, node.inputs)), list(map(self._number, node.outputs)), copied, [])
 
     def _free_intermediates(self) -> None:
-        kept = {*self.fetch, *(number for pair in self.commits for number in pair)}
+        kept = {*range(self.input_count), *self.fetch, *(number for pair in self.commits for number in pair)}
         kept.update(number for step in self.updates for number in step.inputs)
         for step in reversed(self.steps):
             step.freed.extend({*step.inputs, *step.outputs} - kept)

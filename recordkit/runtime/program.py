@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 
 from recordkit.errors import UsageError, suggest
 from recordkit.runtime.graph import Graph, is_update
-from recordkit.runtime.node import MISUSE, Attrs, Node, Operation, explained
+from recordkit.runtime.node import MISUSE, Attrs, Node, Operation, attrs_text, explained
 from recordkit.runtime.op import Op
 from recordkit.runtime.reader import Reader
 from recordkit.runtime.spec import ANY_LAYOUT, Spec, spec_of
 from recordkit.runtime.symbols import Parameter, Result, Symbol
 from recordkit.runtime.values import as_value
 from recordkit.tensor.types import FieldType
+
+_FETCH_TEXT = "fetch(X=<each variable that a run asks for>, col=<its place in that list>)"
 
 
 class Input(NamedTuple):
@@ -39,6 +41,7 @@ class Program(Graph):
     >>> print(program)
     frames: float32[?,80] lod=1 = feed(col=0)
     sequence_pool_0: float32[?,80] = sequence_pool(X=frames, pooltype='SUM')
+    fetch(X=<each variable that a run asks for>, col=<its place in that list>)
     """
 
     def __init__(self) -> None:
@@ -79,13 +82,14 @@ class Program(Graph):
         for column, (symbol, type) in enumerate(self._inputs):
             for read in self._reads:
                 if read.columns.start == column:
-                    lines.append(f"read({read.reader}{', repeat=True' if read.repeat else ''})")
+                    arguments = f"{read.reader}{', repeat=True' if read.repeat else ''}"
+                    lines.append(f"feed[{column}:{read.columns.stop}] = read({arguments})")
             lines.append(f"{symbol.name}: {symbol.spec if type.is_number else type} = feed(col={column})")
         for symbol in self._symbols.values():
             if isinstance(symbol, Parameter) or symbol in self._constants:
                 kind = "constant" if not isinstance(symbol, Parameter) else "parameter" if symbol.trainable else "state"
                 lines.append(f"{symbol.name}: {symbol.spec} = {kind}")
-        return "\n".join([*lines, *map(_node_text, self._nodes)])
+        return "\n".join([*lines, *map(_node_text, self._nodes), _FETCH_TEXT])
 
     def __repr__(self) -> str:
         return f"Program({len(self._inputs)} inputs, {len(self._nodes)} ops)"
@@ -121,7 +125,7 @@ class Program(Graph):
                 op.infer_specs([it and it.spec for it in inputs], attrs) if is_known else op.unknown_specs(len(inputs))
             )
         except MISUSE as error:
-            raise explained(error, op, inputs) from error
+            raise explained(error, op, inputs, attrs) from error
         name = self._fresh_name(op.type)
         slots = op.signature.outputs if isinstance(op, Op) and len(op.signature.outputs) > 1 else range(len(specs))
         names = [name] if len(specs) == 1 else [f"{name}.{slot}" for slot in slots]
@@ -199,6 +203,6 @@ def _for_test(node: Node) -> Node:
 def _node_text(node: Node) -> str:
     slots = zip(node.op.slot_names(len(node.inputs)), node.inputs, strict=True)
     arguments = [f"{slot}={symbol.name}" for slot, symbol in slots if symbol]
-    arguments += [f"{name}={value!r}" for name, value in node.attrs.items() if value != node.op.defaults[name]]
+    arguments += attrs_text(node.op, node.attrs)
     outputs = ", ".join(f"{symbol.name}: {symbol.spec or '?'}" for symbol in node.outputs)
     return f"{outputs}{' = ' if outputs else ''}{node.op.type}({', '.join(arguments)})"

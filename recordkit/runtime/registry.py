@@ -10,6 +10,11 @@ from recordkit.errors import UsageError, suggest
 from recordkit.runtime.op import Op
 
 _ops: dict[str, Op] = {}
+_ADDED_ELSEWHERE = {
+    "feed": "rt.data(name, type)",
+    "fetch": "Executor.run(program, fetch=[...])",
+    "read": "ops.read(reader)",
+}
 
 
 def register_op(
@@ -53,6 +58,8 @@ def register_op(
 def op_named(type: str) -> Op:
     if type not in _ops:
         importlib.import_module("recordkit.ops")
+        if type not in _ops and type in _ADDED_ELSEWHERE:
+            raise UsageError(f"The op {type!r} is not added by name. Use {_ADDED_ELSEWHERE[type]}.")
         if type not in _ops:
             raise UsageError(f"There is no op {type!r}. {suggest(type, sorted(_ops))}")
     return _ops[type]

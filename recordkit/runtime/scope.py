@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -71,6 +71,9 @@ class Scope:
         self.parent = parent
         self._variables: dict[str, Variable] = {}
         self._positions = Positions()
+        # What the last run's feed ops gave, by feed index. Kept apart, it is never saved or taken for a parameter.
+        self._input_columns: Mapping[str, int] = {}
+        self._input_values: Sequence[Any] = ()
 
     def new_scope(self) -> Scope:
         """A child of this scope."""
@@ -83,8 +86,14 @@ class Scope:
         return self._variables[name]
 
     def find_var(self, name: str) -> Variable | None:
-        """The variable of that name here or in the nearest ancestor, or None."""
+        """The variable of that name here or in the nearest ancestor, or None.
+
+        An input that the last run needed is found too, and holds the feed op's copy.
+        """
         variable = self._variables.get(name)
+        if variable is None and name in self._input_columns:
+            variable = Variable(name)
+            variable.set(self._input_values[self._input_columns[name]])
         return self.parent.find_var(name) if variable is None and self.parent else variable
 
     def local_var_names(self) -> list[str]:
@@ -93,6 +102,11 @@ class Scope:
     def erase(self, name: str) -> None:
         """Forget this scope's own variable of that name, if it has one."""
         self._variables.pop(name, None)
+
+    def _find_stored(self, name: str) -> Variable | None:
+        """Like `find_var`, but blind to a run's inputs."""
+        variable = self._variables.get(name)
+        return self.parent._find_stored(name) if variable is None and self.parent else variable
 
 
 _default_scope = Scope()
@@ -116,6 +130,14 @@ def scope_guard(scope: Scope) -> Iterator[Scope]:
 
 def visible_variables(scope: Scope) -> dict[str, Variable]:
     return {**(visible_variables(scope.parent) if scope.parent else {}), **scope._variables}
+
+
+def standing_feed(scope: Scope, index: int) -> Any:
+    """What the feed list holds at `index`, here or in the nearest ancestor that has something there, or None."""
+    variable = scope._variables.get(FEED)
+    listed = variable.get() if variable else ()
+    value = listed[index] if index < len(listed) else None
+    return standing_feed(scope.parent, index) if value is None and scope.parent else value
 
 
 def set_feed_variable(scope: Scope, tensor: Any, name: str = FEED, index: int = 0) -> None:

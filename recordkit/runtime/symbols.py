@@ -73,11 +73,11 @@ class Parameter(Symbol):
 
     def _named_value(self, scope: Scope) -> LoDTensor:
         """The value for a Program, which goes by the name alone."""
-        return self._value_of(scope.find_var(self.name) or scope.var(self.name), scope)
+        return self._value_of(scope._find_stored(self.name) or scope.var(self.name), scope)
 
     def _eager_value(self, scope: Scope) -> LoDTensor:
         """The value for eager code, where a new parameter is new even if an older one had its name."""
-        variable = self._variables.get(scope) or scope.find_var(self.name)
+        variable = self._variables.get(scope) or scope._find_stored(self.name)
         if variable is None or (variable._owner not in (None, self._mark) and scope not in self._variables):
             scope.erase(self.name)
             variable = scope.var(self.name)

@@ -198,3 +198,19 @@ def test_a_damaged_tensor_file_is_refused(tmp_path):
     (tmp_path / "x").write_bytes((tmp_path / "x").read_bytes()[:-1])
     with pytest.raises(rk.CorruptionError, match="cut off"):
         ops.load(tmp_path / "x")
+
+
+def test_a_result_does_not_change_with_its_input():
+    x, channel = rk.LoDTensor(np.ones((2, 2)), [[0, 2]]), np.ones(2)
+    slots = {"X": [x], **{slot: [channel] for slot in ("Scale", "Bias", "Mean", "Variance")}}
+    normalized = rt.Tape().add_op("batch_norm", slots, {"is_test": True})
+    results = ops.reshape(x, [4]), ops.sequence_reshape(x, 1), *normalized["MeanOut"], *normalized["VarianceOut"]
+    x.data[:] = channel[:] = 0
+    assert [result.data.min() for result in results] == [1] * 4
+
+
+def test_a_refused_batch_norm_leaves_its_statistics():
+    mean, variance = rt.parameter("mean", [0.0], trainable=False), rt.parameter("variance", [1.0], trainable=False)
+    with pytest.raises(rk.RecordKitError, match="epsilon must be a number"):
+        ops.batch_norm([[2.0], [6.0]], [1.0], [0.0], mean, variance, epsilon="1e-5")
+    assert (mean.data.tolist(), variance.data.tolist()) == ([0], [1])

@@ -116,3 +116,19 @@ def test_a_model_that_differs_is_reported(tmp_path):
     with rt.scope_guard(rt.Scope()), pytest.warns(rk.RecordKitWarning, match="give them a name="):
         rt.load(tmp_path / "saved")
         layers.Linear(2, 3)(np.ones((1, 2), np.float32))
+
+
+def test_loading_starts_afresh_the_state_that_began_after_the_save(tmp_path):
+    w, adam = rt.parameter("w", np.ones(8)), optim.Adam(0.1)
+
+    def three_steps():
+        for _ in range(3):
+            with rt.Tape():
+                adam.minimize(ops.mean(ops.square(ops.dropout(w, 0.5))))
+        return w.data.tolist()
+
+    assert w.data.tolist() == [1] * 8
+    rt.save(tmp_path / "saved")
+    unbroken = three_steps()
+    rt.load(tmp_path / "saved")
+    assert three_steps() == unbroken

@@ -181,3 +181,32 @@ def test_a_symbol_belongs_to_its_program():
         ops.relu(x)
     with rt.Program(), pytest.raises(rk.RecordKitError, match="another Program"):
         ops.relu(x)
+
+
+def test_the_feed_ops_copy_is_a_variable_but_is_neither_saved_nor_a_parameter(scope, tmp_path):
+    with rt.Program() as program:
+        total = ops.mean(rt.data("x", "float64"))
+    given = np.ones(2)
+    rt.set_feed_variable(scope, given, "feed", 0)
+    rt.Executor().run(program, fetch=[total])
+    given[:] = 7
+    assert (scope.find_var("x").get().tolist(), scope.find_var("feed").get()[0].tolist()) == ([1, 1], [7, 7])
+    rt.save(tmp_path / "params", scope)
+    rt.load(tmp_path / "params", restored := rt.Scope())
+    assert restored.find_var("x") is None
+    assert rt.parameter("x", [3.0, 4.0]).data.tolist() == [3, 4]
+
+
+def test_a_child_scope_follows_its_parents_feed_list(scope):
+    with rt.Program() as program:
+        total = ops.elementwise_add(rt.data("a", "int64"), rt.data("b", "int64"))
+    executor = rt.Executor(scope.new_scope())
+    for standing in 10, 20:
+        rt.set_feed_variable(scope, np.array([standing]), "feed", 0)
+        assert executor.run(program, {"b": [1]}, [total])[0].tolist() == [standing + 1]
+
+
+@pytest.mark.parametrize(("type", "remedy"), [("feed", "rt.data"), ("fetch", "Executor.run"), ("read", "ops.read")])
+def test_the_executors_own_ops_are_not_added_by_name(type, remedy):
+    with pytest.raises(rk.RecordKitError, match=remedy):
+        rt.Program().add_op(type)

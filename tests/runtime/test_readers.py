@@ -189,3 +189,37 @@ def test_text_and_nulls_can_be_fetched_but_not_computed_on(tmp_path):
     batch = ops.read(reader, repeat=True)
     with pytest.raises(rk.RecordKitError, match=r"'price'.*null in record 1"):
         ops.mean(batch["price"])
+
+
+def test_a_null_keeps_the_name_of_its_field(tmp_path):
+    batch = rk.Batch({"meta": {"price": [1.5, None]}})
+    with rk.Writer(tmp_path / "data.rio") as writer:
+        writer.write_batch(batch)
+    taken = rk.open(tmp_path / "data.rio").take([1])["meta.price"]
+    for tensor in batch["meta.price"], batch["meta.price"][1:], taken, taken.copy():
+        with pytest.raises(rk.RecordKitError, match=r"X, the field 'meta\.price', has a null"):
+            ops.mean(tensor)
+
+
+def test_the_feed_op_copies_what_was_read(path, scope):
+    with rt.Program() as program:
+        fields = ops.read(ops.batch(ops.open_files(path), 2))
+    assert [line.partition("(")[0].rpartition(" ")[2] for line in str(program).splitlines()] == [
+        "read",
+        "feed",
+        "feed",
+        "fetch",
+    ]
+    for ids in [0, 1], [2, 3]:  # the second time, the list has been asked for
+        (fetched,) = rt.Executor().run(program, fetch=[fields["id"]])
+        listed = scope.find_var("feed").get()[1]
+        assert listed.tolist() == ids
+        listed.data[:] = -1
+        assert fetched.tolist() == scope.find_var("id").get().tolist() == ids
+
+
+def test_declared_types_hold_for_stored_records_too(fluid_path):
+    reader = ops.open_files(fluid_path, types={"slot0": "int32[*]", "slot1": "float32[1]"})
+    batch = ops.read(reader)
+    assert {name: tensor.type for name, tensor in batch.items()} == {"slot0": "int32[*]", "slot1": "float32[1]"}
+    assert batch["slot0"].tolist() == [[1], [2, 3]]

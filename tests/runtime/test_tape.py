@@ -103,7 +103,7 @@ def test_a_new_parameter_is_new_even_with_an_old_name():
         (lambda tape: tape.add_op("relu", {"Input": [1.0]}), "no input 'Input'"),
         (lambda tape: tape.add_op("scale", {"X": [1.0]}, {"scal": 2}), "Did you mean 'scale'"),
         (lambda tape: tape.add_op("reshape", {"X": [1.0]}), "needs the attribute 'shape'"),
-        (lambda tape: ops.scale([1.0], "twice"), r"scale\(X=float64\[1\]\)"),
+        (lambda tape: ops.scale([1.0], "twice"), r"scale\(X=float64\[1\], scale='twice'\)"),
         (lambda tape: ops.concat(np.ones((2, 2))), "takes a list of tensors"),
         (lambda tape: ops.tanh(np.ones(2, np.uint8)), "not uint8. Use ops.cast"),
         (lambda tape: ops.relu(rk.SelectedRows([0], [1.0], 2)), "cannot be SelectedRows"),
