@@ -161,16 +161,19 @@ def _lz4(corpus: Path, scratch: Path) -> Callable[[bytes], None]:
     import numpy as np
 
     from recordkit.formats.codecs import compress
-    from recordkit.kernels.unpack import unpack
+    from recordkit.kernels.gather import FieldLayout
+    from recordkit.kernels.unpack import ENTRY, LENGTHS, LZ4, VALUES, Packed, Unpacker
 
     for number, plain in enumerate([JSON * 8, bytes(800), bytes(range(9)) * 80]):
         (corpus / str(number)).write_bytes(len(plain).to_bytes(2, "little") + bytes(compress("lz4", plain)))
+    unpacker = Unpacker([FieldLayout(1, 2, np.dtype(np.uint8), ())], [0], 1, False, None)
 
     def attempt(data: bytes) -> None:
         size, stored = int.from_bytes(data[:2], "little"), np.frombuffer(data[2:], np.uint8).copy()
-        unpack(
-            [(stored, 0, True, np.empty(size, np.uint8), 0), (stored, 0, True, np.empty(size // 2 + 1, np.int64), 2)]
-        )
+        for role, narrow in [(VALUES, 0), (LENGTHS, 3)]:
+            table = np.frombuffer(ENTRY.pack(0, role, 0, narrow, LZ4, size, len(stored), 0), np.uint8)
+            chunk = Packed(table, 0, stored, 0, len(stored), size // 2)
+            unpacker.unpack([chunk], None, lambda size: np.empty(size, np.uint8), False)
 
     return attempt
 

@@ -18,7 +18,7 @@ from recordkit.conversion.spool import Spool, Ticket
 from recordkit.kernels.gather import ROW_BITS, Gatherer
 from recordkit.kernels.order import derive_key, random_words
 from recordkit.tensor.batch import Batch, record_sizes
-from recordkit.tensor.buffers import batch_of, buffers_of, layout_of
+from recordkit.tensor.buffers import batches_of, buffers_of, layout_of
 from recordkit.tensor.conform import conform
 from recordkit.tensor.schema import Schema
 
@@ -99,4 +99,4 @@ class _Run:
 
     def _gather(self, gatherer: Gatherer, references: np.ndarray) -> Batch:
         (fields,) = gatherer.gather(references, np.array([0, len(references)]))
-        return batch_of(self.schema, fields, len(references))
+        return batches_of(self.schema, [fields], [len(references)])[0]

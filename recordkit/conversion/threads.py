@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import collections
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from recordkit.stream.workers import Workers
@@ -16,28 +15,9 @@ Result = TypeVar("Result")
 
 
 def ordered_map(function: Callable[[Item], Result], items: Iterable[Item], jobs: int) -> Generator[Result, None, None]:
-    """Like `map`, on `jobs` threads. `items` is drawn on the caller's thread, at most `jobs` ahead of the results.
-
-    An error in drawing an item comes after the results before it, so the first fault is the one reported.
-    """
-    pending: collections.deque[Future[Result]] = collections.deque()
-    failure, remaining = None, iter(items)
-    with Workers(jobs) as pool:
-        while True:
-            try:
-                item = next(remaining)
-            except StopIteration:
-                break
-            except Exception as error:
-                failure = error
-                break
-            pending.append(pool.submit(function, item))
-            if len(pending) > jobs:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-        if failure is not None:
-            raise failure
+    """Like `map`, on `jobs` threads that end with the generator."""
+    with Workers(jobs) as workers:
+        yield from workers.ordered(function, items)
 
 
 class _Abandoned(BaseException):

@@ -30,7 +30,7 @@ def compress(codec: str, data: Any) -> Any:
 
 
 def decompress_into(codec: str, data: Any, out: np.ndarray) -> None:
-    """Fill the uint8 array `out` exactly, or raise ValueError. The `unpack` kernel does this for lz4."""
+    """Fill the uint8 array `out` exactly, or raise ValueError. The Unpacker kernel does this for lz4."""
     try:
         size = _DECOMPRESS_INTO[codec](data, out)
     except cramjam.DecompressionError as error:

@@ -9,7 +9,7 @@ import numpy as np
 
 cdef extern from "widen.h" nogil:
     enum:
-        RK_SAME, RK_U8, RK_U16, RK_U32
+        RK_SAME, RK_U8, RK_U16, RK_U32, RK_LOOK_AHEAD
     ctypedef struct rk_buffer:
         const char *data
         const char *end
@@ -25,6 +25,7 @@ cdef extern from "widen.h" nogil:
         char *out
         char *out_end
     void rk_copy_values(const rk_copy *job)
+    void prefetch "__builtin_prefetch"(const void *address)
 
 cdef object empty = np.empty, INT64 = np.dtype(np.int64), UINT8 = np.dtype(np.uint8)
 
@@ -236,6 +237,8 @@ cdef bint descend(
     cdef Py_ssize_t i
     cdef const int64_t *offsets
     for i in range(records):
+        if i + 2 * RK_LOOK_AHEAD < records:
+            prefetch(buffers[chunks[i + 2 * RK_LOOK_AHEAD]].data + 8 * spans[i + 2 * RK_LOOK_AHEAD].start)
         if not 0 <= spans[i].start <= spans[i].stop <= buffers[chunks[i]].entries or not buffers[chunks[i]].data:
             return False
         offsets = <const int64_t *>buffers[chunks[i]].data

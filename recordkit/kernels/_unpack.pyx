@@ -3,6 +3,12 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
+import math
+
+import numpy as np
+
+from recordkit.limits import MAX_CHUNK_BYTES
+
 cdef extern from "checksum.h" nogil:
     void rk_crc32c_init()
     uint32_t rk_crc32c(uint32_t crc, const void *data, size_t size)
@@ -13,70 +19,288 @@ cdef extern from "lz4_block.h" nogil:
 rk_crc32c_init()
 
 cdef enum:
-    INTACT, BAD_CHECKSUM, MALFORMED
+    LENGTHS = 0, NULLS = 1, VALUES = 2
+    RAW = 0, LZ4 = 1, LZ4_BEST_RATIO = 255
+    BAD_TABLE = 1, LACKS_COLUMN = 2, TOO_LARGE = 3, BAD_CHECKSUM = 4, BAD_COMPRESSION = 5, BAD_COUNTS = 6
+    UNKNOWN_COLUMN = 7
+    ALIGNMENT = 64
 
-cdef struct Job:
-    Py_buffer stored, out
-    uint32_t checksum
-    bint is_lz4
-    int width, status
+cdef int64_t MOST_BYTES = MAX_CHUNK_BYTES
+cdef object ndarray = np.ndarray, INT64 = np.dtype(np.int64), UINT8 = np.dtype(np.uint8)
+cdef list NARROW_TYPES = [None, *map(np.dtype, ["<u1", "<i1", "<u2", "<i2", "<u4", "<i4"])]
 
+cdef packed struct Entry:
+    uint32_t column
+    uint8_t role, level, narrow, codec
+    uint32_t size, stored_size, checksum
 
-def unpack(jobs):
-    cdef Py_ssize_t i, count = len(jobs)
-    cdef Job *work = <Job *>calloc(count + 1, sizeof(Job))
-    if not work:
-        raise MemoryError
-    try:
-        for i in range(count):
-            stored, work[i].checksum, work[i].is_lz4, out, work[i].width = jobs[i]
-            PyObject_GetBuffer(stored, &work[i].stored, PyBUF_SIMPLE)
-            if out is not None:
-                PyObject_GetBuffer(out, &work[i].out, PyBUF_WRITABLE)
-                if work[i].width not in (0, 1, 2, 4) or work[i].width and (work[i].out.len < 8 or work[i].out.len % 8):
-                    raise ValueError("lengths have 1, 2 or 4 bytes, and their offsets 8")
-        with nogil:
-            for i in range(count):
-                work[i].status = run(&work[i])
-        return [work[i].status for i in range(count)]
-    finally:
-        for i in range(count):
-            PyBuffer_Release(&work[i].stored)
-            PyBuffer_Release(&work[i].out)
-        free(work)
+cdef struct Field:
+    Py_ssize_t first_slot, depth, null_levels
+    int64_t item_bytes, row_items
+    bint is_integer, is_signed
+
+# What one slot of one chunk's result is made from.
+cdef struct Piece:
+    bint is_listed   # in the table, even if it is not needed
+    bint is_needed
+    Entry entry
+    int64_t start, items, item_bytes
+    const uint8_t *stored
+    uint8_t *out     # NULL where the stored bytes serve as they are
 
 
-cdef int run(Job *job) noexcept nogil:
-    cdef Py_ssize_t lengths = job.out.len // 8 - 1
-    cdef Py_ssize_t size = lengths * job.width if job.width else job.out.len
-    # Lengths are decoded into the end of their offsets, which then overtake them from the front.
-    cdef uint8_t *plain = <uint8_t *>job.out.buf + job.out.len - size
-    if rk_crc32c(0, job.stored.buf, job.stored.len) != job.checksum:
-        return BAD_CHECKSUM
-    if not job.out.buf:
-        return INTACT
-    if job.is_lz4:
-        if not rk_lz4_decode(<const uint8_t *>job.stored.buf, job.stored.len, plain, size):
-            return MALFORMED
-    elif job.stored.len == size:
-        memcpy(plain, job.stored.buf, size)
+cdef class Unpacker:
+    cdef Field *fields
+    cdef Py_ssize_t *field_of_column  # counted from 1, so that 0 is a column that is not wanted
+    cdef Py_ssize_t field_count, column_count, known, slot_count
+    cdef bint lengths_only
+    cdef list dtypes  # by slot
+    cdef object decompress
+
+    def __cinit__(self, layout, columns, Py_ssize_t known, bint lengths_only, decompress):
+        self.field_count, self.column_count = len(layout), max(columns, default=-1) + 1
+        self.known, self.lengths_only, self.decompress, self.dtypes = known, lengths_only, decompress, []
+        self.fields = <Field *>calloc(self.field_count + 1, sizeof(Field))
+        self.field_of_column = <Py_ssize_t *>calloc(self.column_count + 1, sizeof(Py_ssize_t))
+        if not self.fields or not self.field_of_column:
+            raise MemoryError
+        for number, (depth, null_levels, dtype, shape) in enumerate(layout):
+            self.field_of_column[<uint32_t>columns[number]] = number + 1
+            self.fields[number] = Field(
+                len(self.dtypes), depth, null_levels, dtype.itemsize, math.prod(shape), dtype.kind in "iu", dtype.kind == "i"
+            )
+            self.dtypes += [INT64] * depth + [UINT8] * null_levels + [dtype]
+        self.slot_count = len(self.dtypes)
+
+    def __dealloc__(self):
+        free(self.fields)
+        free(self.field_of_column)
+
+    def unpack(self, chunks, read_ranges, allocate, bint in_place):
+        cdef Py_ssize_t chunk, count = len(chunks), slots = self.slot_count
+        cdef Piece *pieces = <Piece *>calloc(count * slots + 1, sizeof(Piece))
+        cdef int *faults = <int *>calloc(count + 1, sizeof(int))
+        try:
+            if not pieces or not faults:
+                raise MemoryError
+            for chunk in range(count):
+                table, table_checksum, _, _, body_size, records = chunks[chunk]
+                faults[chunk] = self.plan(table, table_checksum, body_size, records, &pieces[chunk * slots])
+            stored = self.fetch(chunks, read_ranges, pieces, faults)
+            results = [
+                None if faults[chunk] else self.place(stored[chunk], &pieces[chunk * slots], allocate, in_place)
+                for chunk in range(count)
+            ]
+            with nogil:
+                for chunk in range(count):
+                    faults[chunk] = faults[chunk] or decode(&pieces[chunk * slots], slots)
+            for chunk in range(count):
+                faults[chunk] = (
+                    faults[chunk]
+                    or self.decode_other_codecs(stored[chunk], &pieces[chunk * slots], results[chunk])
+                    or self.check_counts(&pieces[chunk * slots], chunks[chunk][5])
+                )
+            return [<object>faults[chunk] or results[chunk] for chunk in range(count)]
+        finally:
+            free(pieces)
+            free(faults)
+
+    cdef int plan(self, table, uint32_t checksum, int64_t body_size, int64_t records, Piece *pieces) except -1:
+        cdef Py_ssize_t at, slot, size = 0, listed = 0
+        cdef const uint8_t *entries = bytes_of(table, &size, PyBUF_SIMPLE)
+        cdef int64_t start = 0, total = 0, wide
+        cdef Entry entry
+        cdef Field *field
+        cdef Piece *piece
+        if rk_crc32c(0, entries, size) != checksum or size % sizeof(Entry):
+            return BAD_TABLE
+        for at in range(size // sizeof(Entry)):
+            memcpy(&entry, entries + at * sizeof(Entry), sizeof(Entry))
+            start += entry.stored_size
+            if entry.column >= self.known:
+                return UNKNOWN_COLUMN
+            if entry.column >= self.column_count or not self.field_of_column[entry.column]:
+                continue
+            field = &self.fields[self.field_of_column[entry.column] - 1]
+            listed += not pieces[field.first_slot].is_listed
+            pieces[field.first_slot].is_listed = True
+            if self.lengths_only and entry.role != LENGTHS:
+                continue
+            slot = slot_of(field, &entry)
+            if slot < 0 or pieces[slot].is_needed:
+                return BAD_TABLE
+            wide = 8 if entry.role == LENGTHS else 1 if entry.role == NULLS else field.item_bytes
+            piece = &pieces[slot]
+            piece.is_needed, piece.entry, piece.start = True, entry, start - entry.stored_size
+            piece.item_bytes = 1 << (entry.narrow - 1) // 2 if entry.narrow else wide
+            piece.items = entry.size // piece.item_bytes
+            if entry.size % piece.item_bytes or entry.narrow and piece.item_bytes >= wide:
+                return BAD_TABLE
+            if entry.codec <= LZ4 and entry.size > entry.stored_size * <int64_t>(LZ4_BEST_RATIO if entry.codec else 1):
+                return BAD_TABLE
+            total += piece.items * wide
+        if start != body_size:
+            return BAD_TABLE
+        return LACKS_COLUMN if listed < self.field_count else TOO_LARGE if max(total, records) > MOST_BYTES else 0
+
+    cdef list fetch(self, chunks, read_ranges, Piece *pieces, const int *faults):
+        """For each chunk and slot, the array that holds its stored bytes from `piece.start` on."""
+        cdef Py_ssize_t chunk, slot
+        cdef Piece *piece
+        cdef list stored = [[body] * self.slot_count for _, _, body, _, _, _ in chunks], ranges = [], wanted = []
+        for chunk in range(len(chunks)):
+            for slot in range(self.slot_count if chunks[chunk][2] is None and not faults[chunk] else 0):
+                piece = &pieces[chunk * self.slot_count + slot]
+                if piece.is_needed:
+                    ranges.append((chunks[chunk][3] + piece.start, piece.entry.stored_size))
+                    wanted.append((chunk, slot))
+                    piece.start = 0
+        if ranges:
+            for (chunk, slot), array in zip(wanted, read_ranges(ranges), strict=True):
+                stored[chunk][slot] = array
+        return stored
+
+    cdef list place(self, list stored, Piece *pieces, allocate, bint in_place):
+        """The chunk's buffers, which are yet to be filled."""
+        cdef Py_ssize_t slot, size = 0, at = 0
+        cdef list buffers = [None] * self.slot_count
+        cdef Piece *piece
+        for slot in range(self.slot_count):
+            at += room_for(&pieces[slot], in_place)
+        block = allocate(at)
+        cdef uint8_t *memory = bytes_of(block, &size, PyBUF_WRITABLE)
+        if size < at:
+            raise ValueError("the block is smaller than was asked for")
+        at = 0
+        for slot in range(self.slot_count):
+            piece = &pieces[slot]
+            if not piece.is_needed:
+                continue
+            piece.stored = bytes_of(stored[slot], &size, PyBUF_SIMPLE) + piece.start
+            if piece.start + piece.entry.stored_size > size:
+                raise ValueError("fewer bytes were read than the chunk has")
+            is_narrow = piece.entry.narrow and piece.entry.role == VALUES
+            dtype = NARROW_TYPES[piece.entry.narrow] if is_narrow else self.dtypes[slot]
+            if room_for(piece, in_place):
+                buffers[slot] = ndarray(piece.items + (piece.entry.role == LENGTHS), dtype, block, at)
+                piece.out = memory + at
+                at += room_for(piece, in_place)
+            else:
+                buffers[slot] = ndarray(piece.items, dtype, stored[slot], piece.start)
+        return buffers
+
+    cdef int decode_other_codecs(self, list stored, Piece *pieces, list buffers) except -1:
+        cdef Py_ssize_t slot
+        cdef Piece *piece
+        for slot in range(self.slot_count):
+            piece = &pieces[slot]
+            if piece.is_needed and piece.entry.codec > LZ4:
+                compressed = ndarray(piece.entry.stored_size, UINT8, stored[slot], piece.start)
+                plain = ndarray(piece.entry.size, UINT8, buffers[slot], plain_at(piece))
+                try:
+                    self.decompress(piece.entry.codec, compressed, plain)
+                except ValueError:
+                    return BAD_COMPRESSION
+                make_offsets(piece)
+        return 0
+
+    cdef int check_counts(self, const Piece *pieces, int64_t records) noexcept:
+        cdef Py_ssize_t number, level
+        cdef int64_t count
+        cdef const Piece *lengths
+        cdef const Piece *nulls
+        cdef const Piece *values
+        for number in range(self.field_count):
+            lengths = &pieces[self.fields[number].first_slot]
+            nulls, count = lengths + self.fields[number].depth, records
+            values = nulls + self.fields[number].null_levels
+            for level in range(nulls - lengths + 1):
+                if nulls + level < values and nulls[level].is_needed and nulls[level].items != count:
+                    return BAD_COUNTS
+                if lengths + level < nulls:
+                    if not lengths[level].is_needed or lengths[level].items != count:
+                        return BAD_COUNTS
+                    memcpy(&count, lengths[level].out + 8 * count, 8)
+                    if count > MOST_BYTES:
+                        return BAD_COUNTS
+            if not self.lengths_only and (not values.is_needed or values.items != count * self.fields[number].row_items):
+                return BAD_COUNTS
+        return 0
+
+
+cdef uint8_t *bytes_of(array, Py_ssize_t *size, int flags) except? NULL:
+    """Valid for as long as the caller keeps the array."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, flags)
+    cdef uint8_t *start = <uint8_t *>view.buf
+    size[0] = view.len
+    PyBuffer_Release(&view)
+    return start
+
+
+cdef Py_ssize_t slot_of(const Field *field, const Entry *entry) noexcept:
+    """-1 for a buffer that the field cannot have. The odd narrow types are the unsigned ones."""
+    if entry.role == LENGTHS and entry.level < field.depth and entry.narrow in (1, 3, 5):
+        return field.first_slot + entry.level
+    if entry.role == NULLS and entry.level < field.null_levels and not entry.narrow:
+        return field.first_slot + field.depth + entry.level
+    if entry.role == VALUES and not entry.level:
+        if not entry.narrow or field.is_integer and entry.narrow <= 6 and (entry.narrow % 2 or field.is_signed):
+            return field.first_slot + field.depth + field.null_levels
+    return -1
+
+
+cdef int64_t room_for(const Piece *piece, bint in_place) noexcept:
+    if not piece.is_needed or in_place and piece.entry.codec == RAW and piece.entry.role != LENGTHS:
+        return 0
+    return ((plain_at(piece) + piece.entry.size) // ALIGNMENT + 1) * ALIGNMENT
+
+
+cdef inline int64_t plain_at(const Piece *piece) noexcept nogil:
+    """Lengths are decoded into the end of their offsets, which then overtake them from the front."""
+    return 8 * (piece.items + 1) - piece.entry.size if piece.entry.role == LENGTHS else 0
+
+
+cdef int decode(Piece *pieces, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t slot
+    cdef Piece *piece
+    for slot in range(count):
+        piece = &pieces[slot]
+        if not piece.is_needed:
+            continue
+        if rk_crc32c(0, piece.stored, piece.entry.stored_size) != piece.entry.checksum:
+            return BAD_CHECKSUM
+        if piece.entry.codec == RAW:
+            if piece.entry.size != piece.entry.stored_size:
+                return BAD_COMPRESSION
+            if piece.out:
+                memcpy(piece.out + plain_at(piece), piece.stored, piece.entry.size)
+        elif piece.entry.codec != LZ4:
+            continue
+        elif not rk_lz4_decode(piece.stored, piece.entry.stored_size, piece.out + plain_at(piece), piece.entry.size):
+            return BAD_COMPRESSION
+        make_offsets(piece)
+    return 0
+
+
+cdef void make_offsets(Piece *piece) noexcept nogil:
+    if piece.entry.role != LENGTHS:
+        return
+    if piece.item_bytes == 1:  # a constant width lets the compiler make a loop for each
+        accumulate(piece.out + plain_at(piece), 1, piece.items, piece.out)
+    elif piece.item_bytes == 2:
+        accumulate(piece.out + plain_at(piece), 2, piece.items, piece.out)
     else:
-        return MALFORMED
-    if job.width == 1:
-        accumulate(plain, 1, lengths, <uint8_t *>job.out.buf)
-    elif job.width == 2:
-        accumulate(plain, 2, lengths, <uint8_t *>job.out.buf)
-    elif job.width == 4:
-        accumulate(plain, 4, lengths, <uint8_t *>job.out.buf)
-    return INTACT
+        accumulate(piece.out + plain_at(piece), 4, piece.items, piece.out)
 
 
 cdef inline void accumulate(const uint8_t *lengths, int width, Py_ssize_t count, uint8_t *offsets) noexcept nogil:
     cdef int64_t total = 0
-    cdef uint32_t length = 0
+    cdef uint32_t length
     cdef Py_ssize_t i
     memcpy(offsets, &total, 8)
     for i in range(count):
+        length = 0
         memcpy(&length, lengths + i * width, width)
         total += length
         memcpy(offsets + 8 * (i + 1), &total, 8)

@@ -64,6 +64,7 @@ RK_CRC_TARGET static uint32_t rk_crc_words(uint64_t crc, const uint8_t *at, size
     for (; size >= 3 * RK_CRC_LANE; at += 3 * RK_CRC_LANE, size -= 3 * RK_CRC_LANE) {
         uint64_t second = 0, third = 0;
         for (int i = 0; i < RK_CRC_LANE; i += 8) {
+            __builtin_prefetch(at + 3 * (RK_CRC_LANE + i)); /* the lanes confuse the processor's own guess */
             crc = RK_CRC_WORD(crc, rk_crc_load(at + i));
             second = RK_CRC_WORD(second, rk_crc_load(at + RK_CRC_LANE + i));
             third = RK_CRC_WORD(third, rk_crc_load(at + 2 * RK_CRC_LANE + i));

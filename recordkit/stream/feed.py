@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -13,43 +14,52 @@ from recordkit.kernels.gather import ROW_BITS, Buffers, Gatherer
 from recordkit.stream.line import Line, Stretch
 from recordkit.stream.prefetch import Prefetcher
 from recordkit.stream.workers import Workers
-from recordkit.tensor.batch import Batch, concat_batches, empty_batch
-from recordkit.tensor.buffers import batch_of, layout_of
+from recordkit.tensor.batch import Batch, concat_batches
+from recordkit.tensor.buffers import batches_of, layout_of
 from recordkit.tensor.offsets import offsets_from_lengths
+from recordkit.tensor.schema import Schema
 
-_BYTES_PER_GATHER = 512 << 10  # several small batches share one call, while they still fit in the cache
+_BYTES_PER_GATHER = 2 << 20  # several small batches share one call, and still fit in the cache
 _LONGEST_SEGMENT = 1 << 18
 
 
 class _Segment:
     """A stretch of the line for which every source stays within one window."""
 
-    def __init__(self, gatherer: Gatherer, references: np.ndarray, is_intact: np.ndarray | None = None) -> None:
+    def __init__(
+        self, schema: Schema, gatherer: Gatherer, references: np.ndarray, is_intact: np.ndarray | None = None
+    ) -> None:
         self.left = len(references)
-        self._gatherer, self._size = gatherer, len(references)
+        self._schema, self._gatherer, self._size = schema, gatherer, len(references)
         self._references = references if is_intact is None else references[is_intact]
         self._intact_before = None if is_intact is None else offsets_from_lengths(is_intact)
 
-    def gather(self, cuts: np.ndarray) -> Iterator[tuple[list, int]]:
-        """The fields and the length of each of the next batches. `cuts` start at 0."""
-        start = self._size - self.left
-        self.left -= int(cuts[-1])
-        cuts = cuts + start if self._intact_before is None else self._intact_before[cuts + start]
-        return zip(self._gatherer.gather(self._references, cuts), (cuts[1:] - cuts[:-1]).tolist(), strict=True)
+    def take(self, cuts: np.ndarray) -> np.ndarray:
+        """Move past the batches with these cuts, and return the cuts to `gather` them by."""
+        cuts = cuts + (self._size - self.left - int(cuts[0]))
+        self.left = self._size - int(cuts[-1])
+        return cuts if self._intact_before is None else self._intact_before[cuts]
+
+    def gather(self, cuts: np.ndarray) -> list[Batch]:
+        gathered = self._gatherer.gather(self._references, cuts)
+        return batches_of(self._schema, gathered, (cuts[1:] - cuts[:-1]).tolist())
 
 
 class Feed:
     """Gives the records of the stretches that it is told to `follow`, in batches of any sizes.
 
     Damage is raised on reaching its first record, unless `on_skip` is given. That is then told, and batches shrink.
+    The `gatherers` are a pool of their own, so that a batch never waits behind the loading of the next window.
     """
 
-    def __init__(self, line: Line, workers: Workers, on_skip: Callable[[CorruptionError], None] | None) -> None:
-        self._line, self._on_skip = line, on_skip
+    def __init__(
+        self, line: Line, loaders: Workers, gatherers: Workers, on_skip: Callable[[CorruptionError], None] | None
+    ) -> None:
+        self._line, self._gatherers, self._on_skip = line, gatherers, on_skip
         self._schema = line.sources[0].schema
         self._records_per_gather = int(_BYTES_PER_GATHER / max(1, *(source.record_bytes for source in line.sources)))
         self._prefetchers = [
-            Prefetcher(passes, workers, functools.partial(self._needed_from, number))
+            Prefetcher(passes, loaders, functools.partial(self._needed_from, number))
             for number, passes in enumerate(line.passes)
         ]
         self.follow([], list)
@@ -58,7 +68,7 @@ class Feed:
         """Start on these stretches. `later` gives those that will come next, to be loaded ahead."""
         self._stretches, self._later = stretches, later
         self._segments = (segment for stretch in stretches for segment in self._segments_of(*stretch))
-        self._segment = _Segment(Gatherer([], []), np.empty(0, np.int64))
+        self._segment = _Segment(self._schema, Gatherer(layout_of(self._schema), []), np.empty(0, np.int64))
 
     def close(self) -> None:
         """Free the windows now. They refer back to this feed, so they would wait for the garbage collector."""
@@ -67,28 +77,27 @@ class Feed:
 
     def batches(self, cuts: np.ndarray) -> Iterator[Batch]:
         """The next records, with a batch for each two neighbouring cuts."""
-        bounds, done, schema = cuts.tolist(), 0, self._schema
-        while done < len(bounds) - 1:
-            start, size = bounds[done], bounds[done + 1] - bounds[done]
-            if not 0 < size <= self._segment.left:
-                yield self._in_parts(size)
-                done += 1
-                continue
-            reach = min(self._segment.left, max(size, self._records_per_gather))
-            stop = bisect.bisect_right(bounds, start + reach, done)
-            for fields, length in self._segment.gather(cuts[done:stop] - start):
-                yield batch_of(schema, fields, length)
-            done = stop - 1
+        return itertools.chain.from_iterable(self._groups(cuts))
 
     def pass_over(self, count: int) -> None:
         for size in self._pieces(count):
             self._segment.left -= size
 
+    def _groups(self, cuts: np.ndarray) -> Iterator[list[Batch]]:
+        while len(cuts) > 1:
+            whole = int(cuts.searchsorted(cuts[0] + self._segment.left, "right")) - 1
+            if not whole:
+                yield [self._in_parts(int(cuts[1] - cuts[0]))]
+            else:
+                taken = self._segment.take(cuts[: whole + 1])
+                each = max(1, self._records_per_gather * whole // max(1, int(taken[-1] - taken[0])))
+                groups = [taken[at : at + each + 1] for at in range(0, whole, each)]
+                yield from (self._gatherers.ordered if len(groups) > 1 else map)(self._segment.gather, groups)
+            cuts = cuts[max(whole, 1) :]
+
     def _in_parts(self, count: int) -> Batch:
-        parts = [
-            batch_of(self._schema, *next(self._segment.gather(np.array([0, size])))) for size in self._pieces(count)
-        ]
-        return concat_batches(parts) if parts else empty_batch(self._schema)
+        parts = [self._segment.gather(self._segment.take(np.array([0, size])))[0] for size in self._pieces(count)]
+        return concat_batches(parts)
 
     def _pieces(self, count: int) -> Iterator[int]:
         """Move through the segments that hold the next records, and say how many each has of them."""
@@ -133,14 +142,14 @@ class Feed:
         gatherer = Gatherer(layout_of(self._schema), [None if isinstance(c, CorruptionError) else c for c in chunks])
         is_lost = np.isin(references >> ROW_BITS, list(errors)) if errors else None
         if is_lost is None or not is_lost.any():
-            yield _Segment(gatherer, references)
+            yield _Segment(self._schema, gatherer, references)
         elif self._on_skip is None:
-            yield _Segment(gatherer, references[: is_lost.argmax()])
+            yield _Segment(self._schema, gatherer, references[: is_lost.argmax()])
             raise errors[references[is_lost.argmax()] >> ROW_BITS]
         else:
             for slot in np.unique(references[is_lost] >> ROW_BITS).tolist():
                 self._on_skip(errors[slot])
-            yield _Segment(gatherer, references, ~is_lost)
+            yield _Segment(self._schema, gatherer, references, ~is_lost)
 
     def _needed_from(self, source: int, position: int) -> int | None:
         for stretches in (lambda: self._stretches, self._later):

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import functools
-import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -20,7 +17,7 @@ from recordkit.stream.line import Stretch
 from recordkit.stream.plan import Batching, Plan
 from recordkit.stream.planner import Planner
 from recordkit.stream.state import Position
-from recordkit.stream.workers import Workers
+from recordkit.stream.workers import Workers, usable_cores
 
 Step = tuple[Any, Position, int, int]
 """A batch; the epoch's position and the step in it that come after that batch; and the records lost from it."""
@@ -28,6 +25,7 @@ NOTHING = object()
 """Stands for the batch of a step that moves the position and delivers nothing."""
 
 _STEPS_AT_ONCE = 4096
+_MOST_GATHERERS = 4  # more would only wait for the GIL
 
 
 class Loop:
@@ -40,9 +38,11 @@ class Loop:
 
     def steps(self, position: Position, on_skip: Callable[[CorruptionError], None]) -> Generator[Step, None, None]:
         planner = self._planner
+        skip = on_skip if planner.skips_damage else None
         with (
-            Workers.for_sources(planner.line.sources, planner.threads) as workers,
-            contextlib.closing(Feed(planner.line, workers, on_skip if planner.skips_damage else None)) as feed,
+            Workers.for_sources(planner.line.sources, planner.threads) as loaders,
+            Workers(min(loaders.threads, usable_cores(), _MOST_GATHERERS)) as gatherers,
+            contextlib.closing(Feed(planner.line, loaders, gatherers, skip)) as feed,
         ):
             while True:
                 is_last = position.epochs_done + 1 == self._epochs
@@ -72,7 +72,7 @@ class Loop:
             for batch, step, size, seed in zip(batches, steps[1:].tolist(), np.diff(cuts).tolist(), seeds, strict=True):
                 lost = 0
                 if batch is not NOTHING:
-                    lost = size - len(batch)
+                    lost = size - batch._length
                     if budget is not None:
                         batch = within_budget(batch, str(batching.length_of), budget, batching.too_long)
                     batch.seed = seed
@@ -97,18 +97,8 @@ def mapped(
             value = function(value)
         return value, *step[1:]
 
-    running: collections.deque[Future[Step]] = collections.deque()
     with Workers(threads) as workers:
-        while True:
-            try:
-                for step in itertools.islice(steps, 2 * workers.threads - len(running)):
-                    running.append(workers.submit(apply, step))
-            except Exception as error:  # it belongs after the batches that were read before it
-                running.append(Future())
-                running[-1].set_exception(error)
-            if not running:
-                return
-            yield running.popleft().result()
+        yield from workers.ordered(apply, steps)
 
 
 def _strided(feed: Feed, cuts: np.ndarray, stride: Iterator[bool]) -> Iterator[Any]:

@@ -16,11 +16,11 @@ from recordkit.storage.files import Allocate, new_block
 from recordkit.stream.selection import Pick
 from recordkit.stream.workers import Workers
 from recordkit.tensor.batch import Batch, concat_batches, empty_batch
-from recordkit.tensor.buffers import batch_of, layout_of
+from recordkit.tensor.buffers import batches_of, layout_of
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Schema
 
-_CHUNKS_PER_TASK = 4  # enough to spread the cost of a call, few enough to keep every thread busy
+_CHUNKS_PER_TASK = 6  # enough to spread the cost of a call, few enough to keep every thread busy
 _REMOTE_CHUNKS_PER_TASK = 8
 _RECENT_BYTES = 32 << 20
 
@@ -140,7 +140,7 @@ class Source:
             kept = list(self._recent.items())[-int(_RECENT_BYTES // self.sizes[chunk]) :]
             self._recent = dict([*(kept if self.sizes[chunk] <= _RECENT_BYTES else []), (chunk, gatherer)])
         reference = np.array([self.rows(chunk)[row] if self._picks else row])
-        return batch_of(self.schema, gatherer.gather(reference, np.array([0, 1]))[0], 1)
+        return batches_of(self.schema, gatherer.gather(reference, np.array([0, 1])), [1])[0]
 
     def _gatherer(self, task: np.ndarray) -> Gatherer:
         loaded = []
@@ -151,8 +151,8 @@ class Source:
         return Gatherer(layout_of(self.schema), loaded)
 
     def _gather(self, task: np.ndarray, references: np.ndarray) -> Batch:
-        (fields,) = self._gatherer(task).gather(references, np.array([0, len(references)]))
-        return batch_of(self.schema, fields, len(references))
+        gathered = self._gatherer(task).gather(references, np.array([0, len(references)]))
+        return batches_of(self.schema, gathered, [len(references)])[0]
 
     def _joined(self, batches: list[Batch]) -> Batch:
         return concat_batches(batches) if batches else empty_batch(self.schema)

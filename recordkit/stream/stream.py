@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
-import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,6 +19,7 @@ from recordkit.stream.plan import Batching
 from recordkit.stream.planner import Planner
 from recordkit.stream.source import Source
 from recordkit.stream.state import TOO_LONG, Position, State, state_from_json
+from recordkit.stream.workers import forks
 from recordkit.tensor.schema import Schema
 
 if TYPE_CHECKING:
@@ -139,7 +139,7 @@ class Stream:
     def _deliver(self, position: Position, every: int, first: int) -> Iterator[Any]:
         step, taken = position.step, 0
         while True:
-            process = os.getpid()
+            forks_before = len(forks)
             stride = (number % every == first for number in itertools.count(taken)) if every > 1 else None
             loop = Loop(self._planner, self._batching, self._rank, self._epochs, stride)
             with contextlib.ExitStack() as stack:
@@ -159,7 +159,7 @@ class Stream:
                     if batch is not NOTHING:
                         yield batch
                     # A forked child has none of the threads, so it starts its own from here, unless the loop is over.
-                    if os.getpid() != process and (step or position.epochs_done or self._epochs is None):
+                    if len(forks) != forks_before and (step or position.epochs_done or self._epochs is None):
                         break
                 else:
                     return

@@ -9,7 +9,7 @@ import numpy as np
 
 from recordkit.kernels.gather import Buffers, FieldLayout, Gathered
 from recordkit.tensor.batch import Batch, assemble_batch
-from recordkit.tensor.lod import assemble, nulls_of
+from recordkit.tensor.lod import LoDTensor, assemble, nulls_of
 from recordkit.tensor.schema import Schema
 
 
@@ -38,9 +38,21 @@ def batch_from_buffers(schema: Schema, buffers: Buffers, length: int) -> Batch:
     return assemble_batch(schema, tensors, length)
 
 
-def batch_of(schema: Schema, gathered: Sequence[Gathered], length: int) -> Batch:
-    tensors = [
-        assemble(data, lod, field.type, nulls)
-        for field, (data, lod, nulls) in zip(schema.fields, gathered)  # noqa: B905 - once per batch
-    ]
-    return assemble_batch(schema, tensors, length)
+def batches_of(schema: Schema, gathered: Sequence[Sequence[Gathered]], lengths: Sequence[int]) -> list[Batch]:
+    """This runs for every batch of a stream, so it sets the slots itself rather than pay for calls."""
+    batches, new, elements = [], object.__new__, _elements_of(schema)
+    for fields, length in zip(gathered, lengths, strict=True):
+        batch, tensors, has_nulls = new(Batch), {}, False
+        for (name, element), (data, lod, nulls) in zip(elements, fields):  # noqa: B905 - strict= doubles its cost
+            tensor = tensors[name] = new(LoDTensor)
+            tensor.data, tensor.lod, tensor._nulls = data, lod, nulls
+            tensor._element, tensor._layout = element, None
+            has_nulls = has_nulls or nulls
+        batch.schema, batch._tensors, batch._length, batch.seed = schema, tensors, length, None
+        batches.append(assemble_batch(schema, list(tensors.values()), length) if has_nulls else batch)
+    return batches
+
+
+@functools.lru_cache(maxsize=64)
+def _elements_of(schema: Schema) -> list[tuple[str, str | None]]:
+    return [(name, None if type.is_number else type.element) for name, type in schema.items()]

@@ -10,7 +10,7 @@ import recordkit as rk
 from recordkit.formats.codecs import CODECS
 from recordkit.formats.native import frames, sink
 from recordkit.formats.native.catalog import Footer
-from recordkit.formats.native.table import ENTRY
+from recordkit.kernels.unpack import ENTRY
 from recordkit.tensor.types import NUMBERS
 from tests.builders import chunks_of, flat, flip, numbered, write_records
 from tests.formats.spec_reader import read_by_the_specification

@@ -1,3 +1,5 @@
+import itertools
+
 import cramjam
 import numpy as np
 import pytest
@@ -6,9 +8,22 @@ from hypothesis import strategies as st
 
 from recordkit.kernels import twin_of
 from recordkit.kernels.checksum import crc32c
-from recordkit.kernels.unpack import BAD_CHECKSUM, INTACT, MALFORMED, unpack
+from recordkit.kernels.gather import FieldLayout
+from recordkit.kernels.unpack import (
+    BAD_CHECKSUM,
+    BAD_COMPRESSION,
+    ENTRY,
+    LENGTHS,
+    LZ4,
+    NULLS,
+    RAW,
+    VALUES,
+    Packed,
+    Unpacker,
+)
 
-both = pytest.mark.parametrize("kernel", [unpack, twin_of(unpack)], ids=["kernel", "twin"])
+both = pytest.mark.parametrize("kernel", [Unpacker, twin_of(Unpacker)], ids=["kernel", "twin"])
+BYTE = FieldLayout(0, 1, np.dtype(np.uint8), ())
 # Repeats at every short distance and of every length class reach each copying path of an lz4 decoder.
 repetitive = st.lists(st.tuples(st.binary(min_size=1, max_size=40), st.integers(1, 80)), min_size=1, max_size=30).map(
     lambda runs: b"".join(piece * times for piece, times in runs)
@@ -26,59 +41,89 @@ def test_checksum_has_the_standard_value_and_agrees_with_the_library_at_every_si
         assert crc32c(data[1 : size + 1]) == twin_of(crc32c)(data[1 : size + 1])
 
 
+def packed(records, *buffers):
+    """A chunk of these entries, each with its stored bytes in place of their size and checksum."""
+    table = b"".join(ENTRY.pack(*entry, len(stored), crc32c(stored)) for *entry, stored in buffers)
+    body = np.concatenate([stored for *_, stored in buffers])
+    return Packed(np.frombuffer(table, np.uint8), crc32c(table), body, 0, len(body), records)
+
+
+def refuse(*_):
+    raise ValueError
+
+
+def unpacked(kernel, chunk, layout=(BYTE,), allocate=lambda size: np.empty(size, np.uint8), **options):
+    unpacker = kernel(layout, range(len(layout)), 3, options.get("lengths_only", False), refuse)
+    body, chunk = chunk.body, chunk._replace(body=None) if options.get("in_pieces") else chunk
+    (result,) = unpacker.unpack(
+        [chunk], lambda spans: [body[a : a + n] for a, n in spans], allocate, options.get("in_place")
+    )
+    return result if isinstance(result, int) else [None if each is None else each.tolist() for each in result]
+
+
 @both
 @given(repetitive, st.sampled_from(["default", "high_compression"]))
 def test_lz4_comes_back(kernel, data, mode):
-    stored, out = lz4(data, mode=mode), np.empty(len(data), np.uint8)
-    assert kernel([(stored, crc32c(stored), True, out, 0)]) == [INTACT]
-    assert out.tobytes() == data
-
-
-def test_several_blocks_in_one_call_come_back():
-    rng = np.random.default_rng(1)
-    plains = [np.minimum(rng.zipf(1.3, size), 999).astype(np.uint16) for size in (40_000, 9, 25_000, 70_000, 3000)]
-    jobs = [
-        (block, crc32c(block), True, np.empty_like(plain), 0) for plain in plains for block in [lz4(plain.tobytes())]
+    assert unpacked(kernel, packed(len(data), (0, VALUES, 0, 0, LZ4, len(data), lz4(data, mode=mode)))) == [
+        None,
+        list(data),
     ]
-    assert unpack(jobs) == [INTACT] * len(jobs)
-    assert all(np.array_equal(job[3], plain) for job, plain in zip(jobs, plains, strict=True))
 
 
 def test_mutated_lz4_stays_in_bounds_and_agrees_with_the_library():
     rng = np.random.default_rng(0)
     data = np.minimum(rng.zipf(1.5, 1500), 300).astype(np.uint16).tobytes() + bytes(300)
-    statuses = set()
-    for _ in range(3000):
-        stored = lz4(data)[: rng.choice([None, rng.integers(1, 900)])]
+    agreed = refused = 0
+    for _ in range(2000):
+        stored = lz4(data)[: rng.choice([None, rng.integers(20, 900)])]
         stored[rng.integers(len(stored), size=2)] = rng.choice([0, 1, 15, 240, 255, rng.integers(256)], 2)
-        guarded, expected = np.full((3, len(data) + 256), 0xAA, np.uint8), np.empty(len(data), np.uint8)
-        found = unpack([(stored, crc32c(stored), True, row[128:-128], 0) for row in guarded])
-        assert (guarded[:, :128] == 0xAA).all() and (guarded[:, -128:] == 0xAA).all()
-        statuses.update(found)
-        if found == twin_of(unpack)([(stored, crc32c(stored), True, expected, 0)] * 3) == [INTACT] * 3:
-            assert (guarded[:, 128:-128] == expected).all()
-    assert statuses == {INTACT, MALFORMED}
+        chunk, guarded = packed(len(data), (0, VALUES, 0, 0, LZ4, len(data), stored)), np.full(8000, 0xAA, np.uint8)
+        found = unpacked(Unpacker, chunk, allocate=lambda size, guarded=guarded: guarded[128:][:size])
+        assert (guarded[:128] == 0xAA).all() and (guarded[128 + len(data) :] == 0xAA).all()
+        if found == BAD_COMPRESSION:
+            refused += 1
+        elif (expected := unpacked(twin_of(Unpacker), chunk)) != BAD_COMPRESSION:
+            assert found == expected
+            agreed += 1
+    assert agreed > 100 and refused > 100
 
 
 @both
-@pytest.mark.parametrize("width", [1, 2, 4])
-@pytest.mark.parametrize("count", [0, 1, 1000])
-def test_lengths_become_offsets(kernel, width, count):
-    lengths = np.random.default_rng(0).choice([0, 1, 256**width - 1], count).astype(f"<u{width}")
-    for stored, is_lz4 in [(lengths.view(np.uint8), False), (lz4(lengths.tobytes()), True)][: 1 + bool(count)]:
-        offsets = np.empty(count + 1, np.int64)
-        assert kernel([(stored, crc32c(stored), is_lz4, offsets, width)]) == [INTACT]
-        assert offsets.tolist() == [0, *np.cumsum(lengths, dtype=np.int64).tolist()]
+@pytest.mark.parametrize(("narrow", "dtype"), [(1, "<u1"), (3, "<u2"), (5, "<u4")])
+@pytest.mark.parametrize("codec", [RAW, LZ4])
+def test_lengths_become_offsets_and_need_no_values(kernel, narrow, dtype, codec):
+    lengths = np.random.default_rng(0).choice([0, 1, min(np.iinfo(dtype).max, 70_000)], 1000).astype(dtype)
+    stored = lz4(lengths.tobytes()) if codec else lengths.view(np.uint8)
+    chunk = packed(1000, (0, LENGTHS, 0, narrow, codec, lengths.nbytes, stored))
+    found = unpacked(kernel, chunk, [BYTE._replace(depth=1)], lengths_only=True)
+    assert found == [[0, *np.cumsum(lengths, dtype=np.int64).tolist()], None, None]
 
 
 @both
-def test_each_job_says_how_it_went(kernel):
-    raw, block = np.arange(9, dtype=np.uint8), lz4(bytes(100))
-    jobs = [
-        (raw, crc32c(raw), False, None, 0),
-        (raw, crc32c(raw) ^ 1, False, None, 0),
-        (raw, crc32c(raw), False, np.empty(8, np.uint8), 0),
-        (block, crc32c(block), True, np.empty(99, np.uint8), 0),
-        (block, crc32c(block), True, np.empty(101, np.uint8), 0),
+def test_a_bad_checksum_and_a_wrong_size_are_told_apart(kernel):
+    chunk = packed(100, (0, VALUES, 0, 0, LZ4, 100, lz4(bytes(100))))
+    assert unpacked(kernel, chunk._replace(body=chunk.body ^ 1)) == BAD_CHECKSUM
+    for size in (99, 101):
+        assert unpacked(kernel, packed(size, (0, VALUES, 0, 0, LZ4, size, lz4(bytes(100))))) == BAD_COMPRESSION
+
+
+@pytest.mark.parametrize("option", ["none", "in_place", "in_pieces", "lengths_only"])
+def test_kernel_and_twin_accept_the_same_tables(option):
+    layout = [FieldLayout(1, 2, np.dtype(np.int32), (2,)), FieldLayout(0, 1, np.dtype(np.float16), ())]
+    good = [
+        [0, LENGTHS, 0, 1, RAW, 2, np.array([3, 1], np.uint8)],
+        [0, NULLS, 1, 0, RAW, 4, np.array([0, 1, 0, 0], np.uint8)],
+        [0, VALUES, 0, 3, LZ4, 16, lz4(bytes(range(16)))],
+        [2, VALUES, 0, 0, 9, 1, np.zeros(1, np.uint8)],
+        [1, VALUES, 0, 0, RAW, 4, np.ones(4, np.uint8)],
     ]
-    assert kernel(jobs) == [INTACT, BAD_CHECKSUM, MALFORMED, MALFORMED, MALFORMED]
+    outcomes = set()
+    for entry, place, value in itertools.product(range(len(good)), range(6), [*range(9), 255]):
+        entries = [list(each) for each in good]
+        entries[entry][place] = value
+        found, expected = (
+            unpacked(k, packed(2, *entries), layout, **{option: True}) for k in (Unpacker, twin_of(Unpacker))
+        )
+        assert found == expected, entries
+        outcomes.add(type(found))
+    assert outcomes == {int, list}

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from recordkit.formats.codecs import CODECS, compress
-from recordkit.formats.native.table import ENTRY, LENGTHS, NARROW_TYPES, NULLS, VALUES
 from recordkit.kernels.checksum import crc32c
+from recordkit.kernels.unpack import ENTRY, LENGTHS, NARROW_TYPES, NULLS, VALUES
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.lod import LoDTensor, nulls_of
 

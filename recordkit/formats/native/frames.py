@@ -16,6 +16,7 @@ SCHEMA, CHUNK, FOOTER = b"SCHM", b"CHNK", b"FOOT"
 
 _HEADER = struct.Struct("<8sI")
 _FRAME = struct.Struct("<8s4sIQQIIII")
+_FRAME_END = struct.Struct("<III")
 _TRAILER = struct.Struct("<8sQ")
 HEADER_SIZE, FRAME_SIZE, TRAILER_SIZE = (layout.size + 4 for layout in (_HEADER, _FRAME, _TRAILER))
 
@@ -49,6 +50,12 @@ def parse_frame(data: Any) -> Frame | None:
     """The frame header at the start of `data`, or None if no intact one is there."""
     fields = _unsealed(_FRAME, SYNC, data)
     return None if fields is None else Frame(*fields)
+
+
+def head_checksum(data: Any, frame_checksum: int) -> int | None:
+    """What the frame header at the start of `data` gives for its head, if it is the header with that checksum."""
+    checksum, _, sealed = _FRAME_END.unpack_from(data, FRAME_SIZE - _FRAME_END.size)
+    return checksum if sealed == frame_checksum == crc32c(data[: _FRAME.size]) else None
 
 
 def pack_header() -> bytes:

@@ -13,8 +13,8 @@ from recordkit.formats.base import CHUNK_BYTES, Sink
 from recordkit.formats.native import frames
 from recordkit.formats.native.catalog import INDEX_ENTRY, Catalog, Footer
 from recordkit.formats.native.encoding import encode_chunk
-from recordkit.formats.native.table import ENTRY
 from recordkit.kernels.checksum import crc32c
+from recordkit.kernels.unpack import ENTRY
 from recordkit.limits import MAX_RECORD_BYTES
 from recordkit.storage.files import OutputFile
 from recordkit.tensor.batch import Batch, assemble_batch, concat_batches, record_sizes
