@@ -50,10 +50,12 @@ def startup(settings: Settings) -> Iterator[Row]:
     contenders = {
         "numpy": partial(milliseconds, "import numpy"),
         "import": partial(milliseconds, "import recordkit"),
+        "open": partial(milliseconds, "from recordkit import open"),
         "info": partial(milliseconds, "from recordkit_cli.main import main; main()", "info", str(path)),
     }
     took = medians(contenders, 2 * settings.rounds)
     yield Row("import recordkit", "import numpy", took["import"], took["numpy"], "ms", at_most=1.5)
+    yield Row("The same, with `open` and all that streams", "import numpy", took["open"], took["numpy"], "ms")
     info = f"recordkit info on {path.stat().st_size / 1e9:.2g} GB"
     yield Row(info, "import numpy", took["info"], took["numpy"], "ms", at_most=3)
 

@@ -152,7 +152,7 @@ class StreamDataset(torch.utils.data.IterableDataset[Any]):
             if epoch != stream._epoch:
                 epoch = stream._epoch
                 self._copies.send(stream._start)
-            yield _converted(batch, self._pins)
+            yield _converted(batch, self._pins) if stream._functions or self._pins else _collate_own(batch)
 
     def _share_of_loop(self, worker: int, workers: int) -> Iterator[Any]:
         """A generator, since DataLoader passes on an error from `next`, but a persistent worker dies of any other."""
@@ -256,6 +256,20 @@ def _after(stream: Stream, steps: int) -> Position:
             raise UsageError(f"steps={steps} is past the end of the loop. Count from the start of the current one.")
         position = stream._planner.start_of(position.epoch + 1, 0 if done == stream._epochs else done)
     return position._replace(step=position.step + left)
+
+
+def _collate_own(batch: Batch) -> dict[str, Any]:
+    """`collate` for a batch straight from a stream, whose arrays can always be shared."""
+    tensors, from_numpy = {}, torch.from_numpy
+    for name, field in batch._tensors.items():
+        if field._nulls or field._element or field.data.dtype.kind in "mM":
+            value = from_field(field, name)
+        else:
+            value = from_numpy(field.data)
+            for offsets in reversed(field.lod):
+                value = tuple.__new__(Ragged, (value, from_numpy(offsets)))
+        tensors[name] = value
+    return tensors
 
 
 def _converted(value: Any, pins: bool) -> Any:

@@ -11,6 +11,7 @@ from tests.needs import need_module
 
 GOLDEN = Path(__file__).parent / "golden" / "public-api.txt"
 MODULES = ["recordkit", *(f"recordkit.{name}" for name in ("runtime", "ops", "optim", "layers", "torch", "ray"))]
+ONLY_RETURNED = {"Dataset", "Stream", "Reader", "Symbol", "Parameter", "Variable", "StreamDataset"}
 
 
 def signature(function):
@@ -27,7 +28,7 @@ def names_in(module):
             continue
         ours = [base for base in reversed(value.__mro__) if base.__module__.startswith("recordkit")]
         members = {key: None for base in ours for key in [*vars(base), *inspect.get_annotations(base)]}
-        yield full + (signature(value.__init__) if "__init__" in members else "")
+        yield full + (signature(value.__init__) if "__init__" in members and name not in ONLY_RETURNED else "")
         for key in sorted(key for key in members if not key.startswith("_")):
             member = getattr(value, key, None)
             yield f"{full}.{key}" + (signature(member) if inspect.isfunction(member) else "")

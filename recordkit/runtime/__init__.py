@@ -3,7 +3,6 @@
 from recordkit.runtime.building import append_backward, data, parameter
 from recordkit.runtime.checkpoint import load, save
 from recordkit.runtime.executor import Executor
-from recordkit.runtime.op import Op
 from recordkit.runtime.program import Program
 from recordkit.runtime.randomness import generator, seed
 from recordkit.runtime.reader import Reader
@@ -15,7 +14,6 @@ from recordkit.runtime.tape import Tape
 
 __all__ = [
     "Executor",
-    "Op",
     "Parameter",
     "Program",
     "Reader",

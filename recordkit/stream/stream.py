@@ -95,12 +95,12 @@ class Stream:
         is_same_loop = saved.epochs == self._epochs and position.epochs_done < (self._epochs or 0)
         self._steer_to(position if is_same_loop else position._replace(epochs_done=0))
 
-    def map(self, function: Callable[[Any], Any]) -> Stream:
-        """A new stream, from this one's position, of `function(batch)`. It runs on threads, and the order is kept."""
-        if not callable(function):
-            raise UsageError(f"map() takes a function of one batch, not {function!r}.")
+    def map(self, fn: Callable[[Any], Any]) -> Stream:
+        """A new stream, from this one's position, of `fn(batch)`. It runs on threads, and the order is kept."""
+        if not callable(fn):
+            raise UsageError(f"map() takes a function of one batch, not {fn!r}.")
         stream = copy.copy(self)
-        stream._functions, stream._copies = (*self._functions, function), None
+        stream._functions, stream._copies = (*self._functions, fn), None
         return stream
 
     def to_torch(self, pin_memory: bool = False) -> StreamDataset:
