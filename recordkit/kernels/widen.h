@@ -120,7 +120,7 @@ static void rk_copy_values(const rk_copy *job) {
     /* As much is fetched ahead for each record as the mean one has, because a loop of varying length mispredicts. */
     int64_t rows = (job->out_end - job->out) / (job->row_items * job->item_bytes);
     int64_t mean_bytes = rows * job->buffers[job->chunks[0]].row_bytes / job->records;
-    int64_t ahead_bytes = mean_bytes < 1024 ? mean_bytes : 1024;
+    int64_t ahead_bytes = mean_bytes < 32 ? 31 : mean_bytes < 1024 ? mean_bytes : 1024; /* the least that is loaded */
 #ifdef RK_AVX2
     if (__builtin_cpu_supports("avx2")) return rk_copy_with_avx2(*job, ahead_bytes);
 #endif

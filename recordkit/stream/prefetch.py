@@ -13,6 +13,7 @@ from recordkit.stream.line import Passes, Window
 from recordkit.stream.workers import Workers
 
 _SLAB_BYTES = 16 << 20  # well above the least for which NumPy asks for huge pages
+_HUGE_PAGE = 2 << 20
 _ALIGNMENT = 64
 
 
@@ -31,7 +32,7 @@ class Arena:
             return np.empty(size, np.uint8)
         with self._lock:
             if size > len(self._rest):
-                self._rest = self._spare.pop() if self._spare else np.empty(self._slab_bytes, np.uint8)
+                self._rest = self._spare.pop() if self._spare else _slab(self._slab_bytes)
                 self._full.append(self._rest)
             block, self._rest = self._rest[:size], self._rest[size + -size % _ALIGNMENT :]
         return block
@@ -40,6 +41,14 @@ class Arena:
         """Take back all that was handed out."""
         self._spare += reversed(self._full)
         self._full, self._rest = [], self._rest[:0]
+
+
+def _slab(size: int) -> np.ndarray:
+    """A large one starts on a huge page, or its ends would be faulted in by a thousand small ones."""
+    if size < _SLAB_BYTES:
+        return np.empty(size, np.uint8)
+    memory = np.empty(size + _HUGE_PAGE, np.uint8)
+    return memory[-memory.ctypes.data % _HUGE_PAGE :][:size]
 
 
 class LoadedWindow:

@@ -151,6 +151,9 @@ class LoDTensor(Tensor):
             self._element = self._nulls = None
         super().share_data_with(other)
 
+    def __copy__(self) -> LoDTensor:
+        return self._like(self.data, self.lod, self._nulls)
+
     def __len__(self) -> int:
         return len(self.lod[0]) - 1 if self.lod else len(self.data)
 
