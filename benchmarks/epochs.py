@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import recordkit as rk
@@ -25,13 +25,20 @@ def epochs(settings: Settings) -> Iterator[Row]:
         work, stopped = workload(name, settings), set[Peer]()
         ours = {"default": partial(rate_of, work.epoch), "none": partial(rate_of, partial(work.epoch, "none"))}
         theirs = {label: partial(_peer_rate, peer, work, stopped) for label, peer in present.items()}
-        rate = medians(ours | theirs, settings.rounds)
+        contenders = {label: partial(_warmed, run, len(work.batch)) for label, run in (ours | theirs).items()}
+        rate = medians(contenders, settings.rounds)
         for label, peer in PEERS.items():
             target = over_memmap if label == MEMMAP else OVER_FRAMEWORKS.get(label)
             note = f"peer's epoch reckoned from {PATIENCE:g} s of batches" if peer in stopped else ""
             yield Row(f"{EPOCH}, {name}", label, rate["default"], rate.get(label), target=target, note=note)
         target = 1 if name == "images" else None
         yield Row(f'The same with codec="none", {name}', MEMMAP, rate["none"], rate[MEMMAP], target=target)
+
+
+def _warmed(run: Callable[[], float], records: int) -> float:
+    """A quick epoch is timed on its second go, or whichever came after a slow peer would pay for the cold caches."""
+    rate = run()
+    return run() if records / rate < PATIENCE else rate
 
 
 def _peer_rate(peer: Peer, work: Workload, stopped: set[Peer]) -> float:

@@ -225,4 +225,4 @@ PEERS = {
 
 
 def drain_peer(batches: Batches) -> int:
-    return sum(len(batch["label"]) for batch in batches)
+    return sum(batch["label"].shape[0] for batch in batches)

@@ -27,7 +27,7 @@ def _cross_entropy(x: LoDTensor, label: LoDTensor, *, soft_label: bool = False, 
         if soft_label:
             return _soft_loss(np.log(x.data), label.data, -1)
         classes, counts = _hard_labels(label, x.shape, -1, ignore_index)
-        return -np.log(np.where(counts, np.take_along_axis(x.data, classes, -1), 1))
+        return -np.log(np.where(counts, x.data[_at_classes(classes, -1)], 1))
 
 
 @_cross_entropy.infer
@@ -76,7 +76,7 @@ def _softmax_loss(
     if soft_label:
         return _soft_loss(logs, label.data, axis), np.exp(logs)
     classes, counts = _hard_labels(label, logs.shape, axis, ignore_index)
-    return np.where(counts, -np.take_along_axis(logs, classes, axis), 0), np.exp(logs)
+    return np.where(counts, -logs[_at_classes(classes, axis)], 0), np.exp(logs)
 
 
 @_softmax_loss.infer
@@ -102,7 +102,7 @@ def _softmax_loss_grad(
         classes, counts = _hard_labels(label, softmax.shape, axis, ignore_index)
         weights = dloss.data * counts
         gradient = softmax.data * weights
-        np.put_along_axis(gradient, classes, np.take_along_axis(gradient, classes, axis) - weights, axis)
+        gradient[_at_classes(classes, axis)] -= weights
     return gradient if dsoftmax is None else gradient + softmax_grad(dsoftmax, softmax, axis)
 
 
@@ -175,6 +175,13 @@ def _hard_labels(label: LoDTensor, shape: tuple[int, ...], axis: int, ignored: i
     classes = labels * counts
     require_within("The label", classes, shape[axis], f"there are {shape[axis]} classes")
     return classes.astype(np.intp, copy=False), counts
+
+
+def _at_classes(classes: np.ndarray, axis: int) -> tuple[np.ndarray, ...]:
+    """The index of each row's own class."""
+    index = list(np.indices(classes.shape, sparse=True))
+    index[axis] = classes
+    return tuple(index)
 
 
 def _log_softmax(logits: np.ndarray, axis: int) -> np.ndarray:

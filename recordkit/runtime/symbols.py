@@ -87,7 +87,7 @@ class Parameter(Symbol):
         value = variable._value
         if value is None:
             self._warn_if_loaded_under_another_name(scope)
-            value = variable._value = self._initial.copy()
+            value = variable._value = _aligned_copy(self._initial)
         elif type(value) is not LoDTensor or not value.data.flags.carray:  # the user has set it
             tensor = Tensor(value)
             value = variable._value = assemble(tensor.data.copy(), [], layout=tensor.layout)
@@ -125,3 +125,11 @@ Operand: TypeAlias = Symbol | Tensor | SelectedRows | np.ndarray | list[Any] | f
 """An op's input."""
 Result: TypeAlias = LoDTensor | Any
 """An op's output: a LoDTensor, for a few ops SelectedRows, and inside a Program a Symbol."""
+
+
+def _aligned_copy(tensor: LoDTensor) -> LoDTensor:
+    """On a cache line, or each row of an embedding table would straddle one more."""
+    memory = np.empty(tensor.data.nbytes + 64, np.uint8)
+    data = np.ndarray(tensor.shape, tensor.dtype, memory, -memory.ctypes.data % 64)
+    data[...] = tensor.data
+    return assemble(data, [], layout=tensor.layout)

@@ -19,7 +19,7 @@ from recordkit.tensor.buffers import batches_of, layout_of
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Schema
 
-_BYTES_PER_GATHER = 2 << 20  # several small batches share one call, and still fit in the cache
+_BYTES_PER_GATHER = 3 << 20  # several small batches share one call, and still fit in the cache
 _LONGEST_SEGMENT = 1 << 18
 
 

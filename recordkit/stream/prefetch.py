@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import threading
+import weakref
 from collections.abc import Callable
 
 import numpy as np
@@ -15,6 +17,8 @@ from recordkit.stream.workers import Workers
 _SLAB_BYTES = 16 << 20  # well above the least for which NumPy asks for huge pages
 _HUGE_PAGE = 2 << 20
 _ALIGNMENT = 64
+
+_unused_slabs: collections.deque[memoryview] = collections.deque(maxlen=6)  # enough for two default windows
 
 
 class Arena:
@@ -44,11 +48,17 @@ class Arena:
 
 
 def _slab(size: int) -> np.ndarray:
-    """A large one starts on a huge page, or its ends would be faulted in by a thousand small ones."""
+    """A large one starts on a huge page, and is kept for the next loop once no array refers to it any more."""
     if size < _SLAB_BYTES:
         return np.empty(size, np.uint8)
-    memory = np.empty(size + _HUGE_PAGE, np.uint8)
-    return memory[-memory.ctypes.data % _HUGE_PAGE :][:size]
+    try:
+        memory = _unused_slabs.pop()
+    except IndexError:
+        whole = np.empty(size + _HUGE_PAGE, np.uint8)
+        memory = whole[-whole.ctypes.data % _HUGE_PAGE :][:size].data
+    slab = np.frombuffer(memory, np.uint8)  # through a memoryview, so that its views keep this very array alive
+    weakref.finalize(slab, _unused_slabs.append, memory).atexit = False
+    return slab
 
 
 class LoadedWindow:

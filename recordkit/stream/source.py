@@ -20,7 +20,7 @@ from recordkit.tensor.buffers import batches_of, layout_of
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Schema
 
-_CHUNKS_PER_TASK = 6  # enough to spread the cost of a call, few enough to keep every thread busy
+_CHUNKS_PER_TASK = 7  # enough to spread the cost of a call, few enough to keep every thread busy
 _REMOTE_CHUNKS_PER_TASK = 8
 _RECENT_BYTES = 32 << 20
 

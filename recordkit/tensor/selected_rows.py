@@ -26,8 +26,9 @@ class SelectedRows:
         self.height = int(height)
         if self.value.shape[:1] != self.rows.shape:
             raise UsageError(f"There are {len(self.rows)} rows, but the value's shape is {self.value.shape}.")
-        outside = self.rows[(self.rows < 0) | (self.rows >= height)]
-        if len(outside) or height < 0:
+        # Seen as unsigned, a negative row is a huge one, so one pass checks both ends.
+        if height < 0 or (len(self.rows) and self.rows.view(np.uint64).max() >= self.height):
+            outside = self.rows[(self.rows < 0) | (self.rows >= height)]
             raise UsageError(f"The rows {outside[:5].tolist()} lie outside a table of height {height}.")
 
     @property

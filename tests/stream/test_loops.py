@@ -7,6 +7,7 @@ import time
 import pytest
 
 import recordkit as rk
+from recordkit.stream.prefetch import Arena
 from tests.builders import flat, ids, numbered
 
 OPTIONS = {"batch_size": 8, "shuffle": True, "window": 1000}
@@ -185,3 +186,18 @@ def test_an_empty_dataset_has_no_batches_and_no_endless_loop(dataset_of):
 def test_a_bad_option_is_named(dataset_of, options):
     with pytest.raises(rk.RecordKitError, match=next(iter(options))):
         dataset_of(7).stream(**{"batch_size": 2} | options)
+
+
+def test_window_memory_is_reused_only_once_nothing_refers_to_it():
+    block = Arena(32 << 20).allocate(100)[10:]
+    address, block[:] = block.ctypes.data - 10, 7
+    Arena(32 << 20).allocate(100)[:] = 0
+    assert block.all()
+    del block
+    assert Arena(32 << 20).allocate(100).ctypes.data == address
+
+
+def test_batches_that_are_gathered_on_several_threads_keep_their_order(dataset_of, monkeypatch):
+    expected = ids(dataset_of(400).stream(batch_size=3, shuffle=True, window=5000))
+    monkeypatch.setattr("recordkit.stream.feed._BYTES_PER_GATHER", 200)
+    assert ids(dataset_of(400).stream(batch_size=3, shuffle=True, window=5000)) == expected
