@@ -21,6 +21,7 @@ LENGTHS, NULLS, VALUES = range(3)
 NARROW_TYPES = dict(enumerate(map(np.dtype, ["<u1", "<i1", "<u2", "<i2", "<u4", "<i4"]), start=1))
 """What integers may be stored as. Number 0 is the column's own type."""
 RAW, LZ4 = range(2)
+_ROLE_TYPES: dict[int, np.dtype] = {LENGTHS: np.dtype(np.uint64), NULLS: np.dtype(np.uint8)}
 
 BAD_TABLE, LACKS_COLUMN, TOO_LARGE, BAD_CHECKSUM, BAD_COMPRESSION, BAD_COUNTS, UNKNOWN_COLUMN = range(1, 8)
 """Why a chunk was not decoded."""
@@ -90,7 +91,7 @@ class Unpacker:
             if column >= self._known:
                 raise _Refused(UNKNOWN_COLUMN)
             if column in own_types and (role == LENGTHS or not self._lengths_only):
-                wide = {LENGTHS: np.dtype(np.uint64), NULLS: np.dtype(np.uint8)}.get(role, own_types[column])
+                wide = _ROLE_TYPES.get(role, own_types[column])
                 dtype = _stored_type(narrow, wide) if narrow or role == LENGTHS else wide
                 most = {RAW: stored_size, LZ4: 255 * stored_size}.get(codec, size)
                 is_free = slots.get((column, role, level), False) is None

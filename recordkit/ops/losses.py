@@ -179,7 +179,7 @@ def _hard_labels(label: LoDTensor, shape: tuple[int, ...], axis: int, ignored: i
 
 def _at_classes(classes: np.ndarray, axis: int) -> tuple[np.ndarray, ...]:
     """The index of each row's own class."""
-    index = list(np.indices(classes.shape, sparse=True))
+    index: list[np.ndarray] = list(np.indices(classes.shape, sparse=True))
     index[axis] = classes
     return tuple(index)
 

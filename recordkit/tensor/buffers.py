@@ -47,7 +47,7 @@ def batches_of(schema: Schema, gathered: Sequence[Sequence[Gathered]], lengths: 
             tensor = tensors[name] = new(LoDTensor)
             tensor.data, tensor.lod, tensor._nulls = data, lod, nulls
             tensor._element, tensor._layout = element, None
-            has_nulls = has_nulls or nulls
+            has_nulls = has_nulls or nulls is not None
         batch.schema, batch._tensors, batch._length, batch.seed = schema, tensors, length, None
         batches.append(assemble_batch(schema, list(tensors.values()), length) if has_nulls else batch)
     return batches
