@@ -19,11 +19,11 @@ _POSITIVE = click.IntRange(1)
 @click.command(short_help="Measure how fast this data streams on this machine.")
 @options.paths
 @click.option("--batch-size", metavar="N", type=_POSITIVE, help="Records in a batch. By default, 256.")
-@click.option("--max-tokens", metavar="N", type=_POSITIVE, help="Fill batches up to this many rows of --length-of.")
+@click.option("--max-tokens", metavar="N", type=_POSITIVE, help="Fill batches up to this many rows of one field.")
 @click.option("--length-of", metavar="FIELD", help="The field that --max-tokens counts.")
-@click.option("--shuffle/--no-shuffle", default=None, help="By default it shuffles, if the file can seek.")
-@click.option("--threads", metavar="N", type=_POSITIVE, help="That read and decode in the background.")
-@click.option("--epochs", metavar="N", type=_POSITIVE, default=1, show_default=True)
+@click.option("--shuffle/--no-shuffle", default=None, help="The order. By default shuffled, if the file can seek.")
+@click.option("--threads", metavar="N", type=_POSITIVE, help="How many threads read and decode.")
+@click.option("--epochs", metavar="N", type=_POSITIVE, default=1, show_default=True, help="Epochs to stream.")
 @click.option(
     "--seconds",
     type=click.FloatRange(0),

@@ -31,7 +31,7 @@ def _rows(_: click.Context, __: click.Parameter, text: str | None) -> slice | No
 @click.command(short_help="Print records as JSON Lines.")
 @options.paths
 @click.option("-n", "--head", metavar="N", type=click.IntRange(0), help="Only the first N records.")
-@click.option("--rows", metavar="A:B", callback=_rows, help="Only these records, counted from 0 as in a Python slice.")
+@click.option("--rows", metavar="A:B", callback=_rows, help="Only these records, as in a Python slice. N alone is one.")
 @options.reading
 def cat(paths: tuple[str, ...], head: int | None, rows: slice | None, **reading: Any) -> None:
     """Print records as JSON Lines, in their stored order. Bytes are written in base64, and times in ISO 8601.

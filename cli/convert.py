@@ -28,7 +28,7 @@ def _delimiter(_: click.Context, __: click.Parameter, text: str | None) -> str |
     return "\t" if text in ("tab", r"\t") else text
 
 
-@click.command(short_help="Convert anything to anything.")
+@click.command(short_help="Convert a dataset to RecordIO, or out of it.")
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="PATH", required=True, help="The file to write, or the folder of shards.")
 @options.types
@@ -38,7 +38,9 @@ def _delimiter(_: click.Context, __: click.Parameter, text: str | None) -> str |
     metavar="NAME",
     help=f"What to write, if the extension does not tell: jsonl, json, csv, tsv, parquet, files, {options.DIALECTS}.",
 )
-@click.option("--codec", metavar="NAME", help="lz4, zstd, snappy, gzip or none. By default, the format's usual one.")
+@click.option(
+    "--codec", metavar="NAME", help="The compression. For native files: lz4 (the default), zstd, snappy, gzip or none."
+)
 @options.overwrite
 @click.option(
     "--metadata",
@@ -55,16 +57,32 @@ def _delimiter(_: click.Context, __: click.Parameter, text: str | None) -> str |
     help="Add the token ids of a text field. MODEL is a Hugging Face name or a tokenizer.json.",
 )
 @click.option("--bad-rows", metavar="FILE", help="Go on past rows that cannot be read, and list them in this file.")
-@click.option("--shard-size", metavar="SIZE", help="Write a folder of shards of about this size, such as 256MB.")
+@click.option(
+    "--shard-size",
+    metavar="SIZE",
+    help="Write a folder of shards of about this size, such as 256MB. If stopped, the same command resumes.",
+)
 @click.option("--shuffle", metavar="SEED", type=int, help="Shuffle all the records, in bounded memory.")
-@click.option("-j", "--jobs", metavar="N", type=click.IntRange(1), help="How many cores to use. By default, all.")
+@click.option(
+    "-j", "--jobs", metavar="N", type=click.IntRange(1), help="Threads to use. By default one a core, up to 16."
+)
 @click.option("--ray", metavar="ADDRESS", help="Convert on this Ray cluster, such as auto.")
-@click.option("--input-format", metavar="NAME", help="What the inputs are, if neither name nor content tells.")
+@click.option(
+    "--input-format",
+    metavar="NAME",
+    help="What the inputs are, if neither name nor content tells: jsonl, json, csv, tsv, text, libsvm, parquet, "
+    "arrow, npy, npz, idx, webdataset, images or recordio.",
+)
 @options.payload
-@click.option("--encoding", metavar="NAME", help="Of text input, such as cp1252 or utf-16. By default, UTF-8.")
+@click.option("--encoding", metavar="NAME", help="The encoding of text input, such as cp1252. By default, UTF-8.")
 @click.option("--delimiter", metavar="CHAR", callback=_delimiter, help="CSV: what separates cells, such as ';' or tab.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="CSV: the decimal mark. The other may group thousands.")
-@click.option("--header", metavar="LINE", type=click.IntRange(0), help="CSV: the line of the names, or 0 for none.")
+@click.option(
+    "--header",
+    metavar="LINE",
+    type=click.IntRange(0),
+    help="CSV: the number of the line that names the columns, or 0 for none.",
+)
 @click.option("--null", metavar="TEXT", multiple=True, help="CSV: a cell that means null, such as NA. Repeat for more.")
 @click.option(
     "--no-quotes",

@@ -28,7 +28,7 @@ from .terminal import show, show_json, sparkline, table, tell
     type=click.IntRange(1),
     default=256,
     show_default=True,
-    help="Of the batches whose padding is worked out.",
+    help="The batch size for which --stats works out the padding.",
 )
 @options.reading
 def info(paths: tuple[str, ...], stats: bool, as_json: bool, html: str | None, batch_size: int, **reading: Any) -> None:
