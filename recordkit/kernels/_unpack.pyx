@@ -22,7 +22,7 @@ cdef enum:
     LENGTHS = 0, NULLS = 1, VALUES = 2
     RAW = 0, LZ4 = 1, LZ4_BEST_RATIO = 255
     BAD_TABLE = 1, LACKS_COLUMN = 2, TOO_LARGE = 3, BAD_CHECKSUM = 4, BAD_COMPRESSION = 5, BAD_COUNTS = 6
-    UNKNOWN_COLUMN = 7
+    UNKNOWN_COLUMN = 7, UNDERSTATED = 8
     ALIGNMENT = 64
 
 cdef int64_t MOST_BYTES = MAX_CHUNK_BYTES
@@ -84,8 +84,8 @@ cdef class Unpacker:
             if not pieces or not faults:
                 raise MemoryError
             for chunk in range(count):
-                table, table_checksum, _, _, body_size, records = chunks[chunk]
-                faults[chunk] = self.plan(table, table_checksum, body_size, records, &pieces[chunk * slots])
+                table, table_checksum, _, _, body_size, records, data_size = chunks[chunk]
+                faults[chunk] = self.plan(table, table_checksum, body_size, records, data_size, &pieces[chunk * slots])
             stored = self.fetch(chunks, read_ranges, pieces, faults)
             results = [
                 None if faults[chunk] else self.place(stored[chunk], &pieces[chunk * slots], allocate, in_place)
@@ -105,10 +105,12 @@ cdef class Unpacker:
             free(pieces)
             free(faults)
 
-    cdef int plan(self, table, uint32_t checksum, int64_t body_size, int64_t records, Piece *pieces) except -1:
+    cdef int plan(
+        self, table, uint32_t checksum, int64_t body_size, int64_t records, int64_t data_size, Piece *pieces
+    ) except -1:
         cdef Py_ssize_t at, slot, size = 0, listed = 0
         cdef const uint8_t *entries = bytes_of(table, &size, PyBUF_SIMPLE)
-        cdef int64_t start = 0, total = 0, wide
+        cdef int64_t start = 0, total = 0, data = 0, codes = 0, wide
         cdef Entry entry
         cdef Field *field
         cdef Piece *piece
@@ -139,15 +141,21 @@ cdef class Unpacker:
             if entry.codec <= LZ4 and entry.size > entry.stored_size * <int64_t>(LZ4_BEST_RATIO if entry.codec else 1):
                 return BAD_TABLE
             total += piece.items * wide
+            if entry.role != NULLS:
+                data += piece.items * wide
+            elif field.row_items:
+                codes += piece.items
         if start != body_size:
             return BAD_TABLE
-        return LACKS_COLUMN if listed < self.field_count else TOO_LARGE if max(total, records) > MOST_BYTES else 0
+        if listed < self.field_count:
+            return LACKS_COLUMN
+        return TOO_LARGE if max(total, records) > MOST_BYTES else UNDERSTATED if max(data, codes) > data_size else 0
 
     cdef list fetch(self, chunks, read_ranges, Piece *pieces, const int *faults):
         """For each chunk and slot, the array that holds its stored bytes from `piece.start` on."""
         cdef Py_ssize_t chunk, slot
         cdef Piece *piece
-        cdef list stored = [[body] * self.slot_count for _, _, body, _, _, _ in chunks], ranges = [], wanted = []
+        cdef list stored = [[packed[2]] * self.slot_count for packed in chunks], ranges = [], wanted = []
         for chunk in range(len(chunks)):
             for slot in range(self.slot_count if chunks[chunk][2] is None and not faults[chunk] else 0):
                 piece = &pieces[chunk * self.slot_count + slot]

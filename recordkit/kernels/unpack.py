@@ -23,7 +23,7 @@ NARROW_TYPES = dict(enumerate(map(np.dtype, ["<u1", "<i1", "<u2", "<i2", "<u4", 
 RAW, LZ4 = range(2)
 _ROLE_TYPES: dict[int, np.dtype] = {LENGTHS: np.dtype(np.uint64), NULLS: np.dtype(np.uint8)}
 
-BAD_TABLE, LACKS_COLUMN, TOO_LARGE, BAD_CHECKSUM, BAD_COMPRESSION, BAD_COUNTS, UNKNOWN_COLUMN = range(1, 8)
+BAD_TABLE, LACKS_COLUMN, TOO_LARGE, BAD_CHECKSUM, BAD_COMPRESSION, BAD_COUNTS, UNKNOWN_COLUMN, UNDERSTATED = range(1, 9)
 """Why a chunk was not decoded."""
 
 
@@ -37,6 +37,9 @@ class Packed(NamedTuple):
     body_offset: int
     body_size: int
     records: int
+    data_size: int = MAX_CHUNK_BYTES
+    """The most that its offsets and widened values may take. This bounds its null codes too, since each belongs to
+    an entry of a byte or more, unless the field's rows are empty."""
 
 
 @compiled
@@ -105,6 +108,11 @@ class Unpacker:
             raise _Refused(LACKS_COLUMN)
         if max(chunk.records, sum(entry.widened_size for entry in slots.values() if entry)) > MAX_CHUNK_BYTES:
             raise _Refused(TOO_LARGE)
+        sized = {column for column, field in zip(self._columns, self._layout, strict=True) if all(field.shape)}
+        data = sum(entry.widened_size for entry in slots.values() if entry and entry.role != NULLS)
+        codes = sum(entry.size for key, entry in slots.items() if entry and entry.role == NULLS and key[0] in sized)
+        if max(data, codes) > chunk.data_size:
+            raise _Refused(UNDERSTATED)
         return list(slots.values())
 
     def _decoded(self, entry: _Entry, stored: np.ndarray) -> np.ndarray:

@@ -115,6 +115,29 @@ def test_a_chunk_from_another_file_is_noticed(tmp_path):
     assert not rk.verify(tmp_path / "mixed.rio").ok
 
 
+@pytest.mark.parametrize("codec", ["none", "lz4", "zstd"])
+def test_a_chunk_that_the_index_understates_is_refused_and_can_be_repaired(tmp_path, codec):
+    pack, records = Footer.pack, [varied(number) for number in range(40)]
+
+    def understating(footer):
+        footer.chunks["data_size"][1] -= 1
+        return pack(footer)
+
+    with mock.patch.object(Footer, "pack", understating):
+        path = write_records(tmp_path / "a.rio", records, 1500, types=TYPES, codec=codec)
+    with pytest.raises(rk.CorruptionError, match="more than the index says"):
+        records_in(path)
+    assert not rk.verify(path).ok
+    rk.repair(path, tmp_path / "b.rio")
+    assert records_in(tmp_path / "b.rio") == records
+
+
+def test_null_codes_may_outweigh_rows_that_are_empty(tmp_path):
+    records = [{"x": [[], None] * 50}] * 9
+    path = write_records(tmp_path / "a.rio", records, types={"x": "int8[*,0]"})
+    assert records_in(path) == records and rk.verify(path).ok
+
+
 def test_a_newer_version_is_refused_by_name(tmp_path):
     with mock.patch.object(frames, "VERSION", 2):
         write_records(tmp_path / "a.rio", [{"x": 1}])

@@ -17,6 +17,7 @@ from recordkit.kernels.unpack import (
     LZ4,
     NULLS,
     RAW,
+    UNDERSTATED,
     VALUES,
     Packed,
     Unpacker,
@@ -105,6 +106,13 @@ def test_a_bad_checksum_and_a_wrong_size_are_told_apart(kernel):
     assert unpacked(kernel, chunk._replace(body=chunk.body ^ 1)) == BAD_CHECKSUM
     for size in (99, 101):
         assert unpacked(kernel, packed(size, (0, VALUES, 0, 0, LZ4, size, lz4(bytes(100))))) == BAD_COMPRESSION
+
+
+@both
+@pytest.mark.parametrize(("codes", "values"), [(101, 100), (100, 101)])
+def test_a_chunk_beyond_its_stated_size_takes_no_memory(kernel, codes, values):
+    buffers = [(0, role, 0, 0, LZ4, size, lz4(bytes(size))) for role, size in [(NULLS, codes), (VALUES, values)]]
+    assert unpacked(kernel, packed(100, *buffers)._replace(data_size=100), allocate=refuse) == UNDERSTATED
 
 
 @pytest.mark.parametrize("option", ["none", "in_place", "in_pieces", "lengths_only"])

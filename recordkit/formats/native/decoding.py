@@ -27,6 +27,7 @@ _FAULTS = {
     unpack.UNKNOWN_COLUMN: "has columns that no intact schema describes",
     unpack.LACKS_COLUMN: "has columns that do not fit together",
     unpack.TOO_LARGE: f"would decompress to more than the limit of {MAX_CHUNK_BYTES >> 20:,} MiB",
+    unpack.UNDERSTATED: "would decompress to more than the index says",
     unpack.BAD_CHECKSUM: "fails its checksum",
     unpack.BAD_COMPRESSION: "cannot be decompressed",
     unpack.BAD_COUNTS: "has lengths that do not fit its records or its values",
@@ -42,6 +43,8 @@ class Stored(NamedTuple):
     records: int
     checksum: int
     first_record: int
+    data_size: int = MAX_CHUNK_BYTES
+    """What the index says, if there is one. Windows are planned by it, so a chunk may not exceed it."""
 
 
 Decoded = tuple[Schema, Buffers]
@@ -99,11 +102,11 @@ class ChunkDecoder:
 
 
 def _packed(chunk: Stored, block: np.ndarray, whole: bool) -> Packed | None:
-    checksum, body = head_checksum(block, chunk.checksum), FRAME_SIZE + chunk.head_size
+    checksum, start = head_checksum(block, chunk.checksum), FRAME_SIZE + chunk.head_size
     if checksum is None:
         return None
-    table = block[FRAME_SIZE:body]
-    return Packed(table, checksum, block[body:] if whole else None, chunk.offset + body, chunk.body_size, chunk.records)
+    table, body = block[FRAME_SIZE:start], block[start:] if whole else None
+    return Packed(table, checksum, body, chunk.offset + start, chunk.body_size, chunk.records, chunk.data_size)
 
 
 def _columns_in(table: np.ndarray) -> tuple[int, ...]:

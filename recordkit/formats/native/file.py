@@ -72,7 +72,8 @@ class NativeFile(ChunkFile):
         stored, body_bytes, data_bytes = [], 0, 0
         for chunk in chunks:
             offset, head_size, body_size, records, data_size, checksum = self.chunks.item(chunk)
-            stored.append(Stored(offset, head_size, body_size, records, checksum, self._first_records.item(chunk)))
+            first_record = self._first_records.item(chunk)
+            stored.append(Stored(offset, head_size, body_size, records, checksum, first_record, data_size))
             body_bytes, data_bytes = body_bytes + body_size, data_bytes + data_size
         share = 1 if schema == self.schema else sum(self.stored_bytes.get(name, 0) for name in schema) / self.file.size
         whole = share > 0.5 and not lengths_only

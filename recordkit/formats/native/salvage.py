@@ -38,6 +38,7 @@ class Salvage:
         catalogs = filter(None, map(self._catalog_in, reversed(self._frames)))
         self.catalog = next(catalogs, Catalog((), Schema(), {}, "lz4"))
         self._decoder = ChunkDecoder(self.catalog.columns, self.catalog.schema)
+        self._data_sizes: dict[int, int] = {}  # of the chunks decoded so far, by position
 
     def parts(self, progress: Progress | None) -> Iterator[Batch | Damage]:
         """In file order, each intact chunk and each stretch that is damaged."""
@@ -99,7 +100,9 @@ class Salvage:
         if isinstance(item, CorruptionError):
             return item.cause.rpartition(", so records")[0]
         try:
-            return conform(batch_from_buffers(*item, frame.records), self.catalog.schema)
+            batch = batch_from_buffers(*item, frame.records)
+            self._data_sizes[start] = _data_size(batch)
+            return conform(batch, self.catalog.schema)
         except BadValueError as error:
             return f"a chunk does not fit the schema ({error})"
 
@@ -123,9 +126,15 @@ class Salvage:
     def _index_damage(self) -> Damage | None:
         """Frames that are all intact may still not be those that the footer lists."""
         start, footer = self._frames[-1]
-        found = [(position, frame.checksum) for position, frame in self._frames if frame.kind == frames.CHUNK]
+        found = [
+            (position, frame.head_size, frame.body_size, frame.records, frame.checksum)
+            for position, frame in self._frames
+            if frame.kind == frames.CHUNK
+        ]
         try:
-            if NativeFile(self._file).chunks[["offset", "checksum"]].tolist() == found:
+            index = NativeFile(self._file).chunks
+            is_listed = index[["offset", "head_size", "body_size", "records", "checksum"]].tolist() == found
+            if is_listed and (index["data_size"] >= list(self._data_sizes.values())).all():
                 return None
             cause = "the index lists other chunks than the file holds"
         except CorruptionError as error:
@@ -137,6 +146,10 @@ def has_frames(file: InputFile, within: int) -> bool:
     """Whether the file, which may have lost its head, has a frame of its own among its first bytes."""
     found = _search(file, 0, within)
     return found is not None and found.position <= found.frame.offset
+
+
+def _data_size(batch: Batch) -> int:
+    return sum(tensor.data.nbytes + sum(offsets[1:].nbytes for offsets in tensor.lod) for tensor in batch.values())
 
 
 def _walk(file: InputFile) -> Iterator[_Found]:
