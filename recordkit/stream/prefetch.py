@@ -99,7 +99,8 @@ class Prefetcher:
         self._next: LoadedWindow | None = None
 
     def window_at(self, position: int) -> LoadedWindow:
-        """Positions only ever rise. The window that was returned before must no longer be in use."""
+        """Positions only ever rise. Moving on overwrites the window that was returned before, so its `chunks` must
+        have been waited for, and every gather from them must have ended."""
         if self._current is not None and self._current.holds(position):
             return self._current
         arena = self._current.arena if self._current else Arena(self._passes.mean_window_bytes)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import itertools
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
@@ -60,8 +60,8 @@ class Workers(ThreadPoolExecutor):
     def __exit__(self, *exception: object) -> None:
         # A forked child has none of the threads, and may have a copy of a lock that one of them held.
         if len(forks) == self._forks:
-            with contextlib.suppress(RuntimeError):  # the garbage collector ran this on one of the threads
-                self.shutdown(cancel_futures=True)
+            # The garbage collector may run this on one of the threads, under a lock that the others are waiting for.
+            self.shutdown(wait=threading.current_thread() not in self._threads, cancel_futures=True)
 
 
 def usable_cores() -> int:

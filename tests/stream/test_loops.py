@@ -8,6 +8,7 @@ import pytest
 
 import recordkit as rk
 from recordkit.stream.prefetch import Arena
+from recordkit.stream.workers import Workers
 from tests.builders import flat, ids, numbered
 
 OPTIONS = {"batch_size": 8, "shuffle": True, "window": 1000}
@@ -153,6 +154,22 @@ def test_leaving_a_loop_stops_its_threads(dataset_of, leaving):
     except KeyboardInterrupt:
         pass
     assert not set(threading.enumerate()) - before
+
+
+def test_a_pool_that_is_collected_on_its_own_thread_does_not_wait_for_the_others():
+    workers, started, left = Workers(16), threading.Barrier(17), threading.Event()
+
+    def work(leaves):
+        started.wait()
+        if leaves:
+            workers.__exit__()
+            left.set()
+        return left.wait(5)
+
+    tasks = [workers.submit(work, number == 0) for number in range(16)]
+    started.wait()
+    assert all(task.result() for task in tasks)
+    workers.shutdown()
 
 
 def test_strided_loops_share_out_the_steps(dataset_of, epochs):
