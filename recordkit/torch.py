@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recordkit.errors import BadValueError, RecordKitError, RecordKitWarning, UsageError
+from recordkit.errors import BadValueError, CorruptionError, RecordKitError, RecordKitWarning, UsageError
 from recordkit.stream.arguments import whole_number
 from recordkit.stream.state import Position
 from recordkit.stream.stream import Stream
@@ -106,6 +106,11 @@ class StreamDataset(torch.utils.data.IterableDataset[Any]):
     """
 
     def __init__(self, stream: Stream, pin_memory: bool = False) -> None:
+        if torch.utils.data.get_worker_info():  # each would take only its turn of its own stream, at epoch 0 for ever
+            raise UsageError(
+                "to_torch() shares one stream among the DataLoader's workers, so it cannot be called in one. "
+                "Call it in the main process, or iterate the stream here and use recordkit.torch.collate."
+            )
         self._stream, self._pins = stream, pin_memory and torch.cuda.is_available()
         if pin_memory and not self._pins:
             warnings.warn("pin_memory=True does nothing, since there is no GPU.", RecordKitWarning, stacklevel=3)
@@ -158,11 +163,16 @@ class StreamDataset(torch.utils.data.IterableDataset[Any]):
         """A generator, since DataLoader passes on an error from `next`, but a persistent worker dies of any other."""
         stream, copies = copy.copy(self._stream), self._copies
         stream._move_to(copies.start_loop_in(worker) or stream._start)
-        epoch, skipped = stream._epoch, stream.skipped_records
-        for batch in stream._loop(every=workers, first=worker):
-            copies.report(worker, stream._epoch != epoch, stream.skipped_records - skipped)
-            skipped = stream.skipped_records
-            yield _converted(batch, pins=False)  # pinned memory cannot pass between processes
+        start, skipped = stream._start, stream.skipped_records
+        try:
+            for batch in stream._loop(every=workers, first=worker):
+                copies.refuse_move_from(start)
+                copies.report(worker, stream._epoch != start.epoch, stream.skipped_records - skipped)
+                skipped = stream.skipped_records
+                yield _converted(batch, pins=False)  # pinned memory cannot pass between processes
+        except (CorruptionError, BadValueError) as error:
+            # DataLoader makes a RuntimeError of any kind that it cannot build again from a message alone.
+            raise RecordKitError(str(error)) from None
 
     def _warn_of_ranks(self) -> None:
         distributed = torch.distributed
@@ -212,9 +222,15 @@ class _Copies:
         if worker == 0:  # only one checks, because another may finish this very loop before the rest have begun it
             self.refuse_repeat()
             self._words[self._BEGUN] = self._reading
-        if self._reading == self._number:
-            return None
-        return pickle.loads(self._position[: self._words[self._SIZE]].tobytes())
+        return None if self._reading == self._number else self._sent()
+
+    def refuse_move_from(self, start: Position) -> None:
+        """Workers begin at different moments, so some might follow the move and others not."""
+        if self._reading != self._words[self._SENT] and self._sent() != start:
+            raise RecordKitError(
+                "The stream was moved after DataLoader workers had begun this loop. "
+                "Call set_epoch() and load_state_dict() before iter(loader)."
+            )
 
     def report(self, worker: int, has_finished_epoch: bool, skipped: int) -> None:
         if has_finished_epoch:
@@ -241,6 +257,9 @@ class _Copies:
                 "DataLoader workers have read this epoch already, and only moved their own copies of the stream. "
                 "Call set_epoch(epoch) before every loop, or iterate to_torch() with no workers."
             )
+
+    def _sent(self) -> Position:
+        return pickle.loads(self._position[: self._words[self._SIZE]].tobytes())
 
     def _map(self) -> None:
         memory = self._memory.share_memory_().numpy()

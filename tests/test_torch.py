@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import recordkit as rk
+from recordkit.errors import BadValueError
 from tests.needs import need_module
 
 torch = need_module("torch")
@@ -151,6 +152,38 @@ def test_a_stale_state_is_refused_and_a_counted_one_is_exact(stream):
         data.state_dict()
     with pytest.raises(rk.RecordKitError, match="past the end"):
         data.state_dict(steps=53)
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_move_after_workers_have_begun_is_refused(stream, persistent):
+    data = stream().to_torch()
+    batches = loader(data, 2, persistent_workers=persistent)
+    begun = iter(batches)
+    first = ids([next(begun)])
+    data.set_epoch(0)  # which is no move
+    assert first + ids(next(begun) for _ in range(10)) == epoch_of(stream(), 0)[:11]
+    data.set_epoch(1)
+    with pytest.raises(rk.RecordKitError, match="before iter"):
+        [next(begun) for _ in range(10)]
+    assert ids(batches) == epoch_of(stream(), 1)
+
+
+def test_to_torch_in_a_worker_is_refused(stream):
+    class Sharded(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            yield from stream(rank=torch.utils.data.get_worker_info().id, world_size=2).to_torch()
+
+    with pytest.raises(rk.RecordKitError, match="main process"):
+        list(loader(Sharded(), 2))
+
+
+@pytest.mark.parametrize("error", [rk.CorruptionError("a.rio", 7, "the cause"), BadValueError("x", 7, "the cause")])
+def test_an_error_in_a_worker_stays_one_of_ours(stream, error):
+    def fail(batch):
+        raise error
+
+    with pytest.raises(rk.RecordKitError, match=r"7.*the cause"):
+        list(loader(stream().map(fail).to_torch(), 1))
 
 
 def test_a_deep_copy_has_workers_of_its_own(stream):
