@@ -13,6 +13,11 @@ from recordkit.storage.failures import explained
 from recordkit.storage.remote_input import Reply
 
 
+def version_of_range(sent: str, expected: str | None) -> str:
+    """A file that was opened by a download has a digest in its version too, which a range cannot be held to."""
+    return expected if expected and expected.partition("\n")[0] == sent else sent
+
+
 class Downloads:
     """Keeps them end to end in one nameless temporary file, which goes when the process ends, however it ends."""
 
@@ -47,7 +52,7 @@ class Downloads:
                     digest.update(data)
                     size += len(data)
                 # A server that honours ranges only at times must keep the version that it gave then.
-                version = sent if sent == expected else digest.hexdigest()
+                version = sent if sent == expected else f"{sent}\n{digest.hexdigest()}"
                 if (url, version) not in self._places:
                     self._places[url, version] = self._end, size
                     self._end += size

@@ -84,6 +84,7 @@ class _Upload(Draft):
     def __init__(self, store: S3Store, url: str, overwrite: bool) -> None:
         self._store, self._url = store, url
         self._condition = {} if overwrite else {"IfNoneMatch": "*"}
+        self._mark = {"recordkit": os.urandom(16).hex()}  # tells this upload's object from another writer's
         self._buffer = bytearray()
         self._upload_id: str | None = None
         self._parts: list[Future[dict[str, Any]]] = []
@@ -98,13 +99,14 @@ class _Upload(Draft):
 
     def publish(self) -> None:
         if not self._parts:
-            network.run(self._request("put_object", Body=bytes(self._buffer), **self._condition))
+            network.run(self._finish("put_object", Body=bytes(self._buffer), Metadata=self._mark))
             return
         if self._buffer:
             self._send_part()
         parts = [{"PartNumber": n, "ETag": part.result()["ETag"]} for n, part in enumerate(self._parts, 1)]
-        listed = {"UploadId": self._upload_id, "MultipartUpload": {"Parts": parts}}
-        network.run(self._request("complete_multipart_upload", **listed, **self._condition))
+        network.run(
+            self._finish("complete_multipart_upload", UploadId=self._upload_id, MultipartUpload={"Parts": parts})
+        )
         self._upload_id = None
 
     def clean_up(self) -> None:
@@ -117,12 +119,23 @@ class _Upload(Draft):
 
     def _send_part(self) -> None:
         if self._upload_id is None:
-            self._upload_id = network.run(self._request("create_multipart_upload"))["UploadId"]
+            self._upload_id = network.run(self._request("create_multipart_upload", Metadata=self._mark))["UploadId"]
         if len(self._parts) >= PARTS_IN_FLIGHT:
             self._parts[-PARTS_IN_FLIGHT].result()
         body, self._buffer = bytes(self._buffer), bytearray()
         request = self._request("upload_part", UploadId=self._upload_id, PartNumber=len(self._parts) + 1, Body=body)
         self._parts.append(network.start(request))
+
+    async def _finish(self, method: str, **arguments: Any) -> None:
+        """If the reply to an attempt that worked is lost, the next is refused, although the object is there."""
+        try:
+            await self._request(method, **arguments, **self._condition)
+        except StorageError:
+            with contextlib.suppress(StorageError):
+                found = await network.retried(self._url, "read", lambda: self._store.request("head_object", self._url))
+                if self._mark["recordkit"] in found.get("Metadata", {}).values():
+                    return
+            raise
 
     async def _request(self, method: str, **arguments: Any) -> dict[str, Any]:
         try:

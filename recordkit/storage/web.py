@@ -10,7 +10,7 @@ import fsspec
 
 from recordkit.errors import StorageError
 from recordkit.storage import failures, network
-from recordkit.storage.downloads import Downloads
+from recordkit.storage.downloads import Downloads, version_of_range
 from recordkit.storage.remote import RemoteStore
 from recordkit.storage.remote_input import Reply, parse_content_range, range_header
 
@@ -37,7 +37,7 @@ class WebStore(RemoteStore):
                 return Reply(b"", *parse_content_range(span), sent)
             response.raise_for_status()
             if response.status == 206:
-                return Reply(await response.read(), *parse_content_range(span), sent)
+                return Reply(await response.read(), *parse_content_range(span), version_of_range(sent, version))
             if stop is None:
                 raise NotImplementedError("the end of a file is not worth a second download")
             return await downloads.fetch(url, version, sent, response.content.iter_any(), start, stop)

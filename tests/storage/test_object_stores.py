@@ -69,6 +69,23 @@ def test_the_second_of_two_racing_writers_is_refused(place, content):
     assert read(storage, f"{folder}/a") == b"first" and storage.list(folder) == [f"{folder}/a"]
 
 
+@pytest.mark.parametrize("content", [SMALL, LARGE], ids=["small", "in parts"])
+def test_a_write_whose_last_reply_is_lost_succeeds(s3_options, s3_folder, monkeypatch, content):
+    request, to_lose = s3.S3Store.request, {"put_object", "complete_multipart_upload"}
+
+    async def lossy(store, method, url, **arguments):
+        reply = await request(store, method, url, **arguments)
+        if method in to_lose:
+            to_lose.clear()
+            raise ConnectionResetError
+        return reply
+
+    monkeypatch.setattr(s3.S3Store, "request", lossy)
+    storage = Storage(s3_options)
+    write(storage, f"{s3_folder}/a", content)
+    assert not to_lose and read(storage, f"{s3_folder}/a") == content
+
+
 @pytest.mark.parametrize("content", [SMALL[::-1], b""])
 def test_an_overwritten_file_has_changed(place, content):
     storage, folder = place

@@ -2,6 +2,7 @@
 
 import functools
 import multiprocessing
+import os
 import pickle
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from hypothesis import strategies as st
 
 from recordkit.errors import StorageError, UsageError
 from recordkit.storage import Storage, network, remote_input
+from recordkit.storage.downloads import Downloads
 from tests.needs import need_module
 from tests.storage.servers import free_port
 
@@ -147,6 +149,17 @@ def test_a_server_that_ignores_ranges_is_asked_once(web, gives_versions):
         file = Storage().open(f"{web.url}/a")
         web.requests.clear()
         assert file.read(0, file.size) == content and not web.requests
+
+
+def test_a_file_opened_by_a_download_is_read_by_ranges_in_another_process(web, monkeypatch):
+    web.files["/a"], web.honours_ranges = CONTENT, False  # as a CDN does until it has the file
+    file = Storage().open(f"{web.url}/a")
+    web.honours_ranges = True
+    monkeypatch.setitem(network._shared, (os.getpid(), "downloads"), Downloads())
+    assert middle(file) == CONTENT[400_000:401_000]
+    web.files["/a"] = CONTENT[::-1]
+    with pytest.raises(StorageError, match="changed since it was opened"):
+        middle(file)
 
 
 def test_an_empty_file_opens(web):
