@@ -150,18 +150,16 @@ class StreamDataset(torch.utils.data.IterableDataset[Any]):
         self._stream.load_state_dict(state)
 
     def _loop(self) -> Iterator[Any]:
-        stream, epoch = self._stream, self._stream._epoch
+        stream = self._stream
         self._copies.refuse_repeat()
         self._copies.send(stream._start)
         for batch in stream:
-            if epoch != stream._epoch:
-                epoch = stream._epoch
-                self._copies.send(stream._start)
             yield _converted(batch, self._pins) if stream._functions or self._pins else _collate_own(batch)
 
     def _share_of_loop(self, worker: int, workers: int) -> Iterator[Any]:
         """A generator, since DataLoader passes on an error from `next`, but a persistent worker dies of any other."""
         stream, copies = copy.copy(self._stream), self._copies
+        stream._copies = None  # this copy's progress is its own
         stream._move_to(copies.start_loop_in(worker) or stream._start)
         start, skipped = stream._start, stream.skipped_records
         try:

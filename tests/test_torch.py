@@ -223,3 +223,16 @@ def test_pinning_pins_or_says_why_not(stream, recwarn):
         assert batch["id"].is_pinned() and batch["tokens"].offsets.is_pinned()
     else:
         assert "no GPU" in str(recwarn.pop(rk.RecordKitWarning).message) and len(batch["id"]) == 4
+
+
+def test_an_epoch_read_from_the_stream_itself_is_not_replayed_by_persistent_workers(stream):
+    plain = stream()
+    loader = DataLoader(plain.to_torch(), batch_size=None, num_workers=1, persistent_workers=True)
+    next(iter(loader))
+    list(plain)
+    assert ids(loader) == epoch_of(stream(), 1)
+
+
+def test_a_forgotten_collate_fn_is_named(dataset):
+    with pytest.raises(rk.RecordKitError, match=r"recordkit\.torch\.collate"):
+        next(iter(DataLoader(dataset, batch_size=2)))

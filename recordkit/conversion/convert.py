@@ -63,7 +63,7 @@ def convert(
     storage_options: Mapping[str, Any] | None = None,
     progress: Callable[[int, int | None], None] | None = None,
 ) -> Summary:
-    """Convert anything to anything, in bounded memory. The output appears whole or not at all.
+    """Convert a dataset from one format to another, in bounded memory. The output appears whole or not at all.
 
     Args:
         inputs: A file, folder, glob or URL, "-" for standard input, or a list of those. Or an iterable of dicts, an

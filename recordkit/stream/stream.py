@@ -154,6 +154,8 @@ class Stream:
                     if not step and self._start.epoch == position.epoch:
                         self._start = reached._replace(epochs_done=0)
                         self._skipped_before_start = self.skipped_records
+                        if self._copies:
+                            self._copies.send(self._start)
                     position, taken = reached, taken + 1
                     self._latest = reached, step
                     if batch is not NOTHING:

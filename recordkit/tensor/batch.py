@@ -75,6 +75,11 @@ class Batch:
         if isinstance(key, slice):
             length = len(range(self._length)[key])
             return assemble_batch(self.schema, [tensor[key] for tensor in self.values()], length)
+        if not isinstance(key, str):
+            raise UsageError(
+                f"A batch is indexed by a field's name, not by {key!r:.80}. Use a slice, take() or tolist() for "
+                "records, and give a DataLoader collate_fn=recordkit.torch.collate."
+            )
         try:
             return self._tensors[key]
         except KeyError:

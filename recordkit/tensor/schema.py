@@ -57,6 +57,7 @@ class Schema(Mapping[str, FieldType]):
         self._hash: int | None = None
 
     def field(self, name: str) -> Field:
+        """The field with its `path`: the keys that lead to it, which a dotted name alone does not tell."""
         try:
             return self._by_name[name]
         except KeyError:

@@ -26,8 +26,8 @@ class _Native(Dialect):
         opened = NativeFile(file)
         if payload is not None and (payload != "bytes" or opened.schema != BYTES_SCHEMA):
             raise UsageError(
-                f"{file.name} is a native file with the fields {list(opened.schema)}, so it cannot be read as "
-                f"payload={payload!r}. Open it with rk.open() and no payload."
+                f"{file.name} is a native file with the fields {list(opened.schema)}, not records of plain "
+                "bytes or of a payload. Open it with rk.open(), and name no payload."
             )
         return opened
 
