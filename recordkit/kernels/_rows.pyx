@@ -7,6 +7,9 @@ import numpy as np
 cdef extern from "rows.h" nogil:
     void rk_prefetch_row(const void *row, Py_ssize_t bytes)
     void rk_add_floats(float *into, const float *row, float factor, Py_ssize_t width)
+    Py_ssize_t rk_sum_picked(
+        float *out, const float *source, const int64_t *picks, Py_ssize_t count, Py_ssize_t known, Py_ssize_t width
+    )
 
 ctypedef fused number:
     float
@@ -54,16 +57,21 @@ def add_rows(
 def sum_segments(const number[:, ::1] source, const int64_t[::1] index, const int64_t[::1] offsets not None):
     cdef Py_ssize_t count = source.shape[0] if index is None else index.shape[0], width = source.shape[1], segment, i
     cdef const int64_t *picks = checked(index, source.shape[0])
+    cdef Py_ssize_t first, stop, done = 0
     check_offsets(offsets, count)
     sums = np.zeros((offsets.shape[0] - 1, width), source.base.dtype)
     cdef number[:, ::1] out = sums
     with nogil:
         for segment in range(out.shape[0]):
-            for i in range(offsets[segment], offsets[segment + 1]):
+            first, stop = offsets[segment], offsets[segment + 1]
+            if number is float:
+                if picks:
+                    done = rk_sum_picked(&out[segment, 0], &source[0, 0], picks + first, stop - first, count - first, width)
+            for i in range(first, stop if done < width else first):
                 if picks and i + AHEAD < count and picks[i + AHEAD] >= 0:
                     rk_prefetch_row(&source[picks[i + AHEAD], 0], width * sizeof(number))
                 if not picks or picks[i] >= 0:
-                    add_row(&out[segment, 0], &source[picks[i] if picks else i, 0], <number>1, width)
+                    add_row(&out[segment, done], &source[picks[i] if picks else i, done], <number>1, width - done)
     return sums
 
 

@@ -3,6 +3,10 @@ from libc.math cimport sqrt
 from libc.stdint cimport int64_t
 
 cdef extern from "rows.h" nogil:
+    Py_ssize_t rk_adam(
+        float *param, float *means, float *squares, const float *grad, Py_ssize_t width,
+        float keep1, float take1, float keep2, float take2, float rate, float epsilon
+    )
     void rk_prefetch_row(const void *row, Py_ssize_t bytes)
     void rk_square_roots(float *out, const float *values, Py_ssize_t count)
 
@@ -52,7 +56,7 @@ def adam_step(
     floating[:, ::1] param, const int64_t[::1] rows not None, const floating[:, ::1] grad, floating[:, ::1] means,
     floating[:, ::1] squares, double rate, double beta1, double beta2, double epsilon
 ):
-    cdef Py_ssize_t width = param.shape[1], i, j, block, start, count
+    cdef Py_ssize_t width = param.shape[1], i, j, block, start, count, done = 0
     cdef floating keep1 = beta1, take1 = 1 - beta1, keep2 = beta2, take2 = 1 - beta2
     cdef floating *m
     cdef floating *v
@@ -65,8 +69,13 @@ def adam_step(
                 rk_prefetch_row(&param[rows[i + AHEAD], 0], width * sizeof(floating))
                 rk_prefetch_row(&means[rows[i + AHEAD], 0], width * sizeof(floating))
                 rk_prefetch_row(&squares[rows[i + AHEAD], 0], width * sizeof(floating))
-            for block in range((width + BLOCK - 1) // BLOCK):
-                start = block * BLOCK
+            if floating is float:
+                done = rk_adam(
+                    &param[rows[i], 0], &means[rows[i], 0], &squares[rows[i], 0], &grad[i, 0], width,
+                    keep1, take1, keep2, take2, rate, epsilon
+                )
+            for block in range((width - done + BLOCK - 1) // BLOCK):
+                start = done + block * BLOCK
                 m, v, g = &means[rows[i], start], &squares[rows[i], start], &grad[i, start]
                 count = min(BLOCK, width - start)
                 for j in range(count):

@@ -1,6 +1,7 @@
 /* What the row kernels need and Cython cannot say. */
 #include <math.h>
 #include <stddef.h>
+#include <stdint.h>
 #ifdef __SSE2__
 #include <emmintrin.h>
 #endif
@@ -32,6 +33,49 @@ __attribute__((target("avx2"))) RK_ADD_FLOATS(rk_add_floats_avx2)
 #define rk_add_floats (__builtin_cpu_supports("avx2") ? rk_add_floats_avx2 : rk_add_floats_portably)
 #else
 #define rk_add_floats rk_add_floats_portably
+#endif
+
+/* The two loops below do what they can with AVX2, and say how far they got. Cython does the rest, to the same bits. */
+#if defined(__GNUC__) && defined(__x86_64__)
+#include <immintrin.h>
+
+/* Sums picked rows 64 columns at a time, which stay in registers. `known` picks may be looked ahead to. */
+__attribute__((target("avx2"))) static inline ptrdiff_t rk_sum_picked_avx2(
+    float *out, const float *source, const int64_t *picks, ptrdiff_t count, ptrdiff_t known, ptrdiff_t width) {
+    ptrdiff_t column = 0;
+    for (; column + 64 <= width; column += 64) {
+        __m256 sums[8] = {0};
+        for (ptrdiff_t i = 0; i < count; i++) {
+            if (i + 24 < known && picks[i + 24] >= 0)
+                for (int j = 0; j < 64; j += 16) __builtin_prefetch(source + picks[i + 24] * width + column + j);
+            if (picks[i] >= 0)
+                for (int j = 0; j < 8; j++) sums[j] += _mm256_loadu_ps(source + picks[i] * width + column + 8 * j);
+        }
+        for (int j = 0; j < 8; j++) _mm256_storeu_ps(out + column + 8 * j, sums[j]);
+    }
+    return column;
+}
+
+__attribute__((target("avx2"))) static inline ptrdiff_t rk_adam_avx2(
+    float *param, float *means, float *squares, const float *grad, ptrdiff_t width, float keep1, float take1,
+    float keep2, float take2, float rate, float epsilon) {
+    ptrdiff_t i = 0;
+    for (; i + 8 <= width; i += 8) {
+        __m256 g = _mm256_loadu_ps(grad + i);
+        __m256 m = keep1 * _mm256_loadu_ps(means + i) + take1 * g;
+        __m256 v = keep2 * _mm256_loadu_ps(squares + i) + take2 * g * g;
+        _mm256_storeu_ps(means + i, m);
+        _mm256_storeu_ps(squares + i, v);
+        _mm256_storeu_ps(param + i, _mm256_loadu_ps(param + i) - rate * m / (_mm256_sqrt_ps(v) + epsilon));
+    }
+    return i;
+}
+
+#define rk_sum_picked(...) (__builtin_cpu_supports("avx2") ? rk_sum_picked_avx2(__VA_ARGS__) : 0)
+#define rk_adam(...) (__builtin_cpu_supports("avx2") ? rk_adam_avx2(__VA_ARGS__) : 0)
+#else
+#define rk_sum_picked(...) 0
+#define rk_adam(...) 0
 #endif
 
 /* Compilers do not vectorise sqrtf, because it may set errno. */
