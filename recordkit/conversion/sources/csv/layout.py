@@ -19,6 +19,7 @@ from recordkit.limits import MAX_FIELDS
 DELIMITERS = "\t,;|"
 HEAD_BYTES = 4 << 20  # room for the names of MAX_FIELDS columns
 HEAD_ROWS = 200
+HEAD_LINES = 100_000  # an unclosed quote makes one row of them all
 
 _NUMBER = re.compile(r"[+-]?[.,]?[0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -86,7 +87,7 @@ def _header_and_records(source: Source, rows: list[Row]) -> tuple[Row, list[Row]
 def _first_rows(source: Source, text: str, delimiter: str, quotes: bool) -> list[Row]:
     """The first rows that are not empty, from the line of `--header` on."""
     line = source.options.header or 1
-    lines = (match[0] for match in itertools.islice(_LINE.finditer(text), line - 1, None))
+    lines = (match[0] for match in itertools.islice(_LINE.finditer(text), line - 1, line + HEAD_LINES))
     quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
     reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=delimiter != " ")
     rows: list[Row] = []
