@@ -10,7 +10,7 @@ import numpy as np
 
 from recordkit.errors import BadValueError, CorruptionError
 from recordkit.kernels.gather import Buffers
-from recordkit.storage.files import Allocate, InputFile, OutputFile
+from recordkit.storage.files import Allocate, InputFile, OutputFile, new_block
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.buffers import buffers_of
 from recordkit.tensor.conform import conform
@@ -61,7 +61,7 @@ class ChunkFile(ABC):
     def load_lengths(self, chunks: Sequence[int], schema: Schema) -> list[list[np.ndarray] | CorruptionError]:
         """Each chunk's offsets, by level, for the one field of `schema`; or what is wrong with it."""
         depth = schema.fields[0].type.depth
-        loaded = self.load(chunks, schema, lambda size: np.empty(size, np.uint8))
+        loaded = self.load(chunks, schema, new_block)
         return [buffers if isinstance(buffers, CorruptionError) else buffers[:depth] for buffers in loaded]
 
     def conformed(self, chunk: int, batch: Batch, schema: Schema) -> Batch:
