@@ -15,12 +15,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from recordkit import ops
+from recordkit.arguments import one_of, whole_number
 from recordkit.ops.layouts import add_channel_bias
 from recordkit.ops.windows import Sizes
 from recordkit.runtime import Parameter, parameter
 from recordkit.runtime.randomness import generator_for
 from recordkit.runtime.symbols import Operand, Result
-from recordkit.stream.arguments import one_of, whole_number
 
 __all__ = ["BatchNorm", "Conv2D", "Embedding", "Layer", "Linear"]
 

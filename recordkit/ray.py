@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from recordkit.conversion.arrow.from_batch import arrow_from_batch
-from recordkit.conversion.arrow.to_batch import NOTES_KEY, arrow_notes, batch_from_arrow
 from recordkit.conversion.shard_folder import ShardFolder, ShardTarget
 from recordkit.conversion.shard_writer import ShardWriter
 from recordkit.conversion.sizes import parse_size
@@ -27,10 +25,12 @@ from recordkit.errors import BadValueError, RecordKitError, UsageError, suggest
 from recordkit.storage import Storage
 from recordkit.storage.paths import AnyPath, path_text
 from recordkit.stream.source import Source
+from recordkit.tensor.arrow.from_batch import arrow_from_batch
+from recordkit.tensor.arrow.to_batch import NOTES_KEY, arrow_notes, batch_from_arrow
 from recordkit.tensor.batch import Batch
-from recordkit.tensor.growth import GrowingSchema
 from recordkit.tensor.lod import LoDTensor
 from recordkit.tensor.offsets import offsets_from_lengths
+from recordkit.tensor.values.growth import GrowingSchema
 
 try:
     import ray

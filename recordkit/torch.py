@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recordkit.arguments import whole_number
 from recordkit.errors import BadValueError, CorruptionError, RecordKitError, RecordKitWarning, UsageError
-from recordkit.stream.arguments import whole_number
 from recordkit.stream.state import Position
 from recordkit.stream.stream import Stream
 from recordkit.tensor.batch import Batch
-from recordkit.tensor.from_python import batch_from_records
 from recordkit.tensor.lod import LoDTensor, nulls_of, record_of
+from recordkit.tensor.values.from_python import batch_from_records
 
 try:
     import torch

@@ -9,7 +9,7 @@ from typing import Any
 from recordkit.conversion.exports.jsonl import json_texts
 from recordkit.conversion.sources.base import Reject, Rows
 from recordkit.errors import BadValueError
-from recordkit.tensor.growth import GrowingSchema
+from recordkit.tensor.values.growth import GrowingSchema
 
 
 class BadRows:

@@ -6,14 +6,14 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from recordkit.arguments import whole_number
 from recordkit.dataset.writer import checked_metadata
 from recordkit.errors import UsageError
 from recordkit.storage import Storage
 from recordkit.storage.paths import AnyPath, path_text
-from recordkit.stream.arguments import whole_number
-from recordkit.stream.workers import usable_cores
-from recordkit.tensor.conform import checked_types
 from recordkit.tensor.schema import Schema
+from recordkit.tensor.values.conform import checked_types
+from recordkit.threads import usable_cores
 
 _MOST_JOBS = 16  # by default: each holds a few batches, and more would only wait for the writer
 

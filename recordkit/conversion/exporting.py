@@ -24,8 +24,8 @@ from recordkit.storage import Storage, base_name, is_url, join
 from recordkit.storage.failures import existing, explained
 from recordkit.storage.files import OutputFile
 from recordkit.tensor.batch import Batch
-from recordkit.tensor.conform import conform
 from recordkit.tensor.schema import Schema
+from recordkit.tensor.values.conform import conform
 
 
 class _Exported(Target):

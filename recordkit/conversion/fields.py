@@ -9,11 +9,11 @@ from recordkit.conversion.sources.base import Rows
 from recordkit.conversion.tokens import SUFFIX, Tokenizer
 from recordkit.errors import BadValueError, UnknownFieldError, UsageError, suggest
 from recordkit.tensor.batch import Batch, assemble_batch, columns_of, empty_batch
-from recordkit.tensor.cast import cast
-from recordkit.tensor.conform import conform, selected_so_far
 from recordkit.tensor.nesting import Column
 from recordkit.tensor.schema import Schema
 from recordkit.tensor.types import FieldType
+from recordkit.tensor.values.cast import cast
+from recordkit.tensor.values.conform import conform, selected_so_far
 
 
 class Fields:

@@ -30,7 +30,7 @@ def with_constants(rows: Rows, constants: Mapping[str, int | str | None]) -> Row
         return rows
     import pyarrow as pa
 
-    from recordkit.conversion.arrow import batch_from_arrow
+    from recordkit.tensor.arrow import batch_from_arrow
 
     count = len(rows.batch)
     table = pa.table({key: pa.repeat(value, count) for key, value in constants.items() if key not in keys})

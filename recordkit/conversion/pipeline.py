@@ -14,6 +14,7 @@ from recordkit.conversion.bad_rows import BadRows
 from recordkit.conversion.convert import Summary
 from recordkit.conversion.exporting import ExportFile, ExportFolder
 from recordkit.conversion.fields import Fields
+from recordkit.conversion.handover import consume_behind
 from recordkit.conversion.inputs import Inputs, Sides
 from recordkit.conversion.plan import Plan
 from recordkit.conversion.protection import protect_inputs
@@ -24,7 +25,6 @@ from recordkit.conversion.shuffle import shuffled
 from recordkit.conversion.sources.base import Rows, Source, numbered
 from recordkit.conversion.spool import Spool, scratch_folder
 from recordkit.conversion.targets import RecordFile, Target, choose_format
-from recordkit.conversion.threads import consume_behind
 from recordkit.dataset.shards import MANIFEST
 from recordkit.storage import is_url, join
 from recordkit.storage.failures import existing

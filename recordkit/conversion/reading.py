@@ -16,8 +16,8 @@ from recordkit.conversion.sources.base import Rows, Source, class_names_key, sto
 from recordkit.conversion.sources.kinds import KINDS, reader_of
 from recordkit.errors import BadValueError, RecordKitError
 from recordkit.formats.base import Progress
-from recordkit.tensor.growth import GrowingSchema
 from recordkit.tensor.schema import Schema
+from recordkit.tensor.values.growth import GrowingSchema
 
 
 class Findings:

@@ -19,8 +19,8 @@ from recordkit.kernels.gather import ROW_BITS, Gatherer
 from recordkit.kernels.order import derive_key, random_words
 from recordkit.tensor.batch import Batch, record_sizes
 from recordkit.tensor.buffers import batches_of, buffers_of, layout_of
-from recordkit.tensor.conform import conform
 from recordkit.tensor.schema import Schema
+from recordkit.tensor.values.conform import conform
 
 MEMORY_BYTES = 64 << 20
 _PILE_BITS = 6

@@ -9,8 +9,8 @@ from typing import Any, overload
 
 import numpy as np
 
+from recordkit.arguments import proportions, whole_number
 from recordkit.errors import UsageError
-from recordkit.stream.arguments import proportions, whole_number
 from recordkit.stream.selection import Pick, pick_parts, pick_range
 from recordkit.stream.source import Source
 from recordkit.stream.stream import Blend, Streamable

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 
+from recordkit.arguments import count_or_none, proportions
 from recordkit.dataset.dataset import Dataset
 from recordkit.errors import UsageError
-from recordkit.stream.arguments import count_or_none, proportions
 from recordkit.stream.stream import Blend, Streamable
 from recordkit.tensor.schema import Schema
 

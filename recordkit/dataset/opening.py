@@ -19,11 +19,11 @@ from recordkit.storage.cache import CacheOption
 from recordkit.storage.files import InputFile
 from recordkit.storage.paths import AnyPath, base_name, is_url
 from recordkit.stream.source import Source
-from recordkit.stream.workers import REMOTE_THREADS, Workers
 from recordkit.tensor.batch import Batch
-from recordkit.tensor.conform import checked_types, conform, declare, with_types
-from recordkit.tensor.growth import unify
 from recordkit.tensor.schema import Schema
+from recordkit.tensor.values.conform import checked_types, conform, declare, with_types
+from recordkit.tensor.values.growth import unify
+from recordkit.threads import REMOTE_THREADS, ThreadPool
 
 Paths = AnyPath | Iterable[AnyPath]
 Result = TypeVar("Result")
@@ -141,7 +141,7 @@ def _for_each(paths: Sequence[str], function: Callable[[int, str], Result]) -> l
     """For URLs, many at a time, since each costs a round trip."""
     if len(paths) < 2 or not any(map(is_url, paths)):
         return [function(*numbered) for numbered in enumerate(paths)]
-    with Workers(REMOTE_THREADS) as workers:
+    with ThreadPool(REMOTE_THREADS) as workers:
         return list(workers.map(function, range(len(paths)), paths))
 
 

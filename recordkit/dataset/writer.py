@@ -19,10 +19,10 @@ from recordkit.formats.registry import dialect_for_output
 from recordkit.storage import Storage
 from recordkit.storage.paths import AnyPath, path_text
 from recordkit.tensor.batch import Batch, batch_with_types
-from recordkit.tensor.conform import checked_types
-from recordkit.tensor.from_python import RecordBuilder
-from recordkit.tensor.growth import GrowingSchema
 from recordkit.tensor.schema import Schema
+from recordkit.tensor.values.conform import checked_types
+from recordkit.tensor.values.from_python import RecordBuilder
+from recordkit.tensor.values.growth import GrowingSchema
 
 
 class Writer:

@@ -13,8 +13,8 @@ from recordkit.kernels.gather import Buffers
 from recordkit.storage.files import Allocate, InputFile, OutputFile, new_block
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.buffers import buffers_of
-from recordkit.tensor.conform import conform
 from recordkit.tensor.schema import Schema
+from recordkit.tensor.values.conform import conform
 
 CHUNK_BYTES = 512 << 10
 """How much data a chunk aims to hold: enough to compress well, and little enough to lose or to read for one record."""

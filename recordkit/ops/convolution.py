@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from recordkit.arguments import whole_number
 from recordkit.errors import UsageError
 from recordkit.ops.checks import require_float, require_one_dtype, require_rank
 from recordkit.ops.layouts import Shape, channels_last, in_layout, infer_images, layout_of
@@ -11,7 +12,6 @@ from recordkit.ops.windows import Sizes, Windows, padding_attrs
 from recordkit.runtime import Spec, register_op
 from recordkit.runtime.spec import sizes_agree
 from recordkit.runtime.symbols import Operand, Result
-from recordkit.stream.arguments import whole_number
 from recordkit.tensor.lod import LoDTensor
 
 

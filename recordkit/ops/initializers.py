@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from recordkit.arguments import one_of, whole_number
 from recordkit.errors import UsageError
 from recordkit.ops.checks import dtype_of, require_float, same_floats
 from recordkit.runtime import Spec, generator, register_op
 from recordkit.runtime.symbols import Operand, Result
-from recordkit.stream.arguments import one_of, whole_number
 from recordkit.tensor.lod import LoDTensor
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from recordkit.arguments import whole_number
 from recordkit.errors import OutOfRangeError, UsageError
 from recordkit.ops.checks import (
     dtype_of,
@@ -20,7 +21,6 @@ from recordkit.ops.elementwise import summed_to
 from recordkit.runtime import Spec, register_op
 from recordkit.runtime.spec import shape_text, shapes_agree
 from recordkit.runtime.symbols import Operand, Result
-from recordkit.stream.arguments import whole_number
 from recordkit.tensor.lod import LoDTensor, assemble
 from recordkit.tensor.offsets import offsets_from_lengths
 

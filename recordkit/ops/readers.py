@@ -7,13 +7,13 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
+from recordkit.arguments import whole_number
 from recordkit.dataset.opening import Paths, open
 from recordkit.errors import UsageError, suggest
 from recordkit.formats.base import BYTES_SCHEMA
 from recordkit.runtime import Program, Reader, global_scope
 from recordkit.runtime.op import current_graph
 from recordkit.runtime.spec import shapes_agree
-from recordkit.stream.arguments import whole_number
 from recordkit.stream.stream import Streamable
 from recordkit.tensor.schema import Schema
 

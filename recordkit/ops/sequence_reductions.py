@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from recordkit.arguments import one_of, whole_number
 from recordkit.errors import UsageError
 from recordkit.kernels.rows import max_segments, sum_segments
 from recordkit.ops.checks import (
@@ -20,7 +21,6 @@ from recordkit.ops.sparse import add_into
 from recordkit.runtime import Spec, register_op
 from recordkit.runtime.picked_rows import PickedRows, as_matrix, source_and_index, take_rows
 from recordkit.runtime.symbols import Operand, Result
-from recordkit.stream.arguments import one_of, whole_number
 from recordkit.tensor.dense import Tensor
 from recordkit.tensor.lod import LoDTensor, assemble
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from recordkit.arguments import whole_number
 from recordkit.errors import OutOfRangeError, UsageError
 from recordkit.ops.checks import (
     flat_indices,
@@ -23,7 +24,6 @@ from recordkit.ops.shapes import reshape_grad
 from recordkit.runtime import Spec, register_op
 from recordkit.runtime.picked_rows import take_rows
 from recordkit.runtime.symbols import Operand, Result
-from recordkit.stream.arguments import whole_number
 from recordkit.tensor.lod import LoDTensor, assemble
 from recordkit.tensor.offsets import checked_lod, join_ranges, offsets_from_lengths
 

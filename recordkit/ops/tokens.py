@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from recordkit.arguments import whole_number
 from recordkit.errors import UsageError
 from recordkit.ops.checks import require_column, require_integer, require_lod
 from recordkit.ops.sequence_reductions import window_rows
 from recordkit.runtime import Spec, register_op
 from recordkit.runtime.symbols import Operand, Result
-from recordkit.stream.arguments import whole_number
 from recordkit.tensor.lod import LoDTensor, assemble
 from recordkit.tensor.offsets import offsets_from_lengths
 

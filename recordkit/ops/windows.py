@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recordkit.arguments import one_of, whole_number
 from recordkit.errors import UsageError
-from recordkit.stream.arguments import one_of, whole_number
 
 Sizes = int | Sequence[int]
 """One number for both the height and the width, or one for each."""

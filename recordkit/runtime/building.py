@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from recordkit.arguments import one_of
 from recordkit.errors import UsageError
 from recordkit.runtime.graph import Graph
 from recordkit.runtime.node import run_now
@@ -14,7 +15,6 @@ from recordkit.runtime.scope import global_scope
 from recordkit.runtime.spec import ANY_LAYOUT
 from recordkit.runtime.symbols import Operand, Parameter, Result, Symbol
 from recordkit.runtime.values import Value, as_value, settled
-from recordkit.stream.arguments import one_of
 from recordkit.tensor.dense import LAYOUTS
 from recordkit.tensor.types import FieldType
 

@@ -9,8 +9,7 @@ import numpy as np
 from recordkit.errors import CorruptionError, RecordKitError, UsageError
 from recordkit.stream.line import Line, Passes, Stretch
 from recordkit.stream.plan import Batching
-from recordkit.stream.source import Source
-from recordkit.stream.workers import Workers
+from recordkit.stream.source import Source, pool_for
 from recordkit.tensor.batch import Batch, assemble_batch
 from recordkit.tensor.lod import LoDTensor, assemble, nulls_of
 from recordkit.tensor.offsets import join_ranges, offsets_from_lengths
@@ -59,7 +58,7 @@ def read_lengths(source: Source, name: str, skips_damage: bool, threads: int | N
             elif not skips_damage:
                 raise lod
 
-    with Workers.for_sources([source], threads) as workers:
+    with pool_for([source], threads) as workers:
         list(workers.map(read, source.tasks(np.flatnonzero(source.counts), _CHUNKS_PER_TASK)))
     return lengths
 

@@ -13,11 +13,11 @@ from recordkit.errors import CorruptionError
 from recordkit.kernels.gather import ROW_BITS, Buffers, Gatherer
 from recordkit.stream.line import Line, Stretch
 from recordkit.stream.prefetch import Prefetcher
-from recordkit.stream.workers import Workers
 from recordkit.tensor.batch import Batch, concat_batches
 from recordkit.tensor.buffers import batches_of, layout_of
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Schema
+from recordkit.threads import ThreadPool
 
 _BYTES_PER_GATHER = 3 << 20  # several small batches share one call, and still fit in the cache
 _LONGEST_SEGMENT = 1 << 18
@@ -53,7 +53,7 @@ class Feed:
     """
 
     def __init__(
-        self, line: Line, loaders: Workers, gatherers: Workers, on_skip: Callable[[CorruptionError], None] | None
+        self, line: Line, loaders: ThreadPool, gatherers: ThreadPool, on_skip: Callable[[CorruptionError], None] | None
     ) -> None:
         self._line, self._gatherers, self._on_skip = line, gatherers, on_skip
         self._schema = line.sources[0].schema

@@ -16,8 +16,9 @@ from recordkit.stream.feed import Feed
 from recordkit.stream.line import Stretch
 from recordkit.stream.plan import Batching, Plan
 from recordkit.stream.planner import Planner
+from recordkit.stream.source import pool_for
 from recordkit.stream.state import Position
-from recordkit.stream.workers import Workers, usable_cores
+from recordkit.threads import ThreadPool, usable_cores
 
 Step = tuple[Any, Position, int, int]
 """A batch; the epoch's position and the step in it that come after that batch; and the records lost from it."""
@@ -40,8 +41,8 @@ class Loop:
         planner = self._planner
         skip = on_skip if planner.skips_damage else None
         with (
-            Workers.for_sources(planner.line.sources, planner.threads) as loaders,
-            Workers(min(loaders.threads, usable_cores(), _MOST_GATHERERS)) as gatherers,
+            pool_for(planner.line.sources, planner.threads) as loaders,
+            ThreadPool(min(loaders.threads, usable_cores(), _MOST_GATHERERS)) as gatherers,
             contextlib.closing(Feed(planner.line, loaders, gatherers, skip)) as feed,
         ):
             while True:
@@ -97,7 +98,7 @@ def mapped(
             value = function(value)
         return value, *step[1:]
 
-    with Workers(threads) as workers:
+    with ThreadPool(threads) as workers:
         yield from workers.ordered(apply, steps)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from recordkit.errors import CorruptionError
 from recordkit.kernels.gather import Buffers
 from recordkit.stream.line import Passes, Window
-from recordkit.stream.workers import Workers
+from recordkit.threads import ThreadPool
 
 _SLAB_BYTES = 16 << 20  # well above the least for which NumPy asks for huge pages
 _HUGE_PAGE = 2 << 20
@@ -64,7 +64,7 @@ def _slab(size: int) -> np.ndarray:
 class LoadedWindow:
     """A window whose chunks are being read, checked and decoded."""
 
-    def __init__(self, passes: Passes, position: int, arena: Arena, workers: Workers) -> None:
+    def __init__(self, passes: Passes, position: int, arena: Arena, workers: ThreadPool) -> None:
         self._source = source = passes.source
         self.window: Window = passes.window_at(position)
         self.arena = arena
@@ -93,7 +93,7 @@ class LoadedWindow:
 class Prefetcher:
     """`needed_from(position)` says which position of the source will be read first from there on, if any."""
 
-    def __init__(self, passes: Passes, workers: Workers, needed_from: Callable[[int], int | None]) -> None:
+    def __init__(self, passes: Passes, workers: ThreadPool, needed_from: Callable[[int], int | None]) -> None:
         self._passes, self._workers, self._needed_from = passes, workers, needed_from
         self._current: LoadedWindow | None = None
         self._next: LoadedWindow | None = None

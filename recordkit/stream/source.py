@@ -14,11 +14,11 @@ from recordkit.formats.base import ChunkFile
 from recordkit.kernels.gather import ROW_BITS, Buffers, Gatherer
 from recordkit.storage.files import Allocate, new_block
 from recordkit.stream.selection import Pick
-from recordkit.stream.workers import Workers
 from recordkit.tensor.batch import Batch, concat_batches, empty_batch
 from recordkit.tensor.buffers import batches_of, layout_of
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Schema
+from recordkit.threads import REMOTE_THREADS, ThreadPool
 
 _CHUNKS_PER_TASK = 7  # enough to spread the cost of a call, few enough to keep every thread busy
 _REMOTE_CHUNKS_PER_TASK = 8
@@ -127,7 +127,7 @@ class Source:
             return self._gather(task, self.references(task)[within])
 
         tasks = self.tasks(np.unique(owners))
-        with Workers.for_sources([self]) as workers:
+        with pool_for([self]) as workers:
             batch = self._joined(list(workers.map(gather, tasks) if len(tasks) > 1 else map(gather, tasks)))
         return batch.take(np.argsort(order))
 
@@ -156,3 +156,9 @@ class Source:
 
     def _joined(self, batches: list[Batch]) -> Batch:
         return concat_batches(batches) if batches else empty_batch(self.schema)
+
+
+def pool_for(sources: Sequence[Source], threads: int | None = None) -> ThreadPool:
+    if not all(source.is_seekable for source in sources):
+        return ThreadPool(1)
+    return ThreadPool(threads or (REMOTE_THREADS if any(source.is_remote for source in sources) else None))

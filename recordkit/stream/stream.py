@@ -10,8 +10,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from recordkit.arguments import count_or_none, one_of, whole_number
 from recordkit.errors import CorruptionError, RecordKitError, RecordKitWarning, UsageError
-from recordkit.stream.arguments import count_or_none, one_of, whole_number
 from recordkit.stream.budget import budgeted_field
 from recordkit.stream.line import Line, Order
 from recordkit.stream.loop import NOTHING, Loop, mapped
@@ -19,8 +19,8 @@ from recordkit.stream.plan import Batching
 from recordkit.stream.planner import Planner
 from recordkit.stream.source import Source
 from recordkit.stream.state import TOO_LONG, Position, State, state_from_json
-from recordkit.stream.workers import forks
 from recordkit.tensor.schema import Schema
+from recordkit.threads import fork_count
 
 if TYPE_CHECKING:
     from recordkit.torch import StreamDataset
@@ -139,7 +139,7 @@ class Stream:
     def _deliver(self, position: Position, every: int, first: int) -> Iterator[Any]:
         step, taken = position.step, 0
         while True:
-            forks_before = len(forks)
+            forks_before = fork_count()
             stride = (number % every == first for number in itertools.count(taken)) if every > 1 else None
             loop = Loop(self._planner, self._batching, self._rank, self._epochs, stride)
             with contextlib.ExitStack() as stack:
@@ -161,7 +161,7 @@ class Stream:
                     if batch is not NOTHING:
                         yield batch
                     # A forked child has none of the threads, so it starts its own from here, unless the loop is over.
-                    if len(forks) != forks_before and (step or position.epochs_done or self._epochs is None):
+                    if fork_count() != forks_before and (step or position.epochs_done or self._epochs is None):
                         break
                 else:
                     return

@@ -186,7 +186,7 @@ def _one_object_deeper(tensor: LoDTensor) -> LoDTensor:
 
 def _named(name: str, column: Any, types: Mapping[str, FieldType]) -> list[tuple[Field, LoDTensor]]:
     """The field that a column is, or the several that a column of objects is."""
-    from recordkit.tensor.from_python import batch_from_records  # which builds Batches itself
+    from recordkit.tensor.values.from_python import batch_from_records  # which builds Batches itself
 
     if not isinstance(column, list | tuple | LoDTensor):
         array = column if isinstance(column, np.ma.MaskedArray) else np.asarray(column)

@@ -57,7 +57,7 @@ class LoDTensor(Tensor):
     @staticmethod
     def from_list(values: Sequence[Any], type: Any = None) -> LoDTensor:
         """One entry per value: numbers, text, None, arrays, or lists of those at any depth."""
-        from recordkit.tensor.from_python import tensor_from_values  # which builds LoDTensors itself
+        from recordkit.tensor.values.from_python import tensor_from_values  # which builds LoDTensors itself
 
         return tensor_from_values(values, None if type is None else FieldType(type))
 

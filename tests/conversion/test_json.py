@@ -10,7 +10,7 @@ from recordkit.conversion.options import Options
 from recordkit.conversion.sources import json as json_source
 from recordkit.conversion.sources import json_layout
 from recordkit.conversion.sources.base import Source
-from recordkit.tensor.conform import conform
+from recordkit.tensor.values.conform import conform
 from tests.conversion.helpers import read_lines, records_in, reviews, write_lines
 from tests.tensor.records import RECORDS, completed, projected, same
 

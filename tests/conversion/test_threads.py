@@ -3,7 +3,8 @@ import threading
 
 import pytest
 
-from recordkit.conversion.threads import consume_behind, ordered_map
+from recordkit.conversion.handover import consume_behind
+from recordkit.threads import ordered_map
 
 
 def then_failing(items, error):

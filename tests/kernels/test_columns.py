@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from recordkit.kernels import twin_of
 from recordkit.kernels.columns import NUMBER_SOURCES, ColumnBuilder
 from recordkit.kernels.json_spans import line_spans
-from recordkit.tensor.exact import time_from_text
-from recordkit.tensor.from_python import RecordBuilder
+from recordkit.tensor.values.exact import time_from_text
+from recordkit.tensor.values.from_python import RecordBuilder
 from tests.tensor.records import ANY_JSON, RECORDS
 
 LIMIT = 1 << 29

@@ -8,7 +8,7 @@ import pytest
 
 import recordkit as rk
 from recordkit.stream.prefetch import Arena
-from recordkit.stream.workers import Workers
+from recordkit.threads import ThreadPool
 from tests.builders import flat, ids, numbered
 
 OPTIONS = {"batch_size": 8, "shuffle": True, "window": 1000}
@@ -157,7 +157,7 @@ def test_leaving_a_loop_stops_its_threads(dataset_of, leaving):
 
 
 def test_a_pool_that_is_collected_on_its_own_thread_does_not_wait_for_the_others():
-    workers, started, left = Workers(16), threading.Barrier(17), threading.Event()
+    workers, started, left = ThreadPool(16), threading.Barrier(17), threading.Event()
 
     def work(leaves):
         started.wait()

@@ -7,9 +7,9 @@ from hypothesis import given
 from recordkit import Batch, LoDTensor, Schema
 from recordkit.errors import BadValueError, UnknownFieldError, UsageError
 from recordkit.tensor.batch import concat_batches, record_sizes
-from recordkit.tensor.from_python import batch_from_records
 from recordkit.tensor.schema import field_from_json, field_to_json
 from recordkit.tensor.types import FieldType
+from recordkit.tensor.values.from_python import batch_from_records
 from tests.tensor.records import RECORDS, completed, same
 
 

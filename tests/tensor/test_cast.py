@@ -6,9 +6,9 @@ import pytest
 
 from recordkit import LoDTensor
 from recordkit.errors import BadValueError
-from recordkit.tensor.cast import cast
-from recordkit.tensor.exact import Misfit, converted
 from recordkit.tensor.types import NUMBERS, FieldType
+from recordkit.tensor.values.cast import cast
+from recordkit.tensor.values.exact import Misfit, converted
 
 REAL = [name for name in NUMBERS if name[0] in "iuf"]
 EDGES = [0, 0.5, math.inf, 1e300] + [

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from recordkit import Batch, Schema
 from recordkit.errors import BadValueError, UnknownFieldError, UsageError
-from recordkit.tensor.conform import conform, declare, needed_fields, selected_so_far
-from recordkit.tensor.from_python import batch_from_records
+from recordkit.tensor.values.conform import conform, declare, needed_fields, selected_so_far
+from recordkit.tensor.values.from_python import batch_from_records
 from tests.tensor.records import RECORDS, completed, cut, projected, same
 
 CHATS = [

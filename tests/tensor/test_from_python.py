@@ -13,9 +13,9 @@ from recordkit import LoDTensor, RecordKitError
 from recordkit.errors import BadValueError
 from recordkit.limits import MAX_FIELDS, MAX_LATE_KEYS, MAX_NESTING
 from recordkit.tensor.batch import concat_batches
-from recordkit.tensor.conform import conform
-from recordkit.tensor.from_python import RecordBuilder, batch_from_records
-from recordkit.tensor.growth import GrowingSchema
+from recordkit.tensor.values.conform import conform
+from recordkit.tensor.values.from_python import RecordBuilder, batch_from_records
+from recordkit.tensor.values.growth import GrowingSchema
 from tests.needs import need_module
 from tests.tensor.records import ANY_JSON, RECORDS, completed, cut, same
 

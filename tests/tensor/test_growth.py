@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from recordkit import Batch, LoDTensor, RecordKitError, Schema
 from recordkit.errors import BadValueError
-from recordkit.tensor.conform import conform
-from recordkit.tensor.from_python import batch_from_records
-from recordkit.tensor.growth import GrowingSchema, unify
 from recordkit.tensor.types import NUMBERS
+from recordkit.tensor.values.conform import conform
+from recordkit.tensor.values.from_python import batch_from_records
+from recordkit.tensor.values.growth import GrowingSchema, unify
 from tests.tensor.records import RECORDS, completed, cut, same
 
 

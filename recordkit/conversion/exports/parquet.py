@@ -10,10 +10,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet
 
-from recordkit.conversion.arrow import NOTES_KEY, arrow_from_batch
 from recordkit.conversion.exports.base import Export
 from recordkit.conversion.sources.tables import METADATA_KEY
 from recordkit.errors import RecordKitError
+from recordkit.tensor.arrow import NOTES_KEY, arrow_from_batch
 from recordkit.tensor.batch import Batch, empty_batch
 
 ROW_GROUP_BYTES = 64 << 20

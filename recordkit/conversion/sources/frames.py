@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from recordkit.conversion.arrow import NOTES_KEY, arrow_notes, batch_from_arrow
 from recordkit.conversion.fields import batch_from_columns
 from recordkit.conversion.sources.base import Rows, Source, in_pieces, numbered
 from recordkit.errors import RecordKitError
+from recordkit.tensor.arrow import NOTES_KEY, arrow_notes, batch_from_arrow
 from recordkit.tensor.batch import Batch, columns_of
-from recordkit.tensor.from_python import batch_from_records
+from recordkit.tensor.values.from_python import batch_from_records
 
 _ARROW_OBJECTS = ("string", "bytes", "decimal", "time")  # not dates: Arrow would cut each to the unit of the first
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from recordkit.conversion.sources.base import Rows, Source, class_names_key, parts_below
 from recordkit.conversion.sources.python import Record, rows_of_records
-from recordkit.conversion.threads import ordered_map
 from recordkit.errors import BadValueError, RecordKitWarning
 from recordkit.kernels.order import derive_key, shuffle
 from recordkit.limits import MAX_RECORD_BYTES
 from recordkit.storage import is_url, join
+from recordkit.threads import ordered_map
 
 _REQUESTS_AT_ONCE = 16
 

@@ -20,17 +20,17 @@ import numpy as np
 from recordkit.conversion.sources.base import BATCH_BYTES, Rows, Source
 from recordkit.conversion.sources.json_layout import Stretch, stretches
 from recordkit.conversion.sources.lines import NOT_UTF8, open_utf8
-from recordkit.conversion.threads import ordered_map
 from recordkit.errors import BadValueError
 from recordkit.kernels.columns import ColumnBuilder, read_json
 from recordkit.kernels.json_spans import value_spans
 from recordkit.limits import MAX_FIELDS, MAX_NESTING, MAX_RECORD_BYTES
-from recordkit.tensor.from_python import RecordBuilder
-from recordkit.tensor.growth import tree_of
-from recordkit.tensor.inference import too_many_keys
-from recordkit.tensor.plain import TOO_DEEP, TOO_LARGE
-from recordkit.tensor.tree import EMPTY, Sighting
 from recordkit.tensor.types import FieldType
+from recordkit.tensor.values.from_python import RecordBuilder
+from recordkit.tensor.values.growth import tree_of
+from recordkit.tensor.values.inference import too_many_keys
+from recordkit.tensor.values.plain import TOO_DEEP, TOO_LARGE
+from recordkit.tensor.values.tree import EMPTY, Sighting
+from recordkit.threads import ordered_map
 
 _TOKEN = re.compile(rb'[{}]|"([^"\\]*(?:\\.[^"\\]*)*)(?:"(\s*:)?|\\?\Z)', re.S)
 _ENOUGH_BYTES = 64 << 20

@@ -17,7 +17,7 @@ from recordkit.dataset.dataset import Dataset
 from recordkit.errors import BadValueError, UsageError
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.dense import Tensor
-from recordkit.tensor.from_python import RecordBuilder
+from recordkit.tensor.values.from_python import RecordBuilder
 
 _ROWS_AT_ONCE = 256
 

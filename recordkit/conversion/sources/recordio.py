@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from recordkit.conversion.sources.base import BATCH_BYTES, Rows, Source, numbered
-from recordkit.conversion.threads import ordered_map
 from recordkit.dataset import opening
 from recordkit.dataset.dataset import Dataset
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.schema import Schema
+from recordkit.threads import ordered_map
 
 
 def read(source: Source) -> Iterator[Rows]:

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from recordkit.conversion.arrow import batch_from_arrow
 from recordkit.conversion.sources.base import Source
 from recordkit.errors import RecordKitError
+from recordkit.tensor.arrow import batch_from_arrow
 
 
 def int96_unit(source: Source, stream: BinaryIO) -> str:

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.ipc
 import pyarrow.parquet
 
-from recordkit.conversion.arrow import NOTES_KEY, arrow_notes, batch_from_arrow
 from recordkit.conversion.sources import huggingface
 from recordkit.conversion.sources.base import BATCH_BYTES, Rows, Source
 from recordkit.conversion.sources.table_quirks import int96_unit, with_range_index
 from recordkit.errors import RecordKitError
 from recordkit.limits import MAX_RECORD_BYTES
+from recordkit.tensor.arrow import NOTES_KEY, arrow_notes, batch_from_arrow
 
 METADATA_KEY = b"recordkit"
 """Where an Arrow or Parquet schema keeps a dataset's metadata."""

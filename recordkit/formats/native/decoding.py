@@ -17,8 +17,8 @@ from recordkit.kernels.unpack import ENTRY, Packed, Unpacker
 from recordkit.limits import MAX_CHUNK_BYTES
 from recordkit.storage.files import Allocate, InputFile
 from recordkit.tensor.buffers import layout_of
-from recordkit.tensor.conform import needed_fields
 from recordkit.tensor.schema import Field, Schema
+from recordkit.tensor.values.conform import needed_fields
 
 _BAD_HEADER = -1
 _FAULTS = {

@@ -17,8 +17,8 @@ from recordkit.limits import MAX_CHUNK_BYTES
 from recordkit.storage.files import InputFile, new_block
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.buffers import batch_from_buffers
-from recordkit.tensor.conform import conform
 from recordkit.tensor.schema import Schema
+from recordkit.tensor.values.conform import conform
 
 _SEARCH_BYTES = 1 << 20
 

@@ -18,9 +18,9 @@ from recordkit.kernels.unpack import ENTRY
 from recordkit.limits import MAX_RECORD_BYTES
 from recordkit.storage.files import OutputFile
 from recordkit.tensor.batch import Batch, assemble_batch, concat_batches, record_sizes
-from recordkit.tensor.conform import conform
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Field, Schema
+from recordkit.tensor.values.conform import conform
 
 # A schema frame is repeated after this many times its size in chunks, for a file that loses both its ends.
 _SCHEMA_SPACING = 2000

@@ -12,10 +12,10 @@ from recordkit.errors import BadValueError
 from recordkit.formats.base import BYTES_SCHEMA
 from recordkit.kernels.spans import Spans, joined
 from recordkit.tensor.batch import Batch
-from recordkit.tensor.exact import Misfit, converted, shown
 from recordkit.tensor.lod import NULL, LoDTensor, assemble, entry_counts, nulls_of, record_of
 from recordkit.tensor.schema import Field, Schema
 from recordkit.tensor.types import FieldType
+from recordkit.tensor.values.exact import Misfit, converted, shown
 
 
 class Decoder(ABC):

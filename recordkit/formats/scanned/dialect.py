@@ -18,7 +18,7 @@ from recordkit.formats.scanned.sink import ContainerSink
 from recordkit.formats.scanned.walk import Loss, corruption, walk
 from recordkit.storage.files import InputFile, OutputFile
 from recordkit.tensor.batch import Batch
-from recordkit.tensor.conform import conform
+from recordkit.tensor.values.conform import conform
 
 _GUESS_BYTES = 8 << 20  # how much `batches` sees before it gives any, so that it agrees with `open` on most files
 _GUESS_CHUNKS = 1024

@@ -25,8 +25,8 @@ from recordkit.limits import MAX_CHUNK_BYTES
 from recordkit.storage.files import Allocate, InputFile, Range
 from recordkit.tensor.batch import Batch, assemble_batch
 from recordkit.tensor.buffers import buffers_of
-from recordkit.tensor.conform import conform, needed_fields
 from recordkit.tensor.schema import Field, Schema
+from recordkit.tensor.values.conform import conform, needed_fields
 
 _ABSENT_VALUE_BYTES = 9  # an offset and a null code
 _CHANGED = "the records here have changed since the file was opened"

@@ -21,11 +21,11 @@ from recordkit.conversion.sources.csv.evidence import Evidence, Reading, examine
 from recordkit.conversion.sources.csv.layout import Layout, find_layout
 from recordkit.conversion.sources.csv.rows import BadRow, Stretch, Table, split, stretches
 from recordkit.conversion.sources.csv.values import Misfits, column_tensor
-from recordkit.conversion.threads import ordered_map
 from recordkit.errors import BadValueError, Place, RecordKitWarning, UsageError
 from recordkit.tensor.batch import Batch, assemble_batch, empty_batch
 from recordkit.tensor.lod import LoDTensor
 from recordkit.tensor.schema import Schema
+from recordkit.threads import ordered_map
 
 Result = TypeVar("Result")
 

@@ -17,10 +17,10 @@ from recordkit.conversion.sources.cells import Cells, first_misfit, parts_of, to
 from recordkit.conversion.sources.csv import forms
 from recordkit.conversion.sources.csv.evidence import Reading
 from recordkit.errors import BadValueError
-from recordkit.tensor.from_python import tensor_from_values
 from recordkit.tensor.lod import NULL, LoDTensor, assemble, nulls_of
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.types import FieldType
+from recordkit.tensor.values.from_python import tensor_from_values
 
 _QUOTED = re.compile(forms.QUOTED.replace(r"\xff", ""))
 _NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,9})?|(?i:nan|inf|infinity))")

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 
 import recordkit as rk
-from recordkit.conversion.arrow import arrow_from_batch, arrow_notes, batch_from_arrow
+from recordkit.tensor.arrow import arrow_from_batch, arrow_notes, batch_from_arrow
 from tests.conversion.tables import AWKWARD_COLUMNS, same, tables
 
 

@@ -4,7 +4,7 @@ Some Arrow types have no counterpart, and are kept in one that holds every value
 as a duration, a time in a zone as UTC, a map as a list of keys and values. `arrow_notes` says what they were.
 """
 
-from recordkit.conversion.arrow.from_batch import arrow_from_batch
-from recordkit.conversion.arrow.to_batch import NOTES_KEY, arrow_notes, batch_from_arrow
+from recordkit.tensor.arrow.from_batch import arrow_from_batch
+from recordkit.tensor.arrow.to_batch import NOTES_KEY, arrow_notes, batch_from_arrow
 
 __all__ = ["NOTES_KEY", "arrow_from_batch", "arrow_notes", "batch_from_arrow"]

@@ -52,7 +52,7 @@ def converted(values: np.ndarray, dtype: np.dtype, rounds: bool = False) -> np.n
 
     >>> converted(np.array([3.0, 3.5]), np.dtype("int8"))
     Traceback (most recent call last):
-    recordkit.tensor.exact.Misfit: 3.5 does not fit int8. Correct the value, or declare a type that holds it.
+    recordkit.tensor.values.exact.Misfit: 3.5 does not fit int8. Correct the value, or declare a type that holds it.
     """
     if values.dtype == dtype:
         return values

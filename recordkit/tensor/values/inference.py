@@ -11,10 +11,10 @@ import numpy as np
 
 from recordkit.errors import BadValueError, RecordKitError
 from recordkit.limits import MAX_FIELDS
-from recordkit.tensor.exact import EXACT_FLOAT, Misfit, shown
-from recordkit.tensor.plain import Wants, as_time
-from recordkit.tensor.tree import Node, Sighting, dotted, json_remedy, merged, misfits, obstacle
 from recordkit.tensor.types import FieldType
+from recordkit.tensor.values.exact import EXACT_FLOAT, Misfit, shown
+from recordkit.tensor.values.plain import Wants, as_time
+from recordkit.tensor.values.tree import Node, Sighting, dotted, json_remedy, merged, misfits, obstacle
 
 _KINDS = {float: "float64", complex: "complex128", bool: "bool", str: "string", bytes: "bytes"}
 

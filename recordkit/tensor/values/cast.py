@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from recordkit.errors import BadValueError
-from recordkit.tensor.exact import Misfit, converted, does_not_fit, is_utf8, json_text, time_from_text
 from recordkit.tensor.lod import NULL, LoDTensor, Nulls, assemble, entry_counts, nulls_of, record_of
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.to_python import group
 from recordkit.tensor.types import FieldType
+from recordkit.tensor.values.exact import Misfit, converted, does_not_fit, is_utf8, json_text, time_from_text
 
 
 def cast(tensor: LoDTensor, type: FieldType, name: str, *, rounds: bool = True) -> LoDTensor:
@@ -95,7 +95,7 @@ def _as_nulls(tensor: LoDTensor, type: FieldType) -> LoDTensor:
 
 
 def _from_json(tensor: LoDTensor, type: FieldType) -> LoDTensor:
-    from recordkit.tensor.from_python import tensor_from_values  # whose builder casts what it has built
+    from recordkit.tensor.values.from_python import tensor_from_values  # whose builder casts what it has built
 
     level = min(tensor.type.levels, type.levels)
     try:

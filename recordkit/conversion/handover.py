@@ -1,23 +1,15 @@
-"""Work on several threads that still gives its results in order."""
+"""Handing batches from the thread that reads to the thread that writes."""
 
 from __future__ import annotations
 
 import queue
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from recordkit.stream.workers import Workers
-
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-def ordered_map(function: Callable[[Item], Result], items: Iterable[Item], jobs: int) -> Generator[Result, None, None]:
-    """Like `map`, on `jobs` threads that end with the generator."""
-    with Workers(jobs) as workers:
-        yield from workers.ordered(function, items)
 
 
 class _Abandoned(BaseException):

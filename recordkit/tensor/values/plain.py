@@ -10,10 +10,10 @@ import numpy as np
 
 from recordkit.errors import BadValueError
 from recordkit.limits import MAX_NESTING, MAX_RECORD_BYTES
-from recordkit.tensor.exact import Misfit, shown
 from recordkit.tensor.lod import LoDTensor
-from recordkit.tensor.tree import dotted
 from recordkit.tensor.types import NUMBERS
+from recordkit.tensor.values.exact import Misfit, shown
+from recordkit.tensor.values.tree import dotted
 
 TOO_LARGE = f"the record is beyond the limit of {MAX_RECORD_BYTES >> 20} MiB. Split it up."
 TOO_DEEP = f"objects and lists are nested beyond the limit of {MAX_NESTING} levels. Flatten them, or keep them as text."

@@ -11,7 +11,8 @@ import numpy as np
 from recordkit.errors import BadValueError
 from recordkit.kernels.columns import NUMBER_SOURCES, Encoded, Slot
 from recordkit.limits import MAX_RECORD_BYTES
-from recordkit.tensor.exact import (
+from recordkit.tensor.types import FieldType
+from recordkit.tensor.values.exact import (
     EXACT_FLOAT,
     Misfit,
     converted,
@@ -21,9 +22,8 @@ from recordkit.tensor.exact import (
     time_from_text,
     utf8,
 )
-from recordkit.tensor.plain import TOO_LARGE, as_time, plain
-from recordkit.tensor.tree import TIME_UNITS, Node, common_kinds, dotted, unwrapped
-from recordkit.tensor.types import FieldType
+from recordkit.tensor.values.plain import TOO_LARGE, as_time, plain
+from recordkit.tensor.values.tree import TIME_UNITS, Node, common_kinds, dotted, unwrapped
 
 ENTRY_BYTES = 9
 """About what a null or an empty list takes: an offset and a code."""

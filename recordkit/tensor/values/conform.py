@@ -10,12 +10,12 @@ import numpy as np
 
 from recordkit.errors import BadValueError, UsageError
 from recordkit.tensor.batch import Batch, assemble_batch
-from recordkit.tensor.cast import all_null, cast, json_tensor
-from recordkit.tensor.exact import Misfit
 from recordkit.tensor.lod import NULL, LoDTensor, entry_counts, nulls_of, record_of
 from recordkit.tensor.nesting import nested_records
 from recordkit.tensor.schema import Field, Schema
 from recordkit.tensor.types import FieldType
+from recordkit.tensor.values.cast import all_null, cast, json_tensor
+from recordkit.tensor.values.exact import Misfit
 
 Route = tuple["str | None", ...]
 """The steps from a record down to a field's values: a key into an object, or None into a list."""

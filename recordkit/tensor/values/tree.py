@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recordkit.errors import BadValueError
-from recordkit.tensor.exact import EXACT_FLOAT, Misfit, converted, shown
 from recordkit.tensor.schema import Field, Schema
 from recordkit.tensor.types import BLOBS, PLACEHOLDERS, FieldType
+from recordkit.tensor.values.exact import EXACT_FLOAT, Misfit, converted, shown
 
 TIME_UNITS: tuple[Any, ...] = ("D", "h", "m", "s", "ms", "us", "ns")
 _NOT_NUMBERS = (*BLOBS, *PLACEHOLDERS, "list", "skipped")

@@ -15,14 +15,14 @@ from recordkit.errors import BadValueError, Place, UsageError
 from recordkit.kernels.columns import ColumnBuilder
 from recordkit.limits import MAX_FIELDS, MAX_LATE_KEYS, MAX_RECORD_BYTES
 from recordkit.tensor.batch import Batch, assemble_batch, concat_batches
-from recordkit.tensor.conform import checked_types, conform
-from recordkit.tensor.encoding import ENTRY_BYTES, Encoding, plan_of
-from recordkit.tensor.exact import shown
-from recordkit.tensor.inference import Inference, too_many_keys
 from recordkit.tensor.lod import NULL, LoDTensor, assemble, empty_tensor, has_nulls, nulls_of
-from recordkit.tensor.plain import Wants, plain, wants_all
-from recordkit.tensor.tree import EMPTY, Node, Sighting, merged, schema_of, unwrapped
 from recordkit.tensor.types import FieldType
+from recordkit.tensor.values.conform import checked_types, conform
+from recordkit.tensor.values.encoding import ENTRY_BYTES, Encoding, plan_of
+from recordkit.tensor.values.exact import shown
+from recordkit.tensor.values.inference import Inference, too_many_keys
+from recordkit.tensor.values.plain import Wants, plain, wants_all
+from recordkit.tensor.values.tree import EMPTY, Node, Sighting, merged, schema_of, unwrapped
 
 _QUIET_RECORDS = 8
 """Growth comes in bursts and a new plan costs a step per field, so that waits for this many records with no news."""

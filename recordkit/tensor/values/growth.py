@@ -8,10 +8,10 @@ from typing import Any
 
 from recordkit.errors import BadValueError, Place, RecordKitError
 from recordkit.tensor.batch import Batch, columns_of, empty_batch
-from recordkit.tensor.conform import checked_types, codes_at, conform, position_of, route_of, with_types
 from recordkit.tensor.lod import LoDTensor, record_of
 from recordkit.tensor.schema import Field, Schema
-from recordkit.tensor.tree import EMPTY, Node, Sighting, merged, misfits, obstacle, schema_of
+from recordkit.tensor.values.conform import checked_types, codes_at, conform, position_of, route_of, with_types
+from recordkit.tensor.values.tree import EMPTY, Node, Sighting, merged, misfits, obstacle, schema_of
 
 
 class GrowingSchema:
