@@ -11,8 +11,7 @@ import recordkit as rk
 from benchmarks.harness import Row, Settings
 from benchmarks.processes import seconds_and_megabytes
 from recordkit.formats.base import CHUNK_BYTES, ChunkFile
-from recordkit.stream.source import Source
-from recordkit.stream.stream import Blend, Streamable
+from recordkit.views.stored import Stored
 
 CHUNKS_PER_SHARD, RECORDS_PER_CHUNK = 100, 1000
 CHUNK = rk.Batch({"id": np.arange(RECORDS_PER_CHUNK)})
@@ -29,19 +28,15 @@ class SimulatedShard(ChunkFile):
         return [CHUNK] * len(chunks)
 
 
-class SimulatedDataset(Streamable):
-    def __init__(self, shards: int) -> None:
-        self._source = Source([SimulatedShard(number) for number in range(shards)], CHUNK.schema, CHUNK.schema)
-
-    def _blend(self) -> Blend:
-        return Blend([self._source], (1,), len(self._source))
+def simulated_dataset(shards: int) -> rk.Dataset:
+    return rk.Dataset(Stored([SimulatedShard(number) for number in range(shards)], CHUNK.schema, CHUNK.schema), {})
 
 
 def start_and_resume(shards: int) -> None:
     """A first batch on 64 ranks; then one from the middle of the epoch, on 48."""
-    stream = SimulatedDataset(shards).stream(batch_size=256, shuffle=True, rank=7, world_size=64)
+    stream = simulated_dataset(shards).stream(batch_size=256, shuffle=True, rank=7, world_size=64)
     next(iter(stream))
-    resumed = SimulatedDataset(shards).stream(batch_size=256, shuffle=True, rank=40, world_size=48)
+    resumed = simulated_dataset(shards).stream(batch_size=256, shuffle=True, rank=40, world_size=48)
     resumed.load_state_dict(stream.state_dict() | {"step": len(stream) // 2})
     next(iter(resumed))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from recordkit.dataset.dataset import view_of
 from recordkit.dataset.display import counted, number_text, size_text
 
 from . import options
@@ -52,7 +53,7 @@ def bench(paths: tuple[str, ...], seconds: float, as_json: bool, **settings: Any
     dataset = options.open_dataset(paths, **settings)
     opened = time.perf_counter()
     if streaming["shuffle"] is None:
-        streaming["shuffle"] = dataset._source.is_seekable
+        streaming["shuffle"] = view_of(dataset).is_seekable
     records = batches = size = 0
     first_batch, total = None, len(dataset) * streaming["epochs"]
     with ProgressBar("Streaming") as bar:

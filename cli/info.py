@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from recordkit.dataset.dataset import view_of
 from recordkit.dataset.display import counted, number_text, shortened, size_text
 from recordkit.dataset.statistics import PERCENTILES, overview, statistics
 from recordkit.errors import UsageError
@@ -42,15 +43,15 @@ def info(paths: tuple[str, ...], stats: bool, as_json: bool, html: str | None, b
     dataset, storage = options.open_dataset(paths, **reading), Storage(reading["storage_options"])
     if html and storage.exists(html) and not html.lower().endswith((".html", ".htm")):
         raise UsageError(f"{html} exists, and only a page is replaced. Give --html a name that ends in .html.")
-    facts = {"path": " ".join(paths), **overview(dataset._source), "metadata": dataset.metadata}
+    facts = {"path": " ".join(paths), **overview(view_of(dataset)), "metadata": dataset.metadata}
     if stats or html:
         with ProgressBar("Reading") as bar:
-            facts["stats"] = statistics(dataset._source, batch_size, bar.update)
+            facts["stats"] = statistics(view_of(dataset), batch_size, bar.update)
     if html:
         from recordkit.dataset.report import page_html
 
         with storage.create(html, overwrite=True) as page:
-            page.write(page_html(dataset, facts).encode())
+            page.write(page_html(view_of(dataset), facts).encode())
         tell(f"Wrote {html}.")
     if as_json:
         show_json(facts)

@@ -15,7 +15,7 @@ from recordkit import ops
 from recordkit.errors import UsageError
 from recordkit.runtime import Parameter, Program, Symbol
 from recordkit.runtime.building import graph_of
-from recordkit.runtime.graph import checked_parameters
+from recordkit.runtime.graph import Graph, checked_parameters, gradients_to_apply
 from recordkit.runtime.symbols import Operand, Result
 from recordkit.tensor.lod import LoDTensor
 
@@ -48,8 +48,7 @@ class Optimizer(ABC):
         """Update each trainable parameter that `loss` depends on, or only those given."""
         graph = graph_of(loss)
         # A program's gradients get their names, while a tape's are spared the copy that a user would be given.
-        backward = graph.backward if isinstance(graph, Program) else graph._parameter_gradients
-        gradients = backward(loss, parameters)
+        gradients = (Graph.backward if isinstance(graph, Program) else gradients_to_apply)(graph, loss, parameters)
         if not gradients:
             raise UsageError("The loss depends on no trainable parameter. Make them with rt.parameter() or layers.")
         with graph:

@@ -18,19 +18,20 @@ from recordkit.conversion.sizes import parse_size
 from recordkit.conversion.sources.base import Rows
 from recordkit.conversion.targets import choose_format
 from recordkit.dataset import opening
-from recordkit.dataset.dataset import Dataset
+from recordkit.dataset.dataset import Dataset, view_of
 from recordkit.dataset.shards import Shard
 from recordkit.dataset.writer import checked_metadata
 from recordkit.errors import BadValueError, RecordKitError, UsageError, suggest
 from recordkit.storage import Storage
 from recordkit.storage.paths import AnyPath, path_text
-from recordkit.stream.source import Source
 from recordkit.tensor.arrow.from_batch import arrow_from_batch
 from recordkit.tensor.arrow.to_batch import NOTES_KEY, arrow_notes, batch_from_arrow
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.lod import LoDTensor
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.values.growth import GrowingSchema
+from recordkit.views.base import View
+from recordkit.views.reading import read_chunks
 
 try:
     import ray
@@ -86,38 +87,38 @@ def write(
 class _RecordKitDatasource(ray.data.Datasource):
     def __init__(self, dataset: Dataset) -> None:
         super().__init__()
-        self._source, self._notes = dataset._source, dataset.metadata.get(NOTES_KEY)
+        self._view, self._notes = view_of(dataset), dataset.metadata.get(NOTES_KEY)
 
     def estimate_inmemory_data_size(self) -> int:
-        return int(len(self._source) * self._source.record_bytes)
+        return int(len(self._view) * self._view.record_bytes)
 
     def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ray.data.ReadTask]:
-        source = self._source
-        shared = ray.put(source)  # once, since the index of many shards is large
+        view = self._view
+        shared = ray.put(view)  # once, since the index of many shards is large
         tasks = []
         for first, stop in pairwise(self._cuts(parallelism)):
-            records = int(source.starts[stop] - source.starts[first])
-            size = int(records * source.record_bytes)
+            records = int(view.starts[stop] - view.starts[first])
+            size = int(records * view.record_bytes)
             facts = ray.data.block.BlockMetadata(num_rows=records, size_bytes=size, input_files=None, exec_stats=None)
             tasks.append(ray.data.ReadTask(_block_reader(shared, first, stop, self._notes), facts))
         return tasks
 
     def _cuts(self, parallelism: int) -> list[int]:
         """The chunks at which tasks begin, and the end, so that each task has about as many records."""
-        source = self._source
-        if source.is_seekable:
-            inner = source.starts.searchsorted(np.linspace(0, len(source), parallelism + 1)[1:-1])
+        view = self._view
+        if view.is_seekable:
+            inner = view.starts.searchsorted(np.linspace(0, len(view), parallelism + 1)[1:-1])
         else:
-            inner = offsets_from_lengths([len(file.records) for file in source.files])
-        is_useful = (source.starts[inner] > 0) & (source.starts[inner] < len(source))
-        return [0, *np.unique(inner[is_useful]).tolist(), len(source.counts)]
+            inner = offsets_from_lengths([len(file.records) for file in view.files])
+        is_useful = (view.starts[inner] > 0) & (view.starts[inner] < len(view))
+        return [0, *np.unique(inner[is_useful]).tolist(), len(view.counts)]
 
 
 def _block_reader(shared: Any, first: int, stop: int, notes: Any) -> Callable[[], Iterator[pa.Table]]:
     def read_blocks() -> Iterator[pa.Table]:
-        source: Source = ray.get(shared)
+        view: View = ray.get(shared)
         for start in range(first, max(stop, first + 1), _CHUNKS_PER_BLOCK):  # an empty dataset has a schema too
-            batch = source.read(start, min(start + _CHUNKS_PER_BLOCK, stop))
+            batch = read_chunks(view, start, min(start + _CHUNKS_PER_BLOCK, stop))
             yield pa.Table.from_batches([arrow_from_batch(batch, notes)])
 
     return read_blocks

@@ -42,7 +42,7 @@ def flat(lists):
 
 def chunks_of(path):
     """The index of a native file."""
-    return rk.open(path)._source.files[0].chunks
+    return rk.open(path)._view.files[0].chunks
 
 
 def flip(path, offset, bit=0):

@@ -58,7 +58,7 @@ def test_records_come_back_from_shards_as_they_were(rkr, tmp_path):
     rkr.write(rkr.read(source), tmp_path / "out", metadata={"split": "train"})
     written = rk.open(tmp_path / "out")
     assert (records_of(tmp_path / "out"), written.schema) == (records, rk.open(source).schema)
-    assert written.metadata == {"split": "train"} and len(written._source.files) > 1
+    assert written.metadata == {"split": "train"} and len(written._view.files) > 1
     with pytest.raises(FileExistsError):
         rkr.write(rkr.read(source), tmp_path / "out")
 

@@ -102,7 +102,7 @@ def _file_reader(scratch: Path) -> Callable[[bytes], None]:
     def attempt(data: bytes) -> None:
         scratch.write_bytes(data)
         rk.verify(scratch)
-        for batch in rk.open(scratch)._source.batches():
+        for batch in rk.open(scratch).stream(batch_size=4096, threads=1):
             batch[:100].tolist()
 
     return attempt

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from recordkit.conversion.plan import Plan
 from recordkit.conversion.sources.base import Source
-from recordkit.dataset.dataset import Dataset
+from recordkit.dataset.dataset import Dataset, view_of
 from recordkit.dataset.shards import is_own
 from recordkit.errors import UsageError
 from recordkit.storage import base_name, is_url
@@ -32,7 +32,7 @@ def _files_of(source: Source) -> Iterator[tuple[str, str]]:
     if source.descriptor is not None:
         yield source.name, f"/dev/fd/{source.descriptor}"
     elif isinstance(source.data, Dataset):
-        yield from ((file.file.name, file.file.name) for file in source.data._source.files)
+        yield from ((file.file.name, file.file.name) for file in view_of(source.data).files)
     else:
         yield from ((path, path) for path in source.files or [source.path] if path)
 

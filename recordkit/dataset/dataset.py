@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
@@ -11,13 +10,14 @@ import numpy as np
 
 from recordkit.arguments import proportions, whole_number
 from recordkit.errors import UsageError
-from recordkit.stream.selection import Pick, pick_parts, pick_range
-from recordkit.stream.source import Source
-from recordkit.stream.stream import Blend, Streamable
+from recordkit.stream.stream import Mixture, Streamable
 from recordkit.tensor.batch import Batch, columns_of
 from recordkit.tensor.lod import checked_index, checked_indices
 from recordkit.tensor.nesting import nested_records
 from recordkit.tensor.schema import Schema
+from recordkit.views import reading
+from recordkit.views.base import View
+from recordkit.views.selection import random_parts, sliced
 
 
 class Dataset(Streamable):
@@ -26,45 +26,47 @@ class Dataset(Streamable):
     metadata: dict[str, Any]
     """The JSON that was stored with the records, such as class names."""
 
-    def __init__(self, source: Source, metadata: dict[str, Any]) -> None:
-        self._source, self.metadata = source, copy.deepcopy(metadata)
+    def __init__(self, view: View, metadata: dict[str, Any]) -> None:
+        super().__init__(Mixture([view], (1,), len(view)))
+        self._view, self._recent, self.metadata = view, reading.RecentChunks(view), copy.deepcopy(metadata)
 
     @property
     def schema(self) -> Schema:
-        return self._source.schema
+        return self._view.schema
 
     def __len__(self) -> int:
-        return len(self._source)
+        return len(self._view)
 
     @overload
     def __getitem__(self, index: int) -> dict[str, Any]: ...
     @overload
     def __getitem__(self, index: slice) -> Dataset: ...
     def __getitem__(self, index: int | slice) -> dict[str, Any] | Dataset:
-        """A record as a nested dict, with NumPy arrays for sequences of numbers; or a slice, which copies nothing."""
+        """Return a record as a nested dict, with NumPy arrays for sequences of numbers, or a slice, which is a view."""
         if not isinstance(index, slice):
-            self._source.require_seekable("dataset[i]")
-            return _records(self._source.record(checked_index(index, len(self))))[0]
-        return self._picking(pick_range(self._source.counts, _checked_range(index, len(self))))
+            self._view.require_seekable("dataset[i]")
+            return _records(self._recent.record(checked_index(index, len(self))))[0]
+        return Dataset(sliced(self._view, _checked_range(index, len(self))), self.metadata)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        """Each record in order, as `dataset[i]` gives it. `stream` is the fast way."""
-        return itertools.chain.from_iterable(map(_records, self._source.batches()))
+        """Yield each record in order, as `dataset[i]` gives it. `stream` is the fast way."""
+        for chunk in np.flatnonzero(self._view.counts).tolist():
+            yield from _records(reading.read_chunks(self._view, chunk, chunk + 1))
 
     def take(self, indices: Sequence[int] | np.ndarray) -> Batch:
-        """Those records, in that order."""
-        self._source.require_seekable("take()")
-        return self._source.take(checked_indices(indices, len(self)))
+        """Return those records, in that order."""
+        self._view.require_seekable("take()")
+        return reading.take(self._view, checked_indices(indices, len(self)))
 
-    __getitems__ = take  # what PyTorch's DataLoader calls for a batch
+    __getitems__ = take  # PyTorch's DataLoader calls this for a batch.
 
     def split(self, fractions: Sequence[float], seed: int = 0) -> list[Dataset]:
-        """Random parts with these shares of the records, each in stored order. Every record is in exactly one."""
+        """Return random parts with these shares of the records, each in stored order. Every record is in just one."""
         shares = np.cumsum([0, *proportions("fractions", fractions)])
         if abs(shares[-1] - 1) > 1e-6:
             raise UsageError(f"The fractions add up to {shares[-1]:g}. Make them add up to 1, as in [0.99, 0.01].")
         sizes = np.diff(np.rint(shares / shares[-1] * len(self))).astype(np.int64).tolist()
-        return [self._picking(pick) for pick in pick_parts(self._source.counts, sizes, whole_number("seed", seed))]
+        return [Dataset(part, self.metadata) for part in random_parts(self._view, sizes, whole_number("seed", seed))]
 
     def __repr__(self) -> str:
         return f"Dataset({len(self):,} records, {dict(self.schema)})"
@@ -72,13 +74,12 @@ class Dataset(Streamable):
     def _repr_html_(self) -> str:
         from recordkit.dataset.report import notebook_html
 
-        return notebook_html(self)
+        return notebook_html(self._view, self.metadata)
 
-    def _picking(self, pick: Pick) -> Dataset:
-        return Dataset(self._source.picking(pick), self.metadata)
 
-    def _blend(self) -> Blend:
-        return Blend([self._source], (1,), len(self))
+def view_of(dataset: Dataset) -> View:
+    """Return the records behind a dataset, for the layers that read them chunk by chunk."""
+    return dataset._view
 
 
 def _checked_range(index: slice, length: int) -> range:

@@ -7,33 +7,27 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from recordkit.arguments import count_or_none, proportions
-from recordkit.dataset.dataset import Dataset
+from recordkit.dataset.dataset import Dataset, view_of
 from recordkit.errors import UsageError
-from recordkit.stream.stream import Blend, Streamable
+from recordkit.stream.stream import Mixture, Streamable, mixture_of
 from recordkit.tensor.schema import Schema
 
-_MOST_WEIGHT = 1 << 38  # in all; the line multiplies it by up to 2**22 positions within int64
+_MOST_WEIGHT = 1 << 38  # The order multiplies the weights' sum by up to 2**22 places, within int64.
 
 
 class Mix(Streamable):
     """What `mix` returns."""
 
-    def __init__(self, blend: Blend) -> None:
-        self._parts = blend
-
     @property
     def schema(self) -> Schema:
-        return self._parts.sources[0].schema
+        return mixture_of(self).views[0].schema
 
     def __len__(self) -> int:
-        """The records in an epoch."""
-        return self._parts.epoch_size
+        """Return the number of records in an epoch."""
+        return mixture_of(self).epoch_size
 
     def __repr__(self) -> str:
-        return f"Mix({len(self._parts.sources)} datasets, {len(self):,} records an epoch, {dict(self.schema)})"
-
-    def _blend(self) -> Blend:
-        return self._parts
+        return f"Mix({len(mixture_of(self).views)} datasets, {len(self):,} records an epoch, {dict(self.schema)})"
 
 
 def mix(datasets: Sequence[Dataset], weights: Sequence[float] | None = None, epoch_size: int | None = None) -> Mix:
@@ -50,15 +44,15 @@ def mix(datasets: Sequence[Dataset], weights: Sequence[float] | None = None, epo
     shares = proportions("weights", [len(dataset) for dataset in datasets] if weights is None else weights)
     if len(shares) != len(datasets):
         raise UsageError(f"There are {len(datasets)} datasets but {len(shares)} weights. Give each dataset one.")
-    sources = []
+    views = []
     for number, (dataset, share) in enumerate(zip(datasets, shares, strict=True)):
         _require_same_fields(datasets[0].schema, dataset.schema, number)
         if share and not len(dataset):
             raise UsageError(f"Dataset {number} has no records to give. Leave it out, or give it the weight 0.")
         if share:
-            sources.append(dataset._source.selecting(datasets[0].schema))
-    size = count_or_none("epoch_size", epoch_size) or sum(map(len, sources))
-    return Mix(Blend(sources, _whole_weights([share for share in shares if share]), size))
+            views.append(view_of(dataset).with_schema(datasets[0].schema))
+    size = count_or_none("epoch_size", epoch_size) or sum(map(len, views))
+    return Mix(Mixture(views, _whole_weights([share for share in shares if share]), size))
 
 
 def _require_same_fields(first: Schema, other: Schema, number: int) -> None:
@@ -71,7 +65,7 @@ def _require_same_fields(first: Schema, other: Schema, number: int) -> None:
 
 
 def _whole_weights(shares: Sequence[float]) -> tuple[int, ...]:
-    """In lowest terms and as written, so that 0.7 and 0.3 are exactly 7 and 3.
+    """Return the shares in lowest terms and as written, so that 0.7 and 0.3 are exactly 7 and 3.
 
     >>> _whole_weights([0.7, 0.3]), _whole_weights([70, 30]), _whole_weights([1 / 3, 2 / 3])
     ((7, 3), (7, 3), (1, 2))

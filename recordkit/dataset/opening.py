@@ -18,12 +18,12 @@ from recordkit.storage import Storage
 from recordkit.storage.cache import CacheOption
 from recordkit.storage.files import InputFile
 from recordkit.storage.paths import AnyPath, base_name, is_url
-from recordkit.stream.source import Source
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.schema import Schema
 from recordkit.tensor.values.conform import checked_types, conform, declare, with_types
 from recordkit.tensor.values.growth import unify
 from recordkit.threads import REMOTE_THREADS, ThreadPool
+from recordkit.views.stored import Stored
 
 Paths = AnyPath | Iterable[AnyPath]
 Result = TypeVar("Result")
@@ -65,7 +65,7 @@ def open(
     stored = _common_schema(files, types) if listing.schema is None or payload else listing.schema
     schema = declare(stored, types or {})
     metadata = _common_metadata(files) if listing.metadata is None else listing.metadata
-    return Dataset(Source(files, schema if columns is None else schema.select(columns), schema), metadata)
+    return Dataset(Stored(files, schema if columns is None else schema.select(columns), schema), metadata)
 
 
 def read_in_order(
@@ -133,7 +133,7 @@ def check_listed(file: ChunkFile, listing: Listing, number: int) -> None:
 def _listed(paths: Any) -> list[Any]:
     if isinstance(paths, str | bytes | os.PathLike | io.IOBase | Mapping) or not isinstance(paths, Iterable):
         return [paths]  # if it is no path, the storage says so
-    # A set has another order in each process, so ranks would cut different lines, and lose and repeat records.
+    # A set has another order in each process, so ranks would follow different orders, and lose and repeat records.
     return sorted(paths, key=str) if isinstance(paths, set | frozenset) else list(paths)
 
 

@@ -15,8 +15,8 @@ from recordkit.formats.registry import detect
 from recordkit.storage import Storage
 from recordkit.storage.cache import CacheOption
 from recordkit.storage.paths import AnyPath
-from recordkit.stream.source import Source
 from recordkit.tensor.lod import checked_index
+from recordkit.views.stored import Stored
 
 
 class RecordWriter:
@@ -81,4 +81,4 @@ class RecordReader:
     @functools.cached_property
     def _dataset(self) -> Dataset:
         files = [detect(self._file, self.format).open(self._file, "bytes")] if self._file.size else []
-        return Dataset(Source(files, BYTES_SCHEMA, BYTES_SCHEMA), {})
+        return Dataset(Stored(files, BYTES_SCHEMA, BYTES_SCHEMA), {})

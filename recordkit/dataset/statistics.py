@@ -3,59 +3,53 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from itertools import pairwise
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from recordkit.dataset.histogram import Histogram, Lengths
 from recordkit.formats.native.file import NativeFile
-from recordkit.stream.source import Source
-from recordkit.tensor.batch import Batch
 from recordkit.tensor.lod import LoDTensor, nulls_of
 from recordkit.tensor.types import FieldType
+from recordkit.views.base import View
+from recordkit.views.reading import chunk_ranges, read_chunks
 
 PERCENTILES = (50, 90, 99)
 _BATCH_BYTES = 4 << 20
 _STEP = 1 << 18  # values at a time, so that the temporaries stay in the cache
 
 
-def overview(source: Source) -> dict[str, Any]:
+def overview(view: View) -> dict[str, Any]:
     """Reads no chunk. Only native files know their sizes by field and before compression; for others these are None."""
-    files = source.files
+    files = view.files
     native = [file for file in files if isinstance(file, NativeFile)]
-    by_field = {name: sum(file.stored_bytes.get(name, 0) for file in native) for name in source.schema}
+    by_field = {name: sum(file.stored_bytes.get(name, 0) for file in native) for name in view.schema}
     return {
         "format": _one_or_mixed({file.format for file in files}),
         "codec": _one_or_mixed({file.codec for file in files}),
         "files": len(files),
-        "chunks": len(source.counts),
-        "records": len(source),
+        "chunks": len(view.counts),
+        "records": len(view),
         "bytes": sum(file.file.size for file in files),
-        "uncompressed_bytes": int(source.sizes.sum()) if len(native) == len(files) else None,
-        "schema": {name: str(type) for name, type in source.schema.items()},
+        "uncompressed_bytes": int(view.sizes.sum()) if len(native) == len(files) else None,
+        "schema": {name: str(type) for name, type in view.schema.items()},
         "field_bytes": by_field if len(native) == len(files) else None,
     }
 
 
-def statistics(source: Source, batch_size: int, progress: Callable[[int, int], None]) -> dict[str, dict[str, Any]]:
+def statistics(view: View, batch_size: int, progress: Callable[[int, int], None]) -> dict[str, dict[str, Any]]:
     """By field. `batch_size` is that of the padded batches, and `progress` takes the records done and their total."""
-    fields = {name: _FieldStatistics(type) for name, type in source.schema.items()}
-    done, total = 0, len(source)
-    for batch in _batches(source):
+    fields = {name: _FieldStatistics(type) for name, type in view.schema.items()}
+    done, total = 0, len(view)
+    for start, stop in chunk_ranges(view, _BATCH_BYTES):
+        batch = read_chunks(view, start, stop)
         for name, tensor in batch.items():
             fields[name].add(tensor)
         done += len(batch)
         progress(done, total)
-    sizes = overview(source)["field_bytes"] or {}
+    sizes = overview(view)["field_bytes"] or {}
     return {name: {"bytes": sizes.get(name), **field.to_json(batch_size)} for name, field in fields.items()}
-
-
-def _batches(source: Source) -> Iterator[Batch]:
-    firsts = np.flatnonzero(np.diff(np.cumsum(source.sizes) // _BATCH_BYTES, prepend=-1))
-    for first, stop in pairwise([*firsts.tolist(), len(source.sizes)]):
-        yield source.read(first, stop)
 
 
 def _one_or_mixed(names: set[str]) -> str:

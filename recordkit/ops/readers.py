@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from recordkit.arguments import whole_number
+from recordkit.dataset.dataset import view_of
 from recordkit.dataset.opening import Paths, open
 from recordkit.errors import UsageError, suggest
 from recordkit.formats.base import BYTES_SCHEMA
 from recordkit.runtime import Program, Reader, global_scope
 from recordkit.runtime.op import current_graph
+from recordkit.runtime.program import add_read
+from recordkit.runtime.reader import is_batched, opened_in, passes_of, record_bytes_of, with_settings
 from recordkit.runtime.spec import shapes_agree
 from recordkit.stream.stream import Streamable
 from recordkit.tensor.schema import Schema
@@ -41,13 +44,13 @@ def create_recordio_file_reader(
         reader = Reader(filename, None, {})
     else:
         dataset = open(filename, **options)
-        is_fluid = {file.format for file in dataset._source.files} == {"fluid"}
+        is_fluid = {file.format for file in view_of(dataset).files} == {"fluid"}
         holds_tensors = is_fluid and dataset.schema != BYTES_SCHEMA and not options.get("payload")
         stored = functools.partial(_open_as_stored, filename, dataset.schema, options)
         reader = Reader(dataset, functools.cache(stored) if holds_tensors else None, {})
     if any(given is not None for given in (shape_concat, ranks, lod_levels)):
         _check_fields(reader, str(filename), shape_concat, ranks, lod_levels)
-    return reader._with(**settings)
+    return with_settings(reader, **settings)
 
 
 def open_files(
@@ -66,12 +69,11 @@ def shuffle(reader: Reader, buffer_size: int | None = None, *, seed: int = 0, wi
 
     Fluid's `buffer_size` counts records, and widens the window if that many would not fit in it.
     """
-    if _checked(reader)._is_batched:
+    if is_batched(_checked(reader)):
         raise UsageError("shuffle must come before batch, since it shuffles records. Use batch(shuffle(reader), ...).")
     if buffer_size is not None:
-        record_bytes = max(source.record_bytes for source in reader._examples._blend().sources)
-        window = max(window, int(whole_number("buffer_size", buffer_size, least=1) * record_bytes))
-    return reader._with(shuffle=True, seed=seed, window=window)
+        window = max(window, int(whole_number("buffer_size", buffer_size, least=1) * record_bytes_of(reader)))
+    return with_settings(reader, shuffle=True, seed=seed, window=window)
 
 
 def batch(reader: Reader, batch_size: int | None = None, **settings: Any) -> Reader:
@@ -81,9 +83,9 @@ def batch(reader: Reader, batch_size: int | None = None, **settings: Any) -> Rea
     and `threads`.
     """
     _require_known(settings, _BATCH_SETTINGS)
-    if _checked(reader)._is_batched:
+    if is_batched(_checked(reader)):
         raise UsageError("This reader is batched already. Call batch once, with the size that you want.")
-    return reader._with(batch_size=batch_size, **settings)
+    return with_settings(reader, batch_size=batch_size, **settings)
 
 
 def double_buffer(reader: Reader) -> Reader:
@@ -93,8 +95,8 @@ def double_buffer(reader: Reader) -> Reader:
 
 def multi_pass(reader: Reader, pass_num: int) -> Reader:
     """A reader whose data ends only after `pass_num` epochs."""
-    epochs = _checked(reader)._settings.get("epochs", 1)
-    return reader._with(epochs=epochs * whole_number("pass_num", pass_num, least=1))
+    epochs = passes_of(_checked(reader))
+    return with_settings(reader, epochs=epochs * whole_number("pass_num", pass_num, least=1))
 
 
 def read(reader: Reader, repeat: bool = False) -> Any:
@@ -105,8 +107,8 @@ def read(reader: Reader, repeat: bool = False) -> Any:
     """
     program = current_graph.get()
     if isinstance(program, Program):
-        return program._add_read(_checked(reader), repeat)
-    return _checked(reader)._cursor(global_scope()).next(repeat)
+        return add_read(program, _checked(reader), repeat)
+    return opened_in(global_scope(), _checked(reader)).next(repeat)
 
 
 def _open_as_stored(filename: Paths, examples: Schema, options: dict[str, Any]) -> Streamable:

@@ -43,7 +43,7 @@ def save(path: AnyPath, scope: Scope | None = None, *, storage_options: Mapping[
         {"name": name, "layout": spec_of(value).layout, "sparse": isinstance(value, SelectedRows)}
         for name, value in values.items()
     ]
-    index = json.dumps({"version": VERSION, "variables": variables, "readers": scope._positions.states()})
+    index = json.dumps({"version": VERSION, "variables": variables, "readers": scope._readers.states()})
     with Storage(storage_options).create(path, overwrite=True) as output:
         checksum = 0
         for value in [*values.values(), LoDTensor(np.frombuffer(index.encode(), np.int8))]:
@@ -74,7 +74,7 @@ def load(path: AnyPath, scope: Scope | None = None, *, storage_options: Mapping[
     for name, value in values.items():
         variable = scope._find_stored(name) or scope.var(name)
         variable._value, variable._owner = value, None
-    scope._positions.load_states(readers)
+    scope._readers.load_states(readers)
 
 
 def _parse(name: str, data: np.ndarray) -> tuple[dict[str, Value], list[dict[str, Any]]]:

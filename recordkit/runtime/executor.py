@@ -9,9 +9,10 @@ import numpy as np
 
 from recordkit.errors import BadValueError, UsageError
 from recordkit.runtime.node import MISUSE, explained
-from recordkit.runtime.plan import Plan, Step
 from recordkit.runtime.program import Input, Program
 from recordkit.runtime.randomness import running_scope
+from recordkit.runtime.reader import opened_in
+from recordkit.runtime.schedule import Schedule, Step
 from recordkit.runtime.scope import FEED, FETCH, Scope, global_scope, set_feed_variable, standing_feed
 from recordkit.runtime.spec import ANY_LAYOUT, spec_of
 from recordkit.runtime.symbols import Result, Symbol
@@ -45,67 +46,69 @@ class Executor:
             fetch = [fetch]
         if feed is not None:
             feed = _feed_by_name(program, feed)
-        plan = _plan_for(program, fetch or (), feed or ())
-        scope, values = self.scope, plan.registers.copy()
+        schedule = _schedule_for(program, fetch or (), feed or ())
+        scope, values = self.scope, schedule.registers.copy()
 
-        given = self._feed(program, plan, feed or {}) if feed or plan.feed_columns else ()
-        if plan.reads:
-            self._read(plan, values)
+        given = self._feed(program, schedule, feed or {}) if feed or schedule.feed_columns else ()
+        if schedule.reads:
+            self._read(schedule, values)
         for column, fed, own in given:
             values[column] = own
             if fed is not None:
                 set_feed_variable(scope, fed, FEED, column)
-        scope._input_columns, scope._input_values = plan.input_columns, values[: plan.input_count]
+        scope._input_columns, scope._input_values = schedule.input_columns, values[: schedule.input_count]
 
-        results = self._compute(plan, values) if plan.computes else [values[number] for number in plan.fetch]
+        results = (
+            self._compute(schedule, values) if schedule.computes else [values[number] for number in schedule.fetch]
+        )
         scope.var(FETCH)._value = results
         return results.copy()
 
-    def _feed(self, program: Program, plan: Plan, feed: Mapping[Any, Any]) -> list[Any]:
+    def _feed(self, program: Program, schedule: Schedule, feed: Mapping[Any, Any]) -> list[Any]:
         """The feed ops: each input's index, what was fed, and the run's copy. No batch is read until all pass."""
-        fed = {plan.fed[name]: value for name, value in feed.items()}
+        fed = {schedule.fed[name]: value for name, value in feed.items()}
         given = []
-        for column in sorted({*plan.feed_columns, *fed}):
+        for column in sorted({*schedule.feed_columns, *fed}):
             input = program._inputs[column]
             value = _checked(input, column, fed[column] if column in fed else standing_feed(self.scope, column))
-            own = _own(input, value) if column in plan.feed_columns else None
+            own = _own(input, value) if column in schedule.feed_columns else None
             given.append((column, value if column in fed else None, own))
         return given
 
-    def _read(self, plan: Plan, values: list[Any]) -> None:
+    def _read(self, schedule: Schedule, values: list[Any]) -> None:
         scope = self.scope
         variable: Any = scope.var(FEED)
         listed = variable._value
-        for reader, repeat, columns in plan.reads:
-            tensors = list(reader._cursor(scope).next(repeat).values())
+        for reader, repeat, columns in schedule.reads:
+            tensors = list(opened_in(scope, reader).next(repeat).values())
             if len(listed) < columns.stop:
                 listed += [None] * (columns.stop - len(listed))
             listed[columns] = values[columns] = tensors
         if variable.is_exposed:
-            for column in plan.read_columns:
+            for column in schedule.read_columns:
                 values[column] = values[column].copy()
 
-    def _compute(self, plan: Plan, values: list[Any]) -> list[Value]:
-        for number, parameter in plan.parameters:
+    def _compute(self, schedule: Schedule, values: list[Any]) -> list[Value]:
+        for number, parameter in schedule.parameters:
             values[number] = parameter._named_value(self.scope)
         token = running_scope.set(self.scope)
         try:
-            for step in plan.steps:
+            for step in schedule.steps:
                 _run(step, values)
-            results = [values[number] for number in plan.fetch]
-            for place in plan.early_copies:
+            results = [values[number] for number in schedule.fetch]
+            for place in schedule.early_copies:
                 results[place] = copy_of(results[place])
-            for step in plan.updates:
+            for step in schedule.updates:
                 _run(step, values, only_check=True)
-            for step in plan.updates:
+            for step in schedule.updates:
                 _run(step, values)
         finally:
             running_scope.reset(token)
-        for stored, updated in plan.commits:
+        for stored, updated in schedule.commits:
             if values[stored].data is not values[updated].data:
                 np.copyto(values[stored].data, values[updated].data)
-        for place in plan.late_copies:
-            results[place] = copy_of(values[plan.fetch[place]])
+        for place in schedule.late_copies:
+            results[place] = copy_of(values[schedule.fetch[place]])
         return results
 
 
@@ -127,16 +130,16 @@ def _run(step: Step, values: list[Any], only_check: bool = False) -> None:
         values[number] = None
 
 
-def _plan_for(program: Program, fetch: Sequence[Any], fed: Any) -> Plan:
+def _schedule_for(program: Program, fetch: Sequence[Any], fed: Any) -> Schedule:
     key = (*fetch, None, *fed)
     try:
-        return program._plans[key]
+        return program._schedules[key]
     except (KeyError, TypeError, AttributeError):  # whatever is wrong with the arguments is explained below
         pass
     if not isinstance(program, Program):
         raise UsageError(f"run() takes a Program, not {program!r:.80}.")
-    plan = Plan(program, fetch, fed)
-    return program._plans.setdefault(key, plan)
+    schedule = Schedule(program, fetch, fed)
+    return program._schedules.setdefault(key, schedule)
 
 
 def _feed_by_name(program: Program, feed: Any) -> Mapping[Any, Any]:

@@ -102,6 +102,13 @@ class Graph(ABC):
         """The gradients as the user gets them."""
 
 
+def gradients_to_apply(
+    graph: Graph, loss: Any, parameters: Sequence[Parameter] | None
+) -> list[tuple[Parameter, Result]]:
+    """Work like `backward`, but spare an optimizer the copies that a tape gives a user."""
+    return graph._parameter_gradients(loss, parameters)
+
+
 def checked_parameters(parameters: Sequence[Any]) -> Sequence[Parameter]:
     parameters = _listed(parameters)
     for parameter in parameters:

@@ -52,7 +52,7 @@ class Program(Graph):
         self._constants: dict[Symbol, Any] = {}  # the arrays and tensors that ops were given, not copies
         self._updated: dict[Parameter, Symbol] = {}  # what an op that is added now sees of a parameter
         self._counts: collections.Counter[str] = collections.Counter()
-        self._plans: dict[Any, Any] = {}  # the Executor's, by what is fetched and fed
+        self._schedules: dict[Any, Any] = {}  # the Executor's, by what is fetched and fed
 
     def var(self, name: str) -> Symbol:
         """The symbol of that name."""
@@ -102,15 +102,6 @@ class Program(Graph):
         self._inputs.append(Input(symbol, type))
         return symbol
 
-    def _add_read(self, reader: Reader, repeat: bool) -> dict[str, Symbol]:
-        first = len(self._inputs)
-        fields = {
-            name: self._add_input(self._fresh_name(name) if name in self._symbols else name, type)
-            for name, type in reader.schema.items()
-        }
-        self._reads.append(Read(reader, repeat, slice(first, len(self._inputs))))
-        return fields
-
     def _apply(self, op: Op, inputs: Sequence[Any], attrs: Attrs) -> list[Result]:
         return list(
             self._emit(op, [self._updated.get(it, it) if isinstance(it, Parameter) else it for it in inputs], attrs)
@@ -134,7 +125,7 @@ class Program(Graph):
             if parameter := inputs[position]._parameter:
                 outputs[output]._parameter, self._updated[parameter] = parameter, outputs[output]
         self._nodes.append(Node(op, inputs, attrs, outputs))
-        self._plans.clear()
+        self._schedules.clear()
         return outputs
 
     def _differentiate(self, targets: Sequence[Any], seeds: Sequence[Any], sources: Sequence[Any]) -> list[Any]:
@@ -182,7 +173,7 @@ class Program(Graph):
         if symbol.name in self._symbols:
             raise UsageError(f"The program already has a variable named {symbol.name!r}. Choose another name.")
         self._symbols[symbol.name] = symbol
-        self._plans.clear()
+        self._schedules.clear()
         return symbol
 
     def _fresh_name(self, stem: str) -> str:
@@ -206,3 +197,14 @@ def _node_text(node: Node) -> str:
     arguments += attrs_text(node.op, node.attrs)
     outputs = ", ".join(f"{symbol.name}: {symbol.spec or '?'}" for symbol in node.outputs)
     return f"{outputs}{' = ' if outputs else ''}{node.op.type}({', '.join(arguments)})"
+
+
+def add_read(program: Program, reader: Reader, repeat: bool) -> dict[str, Symbol]:
+    """Give the program an input for each of the reader's fields, which every run fills from the next batch."""
+    first = len(program._inputs)
+    fields = {
+        name: program._add_input(program._fresh_name(name) if name in program._symbols else name, type)
+        for name, type in reader.schema.items()
+    }
+    program._reads.append(Read(reader, repeat, slice(first, len(program._inputs))))
+    return fields

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from recordkit.errors import OutOfRangeError, UsageError
-from recordkit.runtime.positions import Positions
+from recordkit.runtime.open_readers import OpenReaders
 from recordkit.runtime.values import Value, as_value, copy_of
 
 FEED, FETCH = "feed", "fetch"
@@ -70,7 +70,7 @@ class Scope:
     def __init__(self, parent: Scope | None = None) -> None:
         self.parent = parent
         self._variables: dict[str, Variable] = {}
-        self._positions = Positions()
+        self._readers = OpenReaders()
         # What the last run's feed ops gave, by feed index. Kept apart, it is never saved or taken for a parameter.
         self._input_columns: Mapping[str, int] = {}
         self._input_values: Sequence[Any] = ()

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from recordkit.errors import UsageError
 from recordkit.runtime.picked_rows import PickedRows
 from recordkit.tensor.dense import Tensor
-from recordkit.tensor.lod import LoDTensor, assemble, has_nulls, nulls_of, record_of
+from recordkit.tensor.lod import LoDTensor, assemble, field_name_of, first_null
 from recordkit.tensor.selected_rows import SelectedRows
 
 Value: TypeAlias = LoDTensor | SelectedRows
@@ -38,10 +36,8 @@ def settled(value: Value) -> Value:
 
 def require_numbers(tensor: LoDTensor, slot: str) -> None:
     """Refuse text, and nulls, which are stored as zeros and would train as such."""
-    if has_nulls(tensor):
-        level, codes = next((n, codes) for n, codes in enumerate(nulls_of(tensor)) if codes is not None and codes.any())
-        record = record_of(tensor, level, int(np.flatnonzero(codes)[0]))
-        field = f", the field {tensor._field!r}," if hasattr(tensor, "_field") else ""
+    if (record := first_null(tensor)) is not None:
+        field = f", the field {name!r}," if (name := field_name_of(tensor)) else ""
         raise UsageError(
             f"{slot}{field} has a null in record {record} of {len(tensor)}, and ops do not compute on nulls. "
             "Fill them in or leave those records out; .valid() finds them."

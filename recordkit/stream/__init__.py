@@ -1,5 +1,6 @@
-"""Chunks in, batches out.
+"""Views in, batches out.
 
-`line` puts the records of an epoch in order, and `plan` cuts that line into each rank's batches. Both are
-arithmetic, which is why `state` is a few numbers. `feed` reads along the line, and `stream` is what users hold.
+A loop is a chain of stages: `order`, then `batching`, then `gathering`, then the user's `map`. The first two are
+arithmetic and read no record, which is why a position is a few numbers. The `cursor` owns that position, and tells the
+stages which steps of which epochs to make. Start reading at `Stream._stages`, in `stream`.
 """

@@ -1,4 +1,4 @@
-"""An epoch's unread stretches, cut into batches and dealt to the ranks. Saved states rely on this arithmetic."""
+"""Where each rank's batches start and end in an epoch. Saved states rely on this arithmetic."""
 
 from __future__ import annotations
 
@@ -6,17 +6,19 @@ import heapq
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from recordkit.kernels.checksum import crc32c
 from recordkit.kernels.order import cut_by_budget
-from recordkit.stream.line import Stretch
+from recordkit.stream.budget import lengths_in_order, read_lengths, refuse_too_long
+from recordkit.stream.order import EpochOrder, Range
 
 
 @dataclass(frozen=True)
 class Batching:
-    """All that decides how a line is cut and dealt."""
+    """The settings that decide how an epoch is cut into batches, and how those are assigned to the ranks."""
 
     batch_size: int | None
     max_tokens: int | None
@@ -27,38 +29,39 @@ class Batching:
 
 
 class Plan(ABC):
-    """Each rank has `steps` batches, side by side in the stretches laid end to end."""
+    """The batches of some ranges of an epoch. With the ranges laid end to end, each rank gets one contiguous part."""
 
     steps: int
+    """How many batches every rank has."""
     checksum = 0
-    """Of what the plan took from the data, if anything, so that a state can tell whether that is still the same."""
+    """This covers what the plan took from the data, so that a saved state can tell whether that is still the same."""
 
-    def __init__(self, stretches: Sequence[Stretch], world_size: int) -> None:
-        self.size = sum(stop - start for start, stop in stretches)
-        self._stretches, self._world_size = stretches, world_size
+    def __init__(self, ranges: Sequence[Range], world_size: int) -> None:
+        self.size = sum(stop - start for start, stop in ranges)
+        self._ranges, self._world_size = ranges, world_size
 
     @abstractmethod
     def cuts(self, rank: int, steps: np.ndarray) -> np.ndarray:
-        """Where the rank's batches of those steps start. Step number `self.steps` gives the end of its last."""
+        """Return where the rank's batches of those steps start. Step number `self.steps` gives the end of its last."""
 
-    def to_read(self, rank: int, step: int) -> list[Stretch]:
-        """What the rank's batches from that step on hold."""
-        return self._on_line([tuple(self.cuts(rank, np.array([step, self.steps])).tolist())])
+    def to_read(self, rank: int, step: int) -> list[Range]:
+        """Return the ranges that the rank's batches from that step on hold."""
+        return self._as_ranges([tuple(self.cuts(rank, np.array([step, self.steps])).tolist())])
 
-    def unread(self, step: int) -> list[Stretch]:
-        """What no rank has read before that step, with all that `drop_last` leaves out."""
+    def unread(self, step: int) -> list[Range]:
+        """Return the ranges that no rank has read before that step, with all that `drop_last` leaves out."""
         read = [self.cuts(rank, np.array([0, step])).tolist() for rank in range(self._world_size)]
         ends = [*(start for start, _ in read[1:]), self.size]
-        return self._on_line([(stop, end) for (_, stop), end in zip(read, ends, strict=True)])
+        return self._as_ranges([(stop, end) for (_, stop), end in zip(read, ends, strict=True)])
 
-    def _on_line(self, spans: Sequence[Stretch]) -> list[Stretch]:
-        """Ascending spans of the stretches laid end to end, as stretches of the line."""
-        found: list[Stretch] = []
-        stretches, first, last, passed = iter(self._stretches), 0, 0, 0
+    def _as_ranges(self, spans: Sequence[Range]) -> list[Range]:
+        """Turn ascending spans, counted through the plan's ranges laid end to end, into ranges of the epoch."""
+        found: list[Range] = []
+        ranges, first, last, passed = iter(self._ranges), 0, 0, 0
         for start, stop in spans:
             while start < stop:
                 while start >= passed:
-                    first, last = next(stretches)
+                    first, last = next(ranges)
                     passed += last - first
                 begin, end = last - (passed - start), last - max(passed - stop, 0)
                 start += end - begin
@@ -67,11 +70,11 @@ class Plan(ABC):
 
 
 class CountPlan(Plan):
-    """Records shared out evenly. A rank that is one step short halves its last batch."""
+    """The records are shared out evenly, and a rank that is one step short halves its last batch."""
 
-    def __init__(self, stretches: Sequence[Stretch], batching: Batching) -> None:
+    def __init__(self, ranges: Sequence[Range], batching: Batching) -> None:
         batch_size, world_size, drop_last = batching.batch_size or 1, batching.world_size, batching.drop_last
-        super().__init__(stretches, world_size)
+        super().__init__(ranges, world_size)
         self._batch_size, self._drop_last = min(batch_size, self.size + 1), drop_last
         self._share, self._longer = divmod(self.size, world_size)
         self.steps = self._share // batch_size if drop_last else -(-(self._share + (self._longer > 0)) // batch_size)
@@ -85,10 +88,10 @@ class CountPlan(Plan):
 
 
 class BudgetPlan(Plan):
-    """As many records as fit, the fullest batches halved until their number divides by the world size."""
+    """A batch is as many records as fit. The fullest are halved until their number divides by the world size."""
 
-    def __init__(self, stretches: Sequence[Stretch], lengths: np.ndarray, budget: int, batching: Batching) -> None:
-        super().__init__(stretches, batching.world_size)
+    def __init__(self, ranges: Sequence[Range], lengths: np.ndarray, budget: int, batching: Batching) -> None:
+        super().__init__(ranges, batching.world_size)
         # Skipped records stay within the cuts, and are dropped from their batch once it is gathered.
         skipped = np.flatnonzero(lengths > budget) if batching.too_long == "skip" else np.empty(0, np.int64)
         lengths = np.delete(lengths, skipped) if len(skipped) else lengths
@@ -105,8 +108,39 @@ class BudgetPlan(Plan):
         return self._cuts[rank * self.steps + steps]
 
 
+class Planner:
+    """Makes the plans of one stream's epochs when they are first needed, and keeps the latest two."""
+
+    def __init__(self, order: EpochOrder, skips_damage: bool, threads: int | None) -> None:
+        self.order, self.skips_damage, self.threads = order, skips_damage, threads
+        self._lengths: dict[str, list[np.ndarray]] = {}
+        self._plans: dict[tuple[Any, ...], Plan] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Planner, (self.order, self.skips_damage, self.threads)  # What grows with the data is left behind.
+
+    def plan(self, epoch: int, ranges: tuple[Range, ...], batching: Batching) -> Plan:
+        key = epoch, ranges, batching
+        if (plan := self._plans.get(key)) is None:
+            plan = self._make(*key)
+            self._plans = dict([*list(self._plans.items())[-1:], (key, plan)])
+        return plan
+
+    def _make(self, epoch: int, ranges: Sequence[Range], batching: Batching) -> Plan:
+        if batching.max_tokens is None:
+            return CountPlan(ranges, batching)
+        name, views = str(batching.length_of), self.order.views
+        if name not in self._lengths:
+            self._lengths[name] = [read_lengths(view, name, self.skips_damage, self.threads) for view in views]
+        if batching.too_long == "raise":
+            for view, lengths in zip(views, self._lengths[name], strict=True):
+                refuse_too_long(view, lengths, name, batching.max_tokens)
+        lengths = lengths_in_order(self.order, self._lengths[name], self.order.in_epoch(epoch, ranges))
+        return BudgetPlan(ranges, lengths, batching.max_tokens, batching)
+
+
 def _halve_fullest(cuts: np.ndarray, times: int) -> np.ndarray:
-    """Halving a batch of one record, when no other is left, gives an empty batch."""
+    """Return the cuts with `times` more. Halving a batch of one record, when no other is left, gives an empty one."""
     if not times:
         return cuts
     sizes = np.diff(cuts)

@@ -1,4 +1,4 @@
-"""A stream's position, and the JSON that users save it as."""
+"""The JSON that users save a position as. Its keys never change."""
 
 from __future__ import annotations
 
@@ -7,27 +7,37 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from recordkit.errors import RecordKitError, UsageError
-from recordkit.stream.line import Order, Stretch
+from recordkit.stream.order import Ordering, Range
 from recordkit.stream.plan import Batching
 
 VERSION = 1
-"""Of this layout, and of the arithmetic in `line` and `plan`."""
+"""The version of this layout, and of the arithmetic in `order` and `plan`."""
 
 TOO_LONG = ("raise", "skip", "truncate")
+POSITION_KEYS = ("epoch", "stretches", "step", "epochs_done", "plan_checksum")
+"""The keys that change as a stream moves. All the others are its settings."""
 
 
 class Position(NamedTuple):
+    """A point between two steps. It is the same on every rank."""
+
     epoch: int
-    stretches: tuple[Stretch, ...]
-    """What is dealt to the ranks, counted from the epoch's start: all of it, until the settings change."""
+    ranges: tuple[Range, ...]
+    """The parts of the epoch that are assigned to the ranks: all of it, unless the batching changed in mid-epoch."""
     step: int = 0
     epochs_done: int = 0
-    """By the loop that got here, so that a resumed loop ends where that one would have."""
+    """How many epochs the loop that got here had finished, so that a resumed loop ends where that one would have."""
+
+    @property
+    def is_between_loops(self) -> bool:
+        return not self.step and not self.epochs_done
 
 
 class State(NamedTuple):
+    """A position, with all that gives it its meaning."""
+
     position: Position
-    order: Order
+    ordering: Ordering
     batching: Batching
     epochs: int | None
     fingerprint: str
@@ -36,26 +46,28 @@ class State(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         return {
             "version": VERSION,
-            **self.position._asdict(),
-            "stretches": [list(stretch) for stretch in self.position.stretches],
-            **dataclasses.asdict(self.order),
-            "weights": list(self.order.weights),
+            "epoch": self.position.epoch,
+            "stretches": [list(each) for each in self.position.ranges],
+            "step": self.position.step,
+            "epochs_done": self.position.epochs_done,
+            **dataclasses.asdict(self.ordering),
+            "weights": list(self.ordering.weights),
             **dataclasses.asdict(self.batching),
             "epochs": self.epochs,
             "fingerprint": self.fingerprint,
             "plan_checksum": self.plan_checksum,
         }
 
-    def require_line(self, order: Order, fingerprint: str) -> None:
-        """Refuse a state whose positions would mean other records in a stream with this order and data."""
+    def require_order(self, ordering: Ordering, fingerprint: str) -> None:
+        """Refuse a state whose position would mean other records in a stream with this ordering and data."""
         if self.fingerprint != fingerprint:
             raise RecordKitError(
                 "This state was saved from other data: the files, their order or the slice differ. "
                 "Open the same data, or start a new epoch with set_epoch()."
             )
-        for name, saved in dataclasses.asdict(self.order).items():
-            if saved != getattr(order, name):
-                values = "other weights" if name == "weights" else f"{name}={saved}, not {getattr(order, name)}"
+        for name, saved in dataclasses.asdict(self.ordering).items():
+            if saved != getattr(ordering, name):
+                values = "other weights" if name == "weights" else f"{name}={saved}, not {getattr(ordering, name)}"
                 raise UsageError(
                     f"This state was saved with {values}, so the records came in another order. "
                     f"Use the same {name}, or start a new epoch with set_epoch()."
@@ -69,10 +81,10 @@ def state_from_json(saved: Mapping[str, Any]) -> State:
                 f"This stream state is of version {saved['version']}, and this recordkit reads up to version "
                 f"{VERSION}. Upgrade recordkit."
             )
-        saved = {**saved, "weights": tuple(saved["weights"]), "stretches": tuple(map(tuple, saved["stretches"]))}
+        saved = {**saved, "weights": tuple(saved["weights"])}
         state = State(
-            Position(*(saved[name] for name in Position._fields)),
-            Order(*(saved[field.name] for field in dataclasses.fields(Order))),
+            Position(saved["epoch"], tuple(map(tuple, saved["stretches"])), saved["step"], saved["epochs_done"]),
+            Ordering(*(saved[field.name] for field in dataclasses.fields(Ordering))),
             Batching(*(saved[field.name] for field in dataclasses.fields(Batching))),
             *(saved[name] for name in ("epochs", "fingerprint", "plan_checksum")),
         )
@@ -85,8 +97,8 @@ def state_from_json(saved: Mapping[str, Any]) -> State:
 
 
 def _check(state: State) -> None:
-    (epoch, stretches, step, epochs_done), batching = state.position, state.batching
-    bounds = [0, *(bound for start, stop in stretches for bound in (start, stop)), state.order.epoch_size]
+    (epoch, ranges, step, epochs_done), batching = state.position, state.batching
+    bounds = [0, *(bound for start, stop in ranges for bound in (start, stop)), state.ordering.epoch_size]
     sizes = [size for size in (batching.batch_size, batching.max_tokens) if size is not None]
     counts = [epoch, step, epochs_done, *bounds, *(size - 1 for size in [*sizes, batching.world_size])]
     if not all(type(count) is int and count >= 0 for count in counts):

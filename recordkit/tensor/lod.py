@@ -257,6 +257,24 @@ def has_nulls(tensor: LoDTensor) -> bool:
     return tensor._nulls is not None and any(codes is not None and codes.any() for codes in tensor._nulls)
 
 
+def is_plain(tensor: LoDTensor) -> bool:
+    """Return whether the tensor is known at a glance to hold only numbers, with no text and no null."""
+    return tensor._nulls is None and tensor._element is None
+
+
+def first_null(tensor: LoDTensor) -> int | None:
+    """Return the first record with a null on the outermost level that has any, or None if there is no null."""
+    for level, codes in enumerate(tensor._nulls or ()):
+        if codes is not None and codes.any():
+            return record_of(tensor, level, int(np.flatnonzero(codes)[0]))
+    return None
+
+
+def field_name_of(tensor: LoDTensor) -> str | None:
+    """Return the name that a tensor with nulls has in its batch, for the message that refuses them."""
+    return getattr(tensor, "_field", None)
+
+
 def entry_counts(tensor: LoDTensor) -> list[int]:
     """How many entries each level has, from the records down to the rows of data."""
     return [*(len(offsets) - 1 for offsets in tensor.lod), len(tensor.data)]

@@ -80,3 +80,15 @@ def _look_like_lengths(levels: list[np.ndarray], rows: int) -> bool:
 
 def _brief(numbers: np.ndarray) -> str:
     return str(numbers.tolist()) if len(numbers) <= 8 else f"{str(numbers[:6].tolist())[:-1]}, ..., {numbers[-1]}]"
+
+
+def row_offsets(lod: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the row of data at which each entry of the outermost level starts, and at last the number of rows.
+
+    >>> row_offsets([np.array([0, 2, 3]), np.array([0, 4, 5, 9])]).tolist()
+    [0, 5, 9]
+    """
+    bounds = lod[0]
+    for offsets in lod[1:]:
+        bounds = offsets[bounds]
+    return bounds

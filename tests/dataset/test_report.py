@@ -67,7 +67,7 @@ def test_the_page_in_a_browser(tmp_path):
     assert (seen["scripts"], seen["overflows"]) == (0, False)
     assert seen["pictures"] == [[20, 30], [8, 8]] * 3
     assert len(seen["tallestBars"]) == 5 and min(seen["tallestBars"]) > 50
-    assert seen["chunks"] == len(rk.open(tmp_path / "<b>.rio")._source.counts) > 1
+    assert seen["chunks"] == len(rk.open(tmp_path / "<b>.rio")._view.counts) > 1
 
 
 @pytest.mark.parametrize("shape", [(5, 7), (5, 7, 3), (5, 7, 4), (3, 5, 7)])

@@ -41,7 +41,7 @@ def test_lengths_agree_with_counting_every_batch(values, batch_size):
 
 
 def statistics_of(path):
-    return statistics(rk.open(path)._source, 256, lambda done, total: None)
+    return statistics(rk.open(path)._view, 256, lambda done, total: None)
 
 
 def test_nulls_are_counted_and_are_not_values(tmp_path):
@@ -74,7 +74,7 @@ def test_many_chunks_add_up(tmp_path):
     tokens = rk.LoDTensor.from_lengths(np.sort(random.integers(-500, 50_000, lengths.sum())), lengths)
     with rk.Writer(tmp_path / "a.rio") as writer:
         writer.write_batch({"tokens": tokens})
-    field, facts = statistics_of(tmp_path / "a.rio")["tokens"], overview(rk.open(tmp_path / "a.rio")._source)
+    field, facts = statistics_of(tmp_path / "a.rio")["tokens"], overview(rk.open(tmp_path / "a.rio")._view)
     edges, counts = field["values"]["histogram"].values()
     assert counts == np.histogram(tokens.data, edges)[0].tolist()
     assert field["values"]["mean"] == pytest.approx(tokens.data.mean())

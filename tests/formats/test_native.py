@@ -75,7 +75,7 @@ def test_integers_are_stored_narrow_and_noise_raw(tmp_path):
     rng = np.random.default_rng(0)
     with rk.Writer(tmp_path / "a.rio") as writer:
         writer.write_batch({"x": rng.integers(0, 2**16, 200_000), "y": rng.integers(-128, 128, 200_000)})
-    assert rk.open(tmp_path / "a.rio")._source.files[0].stored_bytes == {"x": 400_000, "y": 200_000}
+    assert rk.open(tmp_path / "a.rio")._view.files[0].stored_bytes == {"x": 400_000, "y": 200_000}
     assert chunks_of(tmp_path / "a.rio")["data_size"].tolist() == [512 << 10] * 6 + [3_200_000 - 6 * (512 << 10)]
 
 

@@ -29,7 +29,7 @@ def test_a_conversion_reads_and_writes_s3(s3_options, s3_folder):
     rk.convert(f"{s3_folder}/*.parquet", f"{s3_folder}/shards", shard_size="8KB", **options)
     for path in (f"{s3_folder}/shards", f"{s3_folder}/shards/part-*"):
         dataset = rk.open(path, **options)
-        assert flat(ids(dataset.stream(batch_size=64))) == list(range(300)) and len(dataset._source.files) > 1
+        assert flat(ids(dataset.stream(batch_size=64))) == list(range(300)) and len(dataset._view.files) > 1
 
 
 def test_shards_open_from_a_web_server_that_lists_nothing(web, tmp_path):

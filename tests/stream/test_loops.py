@@ -7,7 +7,7 @@ import time
 import pytest
 
 import recordkit as rk
-from recordkit.stream.prefetch import Arena
+from recordkit.stream.stream import share_of_loop
 from recordkit.threads import ThreadPool
 from tests.builders import flat, ids, numbered
 
@@ -173,7 +173,7 @@ def test_a_pool_that_is_collected_on_its_own_thread_does_not_wait_for_the_others
 
 
 def test_strided_loops_share_out_the_steps(dataset_of, epochs):
-    shares = [ids(dataset_of(61).stream(**OPTIONS, epochs=2)._loop(3, first)) for first in range(3)]
+    shares = [ids(share_of_loop(dataset_of(61).stream(**OPTIONS, epochs=2), first, 3)) for first in range(3)]
     assert shares == [flat(epochs[:2])[first::3] for first in range(3)]
 
 
@@ -205,16 +205,7 @@ def test_a_bad_option_is_named(dataset_of, options):
         dataset_of(7).stream(**{"batch_size": 2} | options)
 
 
-def test_window_memory_is_reused_only_once_nothing_refers_to_it():
-    block = Arena(32 << 20).allocate(100)[10:]
-    address, block[:] = block.ctypes.data - 10, 7
-    Arena(32 << 20).allocate(100)[:] = 0
-    assert block.all()
-    del block
-    assert Arena(32 << 20).allocate(100).ctypes.data == address
-
-
 def test_batches_that_are_gathered_on_several_threads_keep_their_order(dataset_of, monkeypatch):
     expected = ids(dataset_of(400).stream(batch_size=3, shuffle=True, window=5000))
-    monkeypatch.setattr("recordkit.stream.feed._BYTES_PER_GATHER", 200)
+    monkeypatch.setattr("recordkit.stream.gathering._BYTES_PER_GATHER", 200)
     assert ids(dataset_of(400).stream(batch_size=3, shuffle=True, window=5000)) == expected

@@ -5,43 +5,43 @@ import numpy as np
 import pytest
 
 import recordkit as rk
-from recordkit.stream.line import Line, Order
+from recordkit.stream.order import EpochOrder, Ordering
 from tests.builders import flat, ids, numbered
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 
 
-def line(dataset, epoch=0, **options):
+def order_of(dataset, epoch=0, **options):
     stream = dataset.stream(**{"batch_size": 16, "shuffle": True, "window": 2000, **options})
     stream.set_epoch(epoch)
     return flat(batch["id"].tolist() for batch in stream)
 
 
 def test_without_shuffle_it_is_the_stored_order(dataset_of):
-    assert line(dataset_of(400), shuffle=False) == list(range(400))
+    assert order_of(dataset_of(400), shuffle=False) == list(range(400))
 
 
 def test_it_does_not_depend_on_threads_batch_size_columns_types_or_codec(tmp_path):
-    expected = line(numbered(tmp_path / "a.rio", 400))
+    expected = order_of(numbered(tmp_path / "a.rio", 400))
     assert sorted(expected) == list(range(400)) != expected
-    assert line(rk.open(tmp_path / "a.rio"), threads=5, batch_size=399) == expected
-    assert line(rk.open(tmp_path / "a.rio", columns=["id"], types={"id": "int16"})) == expected
-    assert line(numbered(tmp_path / "b.rio", 400, codec="zstd")) == expected
+    assert order_of(rk.open(tmp_path / "a.rio"), threads=5, batch_size=399) == expected
+    assert order_of(rk.open(tmp_path / "a.rio", columns=["id"], types={"id": "int16"})) == expected
+    assert order_of(numbered(tmp_path / "b.rio", 400, codec="zstd")) == expected
 
 
 def test_seeds_and_epochs_are_unrelated(dataset_of):
-    lines = [line(dataset_of(400), epoch, seed=seed) for seed in range(3) for epoch in range(3)]
-    assert np.abs(np.corrcoef(lines) - np.eye(9)).max() < 0.2
+    orders = [order_of(dataset_of(400), epoch, seed=seed) for seed in range(3) for epoch in range(3)]
+    assert np.abs(np.corrcoef(orders) - np.eye(9)).max() < 0.2
 
 
 def test_every_window_samples_the_whole_of_sorted_data(dataset_of):
-    eighths = np.array(line(dataset_of(4000), window=16_000)).reshape(8, -1) // 400
+    eighths = np.array(order_of(dataset_of(4000), window=16_000)).reshape(8, -1) // 400
     assert all(set(part) == set(range(10)) for part in eighths)
 
 
-def test_a_mix_is_exact_far_along_its_line(dataset_of):
+def test_a_mix_is_exact_far_along_its_order(dataset_of):
     weights = (2**37 + 1, 3**22, 5**15)
-    mixed = Line([dataset_of(7)._source] * 3, Order(False, 0, 1, weights, 21))
+    mixed = EpochOrder([dataset_of(7)._view] * 3, Ordering(False, 0, 1, weights, 21))
     start = 10**18
     counts = np.array([np.subtract(mixed.counts_before(start + n), mixed.counts_before(start)) for n in range(201)])
     parts = [np.full(count, number) for number, count in enumerate(counts[-1])]

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
-
-import numpy as np
 
 from recordkit.conversion.sources.base import BATCH_BYTES, Rows, Source, numbered
 from recordkit.dataset import opening
-from recordkit.dataset.dataset import Dataset
+from recordkit.dataset.dataset import Dataset, view_of
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.schema import Schema
 from recordkit.threads import ordered_map
+from recordkit.views.reading import chunk_ranges, read_chunks
 
 
 def read(source: Source) -> Iterator[Rows]:
@@ -23,14 +21,13 @@ def read(source: Source) -> Iterator[Rows]:
 
 def rows_of_dataset(source: Source, dataset: Dataset) -> Iterator[Rows]:
     source.metadata.update(dataset.metadata)
-    chunks = dataset._source
+    view = view_of(dataset)
     if source.options.finds_columns(dataset.schema):
-        chunks = chunks.selecting(Schema(field for field in dataset.schema.fields if source.options.wants(field.name)))
-    cuts = [0, *(np.flatnonzero(np.diff(np.cumsum(chunks.sizes) // BATCH_BYTES)) + 1).tolist(), len(chunks.sizes)]
+        view = view.with_schema(Schema(field for field in dataset.schema.fields if source.options.wants(field.name)))
 
     def batches() -> Iterator[Batch]:
-        jobs = source.options.jobs if chunks.is_seekable else 1
-        for batch in ordered_map(lambda span: chunks.read(*span), itertools.pairwise(cuts), jobs):
+        jobs = source.options.jobs if view.is_seekable else 1
+        for batch in ordered_map(lambda span: read_chunks(view, *span), chunk_ranges(view, BATCH_BYTES), jobs):
             source.advance((source.size or 0) * len(batch) // max(len(dataset), 1))
             yield batch
 

@@ -14,19 +14,17 @@ from recordkit.dataset.report.plots import chunk_map, histogram_plot, share_bar
 from recordkit.dataset.report.samples import samples_html
 from recordkit.dataset.statistics import PERCENTILES, overview
 from recordkit.errors import RecordKitError
-
-if TYPE_CHECKING:
-    from recordkit.dataset.dataset import Dataset
+from recordkit.views.base import View
 
 _PAGE_SAMPLES, _PAGE_FIELDS = 12, 500
 _NOTEBOOK_SAMPLES, _NOTEBOOK_FIELDS = 5, 30
 
 
-def page_html(dataset: Dataset, facts: dict[str, Any]) -> str:
+def page_html(view: View, facts: dict[str, Any]) -> str:
     """`facts` is the dataset's `overview`, with its `path`, `metadata` and `stats`."""
-    source, fields = dataset._source, list(facts["stats"])
-    count = min(_PAGE_SAMPLES, len(dataset))
-    rows = np.linspace(0, len(dataset) - 1, count).astype(np.int64) if source.is_seekable else np.arange(count)
+    fields = list(facts["stats"])
+    count = min(_PAGE_SAMPLES, len(view))
+    rows = np.linspace(0, len(view) - 1, count).astype(np.int64) if view.is_seekable else np.arange(count)
     body = [
         tag("h1", facts["path"]),
         _tiles(facts),
@@ -37,9 +35,9 @@ def page_html(dataset: Dataset, facts: dict[str, Any]) -> str:
     if count:
         body += [
             tag("h2", "Sample records"),
-            samples_html(dataset, rows.tolist()),
+            samples_html(view, facts["metadata"], rows.tolist()),
             tag("h2", "Chunks"),
-            chunk_map(source),
+            chunk_map(view),
         ]
     if facts["metadata"]:
         metadata = shortened(json.dumps(facts["metadata"], ensure_ascii=False), 5000)
@@ -56,13 +54,13 @@ def page_html(dataset: Dataset, facts: dict[str, Any]) -> str:
     return "<!doctype html>\n" + tag("html", tag("head", *head), tag("body", *body, class_="rk rk-page"), lang="en")
 
 
-def notebook_html(dataset: Dataset) -> str:
+def notebook_html(view: View, metadata: dict[str, Any]) -> str:
     """The schema and the first records, for which only the first chunks are read."""
-    facts = overview(dataset._source)
-    summary = f"{counted(len(dataset), 'record')}, {facts['format']}, {size_text(facts['bytes'])} on disk"
+    facts = overview(view)
+    summary = f"{counted(len(view), 'record')}, {facts['format']}, {size_text(facts['bytes'])} on disk"
     schema = list(facts["schema"].items())
     try:
-        samples = samples_html(dataset, range(min(_NOTEBOOK_SAMPLES, len(dataset))))
+        samples = samples_html(view, metadata, range(min(_NOTEBOOK_SAMPLES, len(view))))
     except RecordKitError as error:
         samples = tag("p", str(error))
     parts = [

@@ -11,7 +11,7 @@ from recordkit.dataset.display import counted, number_text, size_text
 from recordkit.dataset.report.markup import Html, tag
 from recordkit.formats.base import ChunkFile
 from recordkit.formats.native.file import NativeFile
-from recordkit.stream.source import Source
+from recordkit.views.base import View
 
 _MOST_SQUARES = 1500
 
@@ -36,29 +36,29 @@ def histogram_plot(distribution: dict[str, Any], caption: str) -> Html:
     return tag("figure", tag("figcaption", caption), plot, tag("div", *ends, class_="axis"))
 
 
-def chunk_map(source: Source) -> Html:
+def chunk_map(view: View) -> Html:
     """A square for each chunk, or for each run of chunks if they are many, shaded by its size on disk."""
     sizes, step = (
-        np.concatenate([_stored_sizes(file) for file in source.files]),
-        -(-len(source.counts) // _MOST_SQUARES),
+        np.concatenate([_stored_sizes(file) for file in view.files]),
+        -(-len(view.counts) // _MOST_SQUARES),
     )
-    files = np.repeat(np.arange(len(source.files)), [len(file.records) for file in source.files])
+    files = np.repeat(np.arange(len(view.files)), [len(file.records) for file in view.files])
     firsts = np.arange(0, len(sizes), step)
     totals, squares = np.add.reduceat(sizes, firsts), []
     for first, size in zip(firsts.tolist(), totals.tolist(), strict=True):
         stop = min(first + step, len(sizes))
         title = (
-            f"{source.files[files[first]].file.name}\n"
+            f"{view.files[files[first]].file.name}\n"
             f"{f'chunk {first}' if step == 1 else f'chunks {first}-{stop - 1}'}, "
-            f"records {source.starts[first]}-{source.starts[stop] - 1}, {size_text(size)}"
+            f"records {view.starts[first]}-{view.starts[stop] - 1}, {size_text(size)}"
         )
         kind = "first" if files[first] != files[max(first - step, 0)] else ""
         squares.append(tag("i", title=title, class_=kind, style=f"opacity:{0.12 + 0.88 * size / totals.max():.2f}"))
     legend = (
         f"Each square is {counted(step, 'chunk')}, in stored order. Stronger colour is more bytes on disk: "
         f"{size_text(totals.min())} to {size_text(totals.max())}. "
-        f"A chunk holds {source.counts.min():,} to {source.counts.max():,} records."
-        + (" A gap starts a new file." if len(source.files) > 1 else "")
+        f"A chunk holds {view.counts.min():,} to {view.counts.max():,} records."
+        + (" A gap starts a new file." if len(view.files) > 1 else "")
     )
     return tag("div", tag("div", *squares, class_="chunks"), tag("small", legend), class_="card")
 

@@ -8,16 +8,15 @@ import reprlib
 import struct
 import zlib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from recordkit.dataset.display import number_text, shortened, size_text
 from recordkit.dataset.report.markup import Html, tag
 from recordkit.tensor.lod import LoDTensor
-
-if TYPE_CHECKING:
-    from recordkit.dataset.dataset import Dataset
+from recordkit.views.base import View
+from recordkit.views.reading import RecentChunks
 
 _FIELDS, _CHARACTERS, _VALUES = 30, 400, 1 << 16
 _PICTURE_BYTES, _PICTURE_SIDE = 2 << 20, 256
@@ -33,16 +32,16 @@ _ENCODINGS = {
 _PNG_COLOURS = {1: 0, 3: 2, 4: 6}  # by the number of channels
 
 
-def samples_html(dataset: Dataset, rows: Iterable[int]) -> Html:
-    cards, narrow = [], True
+def samples_html(view: View, metadata: dict[str, Any], rows: Iterable[int]) -> Html:
+    cards, narrow, recent = [], True, RecentChunks(view)
     for row in rows:
         pictures, facts = [], []
-        for name, tensor in list(dataset._source.record(row).items())[:_FIELDS]:
+        for name, tensor in list(recent.record(row).items())[:_FIELDS]:
             if picture := _picture(name, tensor):
                 pictures.append(picture)
             else:
                 key = "class_names" if name == "label" else f"{name}_class_names"
-                value = _value(tensor, dataset.metadata.get(key))
+                value = _value(tensor, metadata.get(key))
                 facts += [tag("dt", name), tag("dd", value)]
                 narrow &= len(value) < 80
         narrow &= bool(pictures)

@@ -27,7 +27,7 @@ def check_records(folder, entry):
     framed = b"".join(len(record).to_bytes(8, "little") + record for record in records)
     assert hashlib.sha256(framed).hexdigest() == entry["record_sha256"]
     if entry["size"]:
-        (file,) = rk.open(path, payload="bytes")._source.files
+        (file,) = rk.open(path, payload="bytes")._view.files
         assert file.codec == entry["codec"]
         assert len(file.records) == entry.get("num_chunks", len(file.records))
         report = rk.verify(path)

@@ -143,7 +143,7 @@ def test_a_compressed_tfrecord_is_read_in_order_only(tmp_path):
 @pytest.mark.parametrize("name", ["x.tfrecord", "x.tfrecord.zz", "x.recordio", "x.rec"])
 def test_progress_adds_up_and_the_fingerprint_follows_the_content(tmp_path, name):
     def opened(records, **options):
-        return rk.open(write_records(tmp_path / name, records), **options)._source
+        return rk.open(write_records(tmp_path / name, records), **options)._view
 
     steps, records = [], some_records(100)
     source = opened(records, progress=steps.append)

@@ -30,7 +30,7 @@ def test_bytes_come_back_across_chunks_and_blocks(tmp_path, format, codec):
     path = write_records(tmp_path / "x", records, format, codec)
     reader = rk.RecordReader(path, format=format)
     assert list(reader) == records and reader.count() == len(records)
-    assert rk.open(path, format=format, payload="bytes")._source.files[0].codec == codec
+    assert rk.open(path, format=format, payload="bytes")._view.files[0].codec == codec
 
 
 @pytest.mark.parametrize(("format", "codec"), VARIANTS)
@@ -59,7 +59,7 @@ def test_the_file_does_not_depend_on_the_batches(tmp_path, small_chunks, format,
     ],
 )
 def test_the_name_chooses_dialect_and_codec(tmp_path, name, options, format, codec):
-    (file,) = rk.open(write_fields(tmp_path / name, [{"label": 1}], **options))._source.files
+    (file,) = rk.open(write_fields(tmp_path / name, [{"label": 1}], **options))._view.files
     assert (file.format, file.codec) == (format, codec)
 
 

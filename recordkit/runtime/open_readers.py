@@ -1,4 +1,4 @@
-"""Where each reader has got to in a scope."""
+"""The readers that a scope has read from. Each has a stream there, whose cursor holds its position."""
 
 from __future__ import annotations
 
@@ -7,15 +7,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from recordkit.errors import EndOfData, RecordKitError
-from recordkit.stream.state import Position
-from recordkit.stream.stream import Stream
+from recordkit.stream.state import POSITION_KEYS
+from recordkit.stream.stream import Stream, cursor_of
 from recordkit.tensor.batch import Batch
 
-State = dict[str, Any]
-"""A stream's state, and under "at_end" whether EndOfData is still due for the loop before."""
 
-
-class Cursor:
+class OpenReader:
     """A stream's loops, taken one batch at a time."""
 
     def __init__(self, stream: Stream) -> None:
@@ -41,9 +38,10 @@ class Cursor:
             if not repeat:
                 raise EndOfData("The reader has given its last batch. Read again to start the next epoch.")
 
-    def state_dict(self) -> State:
-        state = self.stream.state_dict()
-        return {**state, "at_end": self._batches is not None and not state["step"] and not state["epochs_done"]}
+    def state_dict(self) -> dict[str, Any]:
+        """Return the stream's state, and under "at_end" whether EndOfData is still due for the loop before."""
+        is_at_end = self._batches is not None and cursor_of(self.stream).position.is_between_loops
+        return {**self.stream.state_dict(), "at_end": is_at_end}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.stream.load_state_dict(state)
@@ -55,50 +53,45 @@ class Cursor:
         self.load_state_dict(self.state_dict())
 
 
-class Positions:
-    """A cursor for each reader, and the loaded states that no reader has taken up yet.
+class OpenReaders:
+    """A scope's open readers, and the loaded states that no reader has taken up yet.
 
     Readers have no names. A state says which data and order it belongs to, and that is how it finds its reader.
     """
 
     def __init__(self) -> None:
-        self.cursors: dict[object, Cursor] = {}
-        self._loaded: list[State] = []
+        self.by_key: dict[object, OpenReader] = {}
+        self._loaded: list[dict[str, Any]] = []
 
-    def open(self, key: object, reader: object, stream: Stream) -> Cursor:
-        cursor = Cursor(stream)
-        settings = _settings(cursor.state_dict())
-        for other_key, other in list(self.cursors.items()):
+    def open(self, key: object, reader: object, stream: Stream) -> OpenReader:
+        opened, settings = OpenReader(stream), _settings(stream.state_dict())
+        for other_key, other in list(self.by_key.items()):
             if other.is_abandoned and _settings(other.state_dict()) == settings:
-                del self.cursors[other_key]
-        self.cursors[key] = cursor
-        weakref.finalize(reader, _abandon, weakref.ref(cursor)).atexit = False
-        self._take_up_state(cursor)
-        return cursor
-
-    def states(self) -> list[State]:
-        return [*(cursor.state_dict() for cursor in self.cursors.values()), *self._loaded]
-
-    def load_states(self, states: list[State]) -> None:
-        """Every reader starts afresh, from the state that fits it if there is one."""
-        self.cursors, self._loaded = {}, list(states)
-
-    def _take_up_state(self, cursor: Cursor) -> None:
-        settings = _settings(cursor.state_dict())
-        # One with the same settings comes first. Failing that, the batch size or the world size may have changed.
+                del self.by_key[other_key]
+        self.by_key[key] = opened
+        weakref.finalize(reader, _abandon, weakref.ref(opened)).atexit = False
+        # A state with the same settings comes first. Failing that, the batch size or the world size may have changed.
         for state in sorted(self._loaded, key=lambda state: _settings(state) != settings):
             try:
-                cursor.load_state_dict(state)
+                opened.load_state_dict(state)
             except RecordKitError:
-                continue  # it is of other data, or in another order
+                continue  # It is of other data, or in another order.
             self._loaded.remove(state)
-            return
+            break
+        return opened
+
+    def states(self) -> list[dict[str, Any]]:
+        return [*(opened.state_dict() for opened in self.by_key.values()), *self._loaded]
+
+    def load_states(self, states: list[dict[str, Any]]) -> None:
+        """Make every reader start afresh, from the state that fits it if there is one."""
+        self.by_key, self._loaded = {}, list(states)
 
 
-def _settings(state: State) -> State:
-    return {name: value for name, value in state.items() if name not in (*Position._fields, "plan_checksum", "at_end")}
+def _settings(state: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in state.items() if name not in (*POSITION_KEYS, "at_end")}
 
 
-def _abandon(reference: weakref.ref[Cursor]) -> None:
-    if cursor := reference():
-        cursor.abandon()
+def _abandon(reference: weakref.ref[OpenReader]) -> None:
+    if opened := reference():
+        opened.abandon()

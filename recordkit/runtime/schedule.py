@@ -22,7 +22,7 @@ class Step(NamedTuple):
     freed: list[int]
 
 
-class Plan:
+class Schedule:
     """A run keeps its values in a list of registers, where an input's number is its feed index.
 
     So that a failure changes nothing, parameters are written last. An update that no other op waits for is put off
@@ -33,16 +33,18 @@ class Plan:
         self._numbers: dict[Symbol | None, int] = {it.symbol: column for column, it in enumerate(program._inputs)}
         fetched = [_fetched(program, wanted) for wanted in fetch]
         nodes, needed = _needed(program._nodes, fetched)
-        self._plan_inputs(program, fed, needed, reads_all=not (fetched or nodes))
-        self._plan_steps(nodes)
-        self._plan_fetches(fetched)
+        self._schedule_inputs(program, fed, needed, reads_all=not (fetched or nodes))
+        self._schedule_steps(nodes)
+        self._schedule_fetches(fetched)
         self._free_intermediates()
         self.parameters = [(self._number(it), it) for it in needed if isinstance(it, Parameter)]
         constants = {self._number(it): as_value(value) for it, value in program._constants.items() if it in needed}
         self.registers: list[Any] = [constants.get(number) for number in range(len(self._numbers))]
         self.computes = bool(nodes or self.early_copies or self.late_copies)
 
-    def _plan_inputs(self, program: Program, fed: Collection[str], needed: Collection[Symbol], reads_all: bool) -> None:
+    def _schedule_inputs(
+        self, program: Program, fed: Collection[str], needed: Collection[Symbol], reads_all: bool
+    ) -> None:
         """A read runs if a field is needed and not fed. With nothing else to do, filling the feed list is the point."""
         self.fed = {name: _feed_index(program, name) for name in fed}
         wanted = {column for column, it in enumerate(program._inputs) if it.symbol in needed}
@@ -55,7 +57,7 @@ class Plan:
         self.input_columns = {program._inputs[column].symbol.name: column for column in wanted}
         self.input_count = len(program._inputs)
 
-    def _plan_steps(self, nodes: Sequence[Node]) -> None:
+    def _schedule_steps(self, nodes: Sequence[Node]) -> None:
         awaited = {symbol for node in nodes for symbol in node.inputs}
         self.steps: list[Step] = []
         self.updates: list[Step] = []
@@ -67,7 +69,7 @@ class Plan:
                 newest.update((self._number(it._parameter), self._number(it)) for it in node.outputs if it._parameter)
         self.commits = list(newest.items())
 
-    def _plan_fetches(self, fetched: Sequence[Symbol]) -> None:
+    def _schedule_fetches(self, fetched: Sequence[Symbol]) -> None:
         """A result is copied, since it may read through to a parameter or a constant. An input is the run's own."""
         self.fetch = [self._number(symbol) for symbol in fetched]
         updated = {number for step in self.updates for number in step.outputs}

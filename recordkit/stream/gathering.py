@@ -1,0 +1,91 @@
+"""The third stage: copying the records that references name out of their windows, into batches."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator
+
+import numpy as np
+
+from recordkit.errors import CorruptionError
+from recordkit.kernels.gather import ROW_BITS, Buffers, Gatherer
+from recordkit.stream.batching import BatchReferences
+from recordkit.stream.order import EpochOrder
+from recordkit.stream.windows import WindowLoader
+from recordkit.tensor.batch import Batch, concat_batches
+from recordkit.tensor.buffers import batches_of, layout_of
+from recordkit.tensor.offsets import offsets_from_lengths
+from recordkit.threads import ThreadPool, usable_cores
+from recordkit.views.reading import loading_pool
+
+OnSkip = Callable[[CorruptionError], None] | None
+"""A function to tell of damage that is skipped, or None if damage is to be raised."""
+
+_BYTES_PER_GATHER = 3 << 20  # Several small batches share one call of the kernel, and still fit in the cache.
+_MOST_GATHERERS = 4  # More would only wait for the GIL.
+
+
+def gathered(
+    groups: Iterable[BatchReferences],
+    order: EpochOrder,
+    threads: int | None,
+    on_skip: OnSkip,
+    trim: Callable[[Batch], Batch] | None,
+) -> Generator[tuple[Batch, int], None, None]:
+    """Yield each batch, after `trim`, with the number of records that skipped damage has cost it.
+
+    Gathering has threads of its own, so that a batch never waits behind the loading of the next window.
+    """
+    with (
+        loading_pool(order.views, threads) as loaders,
+        ThreadPool(min(loaders.threads, usable_cores(), _MOST_GATHERERS)) as gatherers,
+    ):
+        windows = [WindowLoader(passes.view, passes.mean_window_bytes, loaders) for passes in order.passes]
+        parts, lost = [], 0
+        for group in groups:
+            chunks = [chunk for view, pair in group.windows.items() for chunk in windows[view].load(*pair)]
+            batches = _gather(group, chunks, order, gatherers, on_skip)
+            for batch, size, seed in zip(batches, np.diff(group.cuts).tolist(), group.seeds, strict=True):
+                lost += size - len(batch)
+                if seed is None:
+                    parts.append(batch)
+                    continue
+                if parts:
+                    batch, parts = concat_batches([*parts, batch]), []
+                if trim:
+                    batch = trim(batch)
+                batch.seed = seed
+                yield batch, lost
+                lost = 0
+
+
+def _gather(
+    group: BatchReferences,
+    chunks: list[Buffers | CorruptionError],
+    order: EpochOrder,
+    pool: ThreadPool,
+    on_skip: OnSkip,
+) -> Iterator[Batch]:
+    """Yield the group's batches. Damage that is not skipped is raised after the batches that come before it."""
+    references, cuts, damage = group.references, group.cuts, None
+    errors = {slot: chunk for slot, chunk in enumerate(chunks) if isinstance(chunk, CorruptionError)}
+    if errors and (is_lost := np.isin(references >> ROW_BITS, list(errors))).any():
+        if on_skip is None:
+            damage, cuts = errors[references[is_lost.argmax()] >> ROW_BITS], cuts[cuts <= is_lost.argmax()]
+        else:
+            for slot in np.unique(references[is_lost] >> ROW_BITS).tolist():
+                on_skip(errors[slot])
+            references, cuts = references[~is_lost], offsets_from_lengths(~is_lost)[cuts]
+
+    schema, count = order.views[0].schema, len(cuts) - 1
+    gatherer = Gatherer(layout_of(schema), [None if isinstance(chunk, CorruptionError) else chunk for chunk in chunks])
+
+    def gather(cuts: np.ndarray) -> list[Batch]:
+        return batches_of(schema, gatherer.gather(references, cuts), (cuts[1:] - cuts[:-1]).tolist())
+
+    total_bytes = int(cuts[-1]) * max(view.record_bytes for view in order.views)
+    each = max(1, int(count * _BYTES_PER_GATHER / max(total_bytes, 1)))
+    calls = [cuts[at : at + each + 1] for at in range(0, count, each)]
+    yield from itertools.chain.from_iterable((pool.ordered if len(calls) > 1 else map)(gather, calls))
+    if damage:
+        raise damage

@@ -1,0 +1,217 @@
+"""The first stage: which record comes when. Saved states rely on it, so a change here needs a new `state.VERSION`.
+
+A view's records come in endless passes, each in an order of its own. The epoch order interleaves its views in fixed
+proportion, and epoch `e` is its places from `e * epoch_size` on. So a lone view makes one pass an epoch.
+"""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from recordkit.kernels.gather import ROW_BITS
+from recordkit.kernels.order import derive_key, random_words, shuffle
+from recordkit.tensor.offsets import offsets_from_lengths
+from recordkit.views.base import View
+from recordkit.views.reading import references_to
+
+Range = tuple[int, int]
+"""The places in an order from a start up to a stop."""
+
+_LONGEST_SEGMENT = 1 << 18  # This bounds the arrays that are made for a window of tiny records.
+
+
+@dataclass(frozen=True)
+class Ordering:
+    """The settings that, with the data, decide the epoch order."""
+
+    shuffle: bool
+    seed: int
+    window: int
+    weights: tuple[int, ...]
+    epoch_size: int
+
+
+class Window(NamedTuple):
+    """Chunks of one view that are in memory together. They hold the view's places from `start` up to `stop`."""
+
+    chunks: np.ndarray
+    start: int
+    stop: int | float
+    """This is infinite for a view's only window, which then serves every pass."""
+    number: int
+
+
+class Passes:
+    """The order of one view's records, pass after pass. Without a `key` each pass is in stored order."""
+
+    def __init__(self, view: View, key: int | None, window_bytes: int) -> None:
+        self.view, self._key = view, key
+        self._chunks = np.flatnonzero(view.counts)
+        total = int(view.sizes[self._chunks].sum())
+        self._windows = max(1, min(total // window_bytes, len(self._chunks)))
+        self.mean_window_bytes = total // self._windows
+        self._latest: tuple[int, np.ndarray, np.ndarray, np.ndarray] | None = None
+
+    def window_at(self, place: int) -> Window:
+        if self._windows == 1:
+            return Window(self._chunks, 0, math.inf, 0)
+        turn, at = divmod(place, len(self.view))
+        if (assigned := self._latest) is None or assigned[0] != turn:
+            assigned = self._latest = (turn, *self._assign_chunks(turn))
+        _, chunks, chunk_bounds, bounds = assigned
+        number = int(bounds.searchsorted(at, "right")) - 1
+        start, stop = (place - at + int(bound) for bound in bounds[number : number + 2])
+        return Window(chunks[chunk_bounds[number] : chunk_bounds[number + 1]], start, stop, number)
+
+    def arrange(self, window: Window, values: np.ndarray, start: int, stop: int) -> np.ndarray:
+        """Given an int64 for each of the window's records in stored order, return those of these places.
+
+        `values` is overwritten, because a window of tiny records has too many of them to keep a copy.
+        """
+        parts = []
+        while start < stop:
+            turn, at = divmod(start, len(self.view))
+            at -= window.start % len(self.view)
+            ordered = values
+            if self._key is not None:
+                is_needed_again = at + stop - start > len(values)
+                ordered = values.copy() if is_needed_again else values
+                shuffle(ordered, derive_key(self._key, turn, window.number + 1))
+            parts.append(ordered[at : at + stop - start])
+            start += len(parts[-1])
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _assign_chunks(self, turn: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return one pass's chunks sorted by window, and where each window starts among them and among the records."""
+        count, windows = len(self._chunks), self._windows
+        if self._key is None:
+            bytes_before = offsets_from_lengths(self.view.sizes[self._chunks])
+            homes = bytes_before[:-1] // -(-bytes_before[-1] // windows)
+        else:
+            # Neighbouring chunks go to different windows, so that every window samples the whole of sorted data.
+            runs = -(-count // windows)
+            words = random_words(derive_key(self._key, turn, 0), runs * windows)
+            homes = words.reshape(runs, windows).argsort(axis=1, kind="stable").reshape(-1)[:count]
+        chunks = self._chunks[homes.argsort(kind="stable")]
+        chunk_bounds = offsets_from_lengths(np.bincount(homes, minlength=windows))
+        return chunks, chunk_bounds, offsets_from_lengths(self.view.counts[chunks])[chunk_bounds]
+
+
+class EpochOrder:
+    """The order of all epochs end to end. Each view takes its share of the places that those before it leave."""
+
+    def __init__(self, views: Sequence[View], ordering: Ordering) -> None:
+        self.views, self.ordering = views, ordering
+        self.passes = [
+            Passes(view, derive_key(ordering.seed, number) if ordering.shuffle else None, ordering.window)
+            for number, view in enumerate(views)
+        ]
+        self._shares = [(weight, sum(ordering.weights[number:])) for number, weight in enumerate(ordering.weights)]
+
+    def in_epoch(self, epoch: int, ranges: Sequence[Range]) -> list[Range]:
+        """Turn ranges that are counted from the start of an epoch into ranges of this order."""
+        origin = epoch * self.ordering.epoch_size
+        return [(origin + start, origin + stop) for start, stop in ranges]
+
+    def counts_before(self, place: int) -> list[int]:
+        """Return how many records each view has given before a place, which is the place that it has reached itself."""
+        counts = []
+        for weight, total in self._shares:
+            counts.append((place * weight + total // 2) // total)
+            place -= counts[-1]
+        return counts
+
+    def interleave(self, start: int, parts: Sequence[np.ndarray]) -> np.ndarray:
+        """Merge each view's values for the places from `start` on into one array, in the epoch order."""
+        counts = self.counts_before(start)
+        merged, place = parts[-1], counts[-1]
+        for number in reversed(range(len(parts) - 1)):
+            (weight, total), part = self._shares[number], parts[number]
+            place += counts[number]
+            # This inverts counts_before(). The large numbers cancel here, in Python, where they cannot overflow.
+            first = (counts[number] + 1) * total - total // 2 - place * weight - 1
+            is_mine = np.zeros(len(merged) + len(part), bool)
+            is_mine[mine := (first + total * np.arange(len(part))) // weight] = True
+            others, merged = merged, np.empty(len(is_mine), part.dtype)
+            merged[mine], merged[np.flatnonzero(~is_mine)] = part, others
+        return merged
+
+
+class Segment(NamedTuple):
+    """Consecutive records of the epoch order, among which no view leaves its window."""
+
+    windows: dict[int, tuple[Window, Window | None]]
+    """By view, the window that holds its records here, and the one that will be needed after it, if any."""
+    references: np.ndarray
+    """The (chunk, row) reference of each record. Chunks are counted through those windows, one after another."""
+
+
+class Walk:
+    """One loop's way through the epoch order. It only moves forward, and shuffles each window once."""
+
+    def __init__(self, order: EpochOrder) -> None:
+        self._order = order
+        self._windows: dict[int, tuple[Window, Window | None]] = {}
+        self._arranged: dict[int, tuple[int, np.ndarray]] = {}
+
+    def segments(self, ranges: Sequence[Range], later: Callable[[], Sequence[Range]]) -> Iterator[Segment]:
+        """Yield the records of these ranges. `later` returns the ranges that follow, once the last window is near."""
+        order = self._order
+        for start, stop in ranges:
+            while start < stop:
+                firsts, lasts = order.counts_before(start), order.counts_before(stop)
+                needed = [view for view, first in enumerate(firsts) if first < lasts[view]]
+                limits = {view: self._enter(view, firsts[view], ranges, later).stop for view in needed}
+                end = self._furthest(start, min(stop, start + _LONGEST_SEGMENT), limits)
+                windows, parts, chunks = {}, [np.empty(0, np.int64)] * len(firsts), 0
+                for view, (first, last) in enumerate(zip(firsts, order.counts_before(end), strict=True)):
+                    if first < last:
+                        windows[view] = self._windows[view]
+                        parts[view] = self._references(view, first, last) + (chunks << ROW_BITS)
+                        chunks += len(windows[view][0].chunks)
+                yield Segment(windows, order.interleave(start, parts))
+                start = end
+
+    def _enter(self, view: int, place: int, ranges: Sequence[Range], later: Callable[[], Sequence[Range]]) -> Window:
+        """Return the view's window at that place. On reaching a new one, also find the next that will be read."""
+        if view not in self._windows or place >= self._windows[view][0].stop:
+            window = self._order.passes[view].window_at(place)
+            following = None
+            if isinstance(window.stop, int):
+                following = self._first_from(view, window.stop, ranges) or self._first_from(view, window.stop, later())
+            self._windows[view] = window, following
+        return self._windows[view][0]
+
+    def _first_from(self, view: int, place: int, ranges: Sequence[Range]) -> Window | None:
+        """Return the first window that these ranges need of the view, from one of its own places on."""
+        for start, stop in ranges:
+            first = max(self._order.counts_before(start)[view], place)
+            if first < self._order.counts_before(stop)[view]:
+                return self._order.passes[view].window_at(first)
+        return None
+
+    def _furthest(self, start: int, stop: int, limits: dict[int, float]) -> int:
+        """Return the last place up to `stop` before which no view has passed its limit."""
+
+        def passes_a_limit(place: int) -> bool:
+            counts = self._order.counts_before(place)
+            return any(counts[view] > limit for view, limit in limits.items())
+
+        return start + bisect.bisect_left(range(start + 1, stop + 1), True, key=passes_a_limit)
+
+    def _references(self, view: int, start: int, stop: int) -> np.ndarray:
+        """Return the reference of each of the view's records from `start` to `stop`, within its current window."""
+        if view not in self._arranged or stop > self._arranged[view][0] + len(self._arranged[view][1]):
+            self._arranged.pop(view, None)  # The old references are freed before the new ones are made.
+            passes, window = self._order.passes[view], self._windows[view][0]
+            # The rest of the pass is arranged at once, since a mix comes back for more whenever another view moves on.
+            end = int(min(window.stop, stop + -stop % len(passes.view)))
+            self._arranged[view] = start, passes.arrange(window, references_to(passes.view, window.chunks), start, end)
+        first, references = self._arranged[view]
+        return references[start - first : stop - first]

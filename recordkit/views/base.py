@@ -1,0 +1,88 @@
+"""The interface that lets a stream, `take` or a conversion read records without knowing where they come from."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from recordkit.errors import CorruptionError, UsageError
+from recordkit.formats.base import ChunkFile
+from recordkit.kernels.gather import Buffers
+from recordkit.storage.files import Allocate
+from recordkit.tensor.offsets import offsets_from_lengths
+from recordkit.tensor.schema import Schema
+
+
+class View(ABC):
+    """Records, numbered from 0 and grouped into chunks that can each be loaded alone.
+
+    A view never changes, holds nothing open, pickles, and is safe between threads. Its chunks need not be stored ones:
+    it may build their buffers in any way, as long as their counts are known beforehand.
+    """
+
+    files: Sequence[ChunkFile]
+    """All the files that it reads from."""
+    schema: Schema
+    counts: np.ndarray
+    """How many of the view's records each chunk holds, which may be 0."""
+    sizes: np.ndarray
+    """How many bytes each chunk counts for in a window."""
+    record_bytes: float
+    """The mean size of a record, in all its fields."""
+
+    @abstractmethod
+    def identity(self) -> bytes:
+        """Return what tells these records from others, wherever the files lie and whichever fields are read."""
+
+    @abstractmethod
+    def with_schema(self, schema: Schema) -> View:
+        """Return the same records in only these fields, in this order."""
+
+    @abstractmethod
+    def file_numbers(self, chunks: np.ndarray) -> np.ndarray:
+        """Return the place in `files` of the file that each chunk starts in."""
+
+    @abstractmethod
+    def load(self, chunks: np.ndarray, allocate: Allocate) -> list[Buffers | CorruptionError]:
+        """Return the checked buffers of ascending chunks with one file number, or what is wrong with each."""
+
+    @abstractmethod
+    def load_lengths(self, chunks: np.ndarray, name: str) -> list[np.ndarray | CorruptionError]:
+        """Work like `load`, but return only how many rows of data each of the view's records has in one field."""
+
+    def rows(self, chunk: int, records: np.ndarray) -> np.ndarray:
+        """Return where a chunk's buffers hold those of its records, since they may hold other records too."""
+        return records
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    @functools.cached_property
+    def starts(self) -> np.ndarray:
+        """The number of each chunk's first record, and at last the number of records."""
+        return offsets_from_lengths(self.counts)
+
+    @functools.cached_property
+    def fingerprint(self) -> bytes:
+        """A digest of `identity`, by which a saved state recognises its data."""
+        return hashlib.blake2b(self.identity(), digest_size=16).digest()
+
+    @functools.cached_property
+    def is_remote(self) -> bool:
+        return any(file.file.is_remote for file in self.files)
+
+    @functools.cached_property
+    def is_seekable(self) -> bool:
+        return all(file.is_seekable for file in self.files)
+
+    def require_seekable(self, wish: str) -> None:
+        if not self.is_seekable:
+            name = next(file.file.name for file in self.files if not file.is_seekable)
+            raise UsageError(
+                f"{name} is compressed as a whole, so it can only be read in order, and {wish} needs random access. "
+                f"Convert it first: recordkit convert {name} -o OUTPUT.rio"
+            )

@@ -1,0 +1,54 @@
+"""The view of files as they are stored."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from recordkit.errors import CorruptionError
+from recordkit.formats.base import ChunkFile
+from recordkit.kernels.gather import Buffers
+from recordkit.storage.files import Allocate
+from recordkit.tensor.offsets import offsets_from_lengths, row_offsets
+from recordkit.tensor.schema import Schema
+from recordkit.views.base import View
+
+
+class Stored(View):
+    """The chunks of `files` end to end, in the fields of `schema`. `whole_schema` has the unselected fields too."""
+
+    def __init__(self, files: Sequence[ChunkFile], schema: Schema, whole_schema: Schema) -> None:
+        self.files, self.schema, self._whole_schema = files, schema, whole_schema
+        self.counts = np.concatenate([np.empty(0, np.int64), *(file.records for file in files)])
+        self.sizes = np.concatenate([np.empty(0, np.int64), *(file.sizes for file in files)])
+        self.record_bytes = float(self.sizes.sum() / max(len(self), 1))
+        self._first_chunks = offsets_from_lengths([len(file.records) for file in files])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stored, (self.files, self.schema, self._whole_schema)
+
+    def identity(self) -> bytes:
+        return b"".join(file.fingerprint for file in self.files)
+
+    def with_schema(self, schema: Schema) -> View:
+        return Stored(self.files, schema, self._whole_schema)
+
+    def file_numbers(self, chunks: np.ndarray) -> np.ndarray:
+        return self._first_chunks.searchsorted(chunks, "right") - 1
+
+    def load(self, chunks: np.ndarray, allocate: Allocate) -> list[Buffers | CorruptionError]:
+        file, numbers = self._locate(chunks)
+        return file.load(numbers, self.schema, allocate)
+
+    def load_lengths(self, chunks: np.ndarray, name: str) -> list[np.ndarray | CorruptionError]:
+        file, numbers = self._locate(chunks)
+        # A saved state may have been batched by a field that is no longer selected.
+        lods = file.load_lengths(numbers, Schema([self._whole_schema.field(name)]))
+        return [lod if isinstance(lod, CorruptionError) else np.diff(row_offsets(lod)) for lod in lods]
+
+    def _locate(self, chunks: np.ndarray) -> tuple[ChunkFile, list[int]]:
+        """Return the file that holds these chunks, and their numbers within it."""
+        number = self.file_numbers(chunks)[0]
+        return self.files[number], (chunks - self._first_chunks[number]).tolist()
