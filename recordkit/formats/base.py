@@ -60,9 +60,8 @@ class ChunkFile(ABC):
 
     def load_lengths(self, chunks: Sequence[int], schema: Schema) -> list[list[np.ndarray] | CorruptionError]:
         """Each chunk's offsets, by level, for the one field of `schema`; or what is wrong with it."""
-        depth = schema.fields[0].type.depth
         loaded = self.load(chunks, schema, new_block)
-        return [buffers if isinstance(buffers, CorruptionError) else buffers[:depth] for buffers in loaded]
+        return [buffers if isinstance(buffers, CorruptionError) else buffers[0].offsets for buffers in loaded]
 
     def conformed(self, chunk: int, batch: Batch, schema: Schema) -> Batch:
         try:

@@ -1,7 +1,7 @@
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t
 from libc.stdlib cimport calloc, free, malloc
-from libc.string cimport memset, strlen
+from libc.string cimport strlen
 
 import math
 
@@ -32,23 +32,23 @@ cdef object empty = np.empty, INT64 = np.dtype(np.int64), UINT8 = np.dtype(np.ui
 cdef enum Role:
     OFFSETS, NULLS, VALUES
 
-# One position in a chunk's list of buffers. It gives one array to each batch.
+# Each array of each field has a slot: first its offsets, then its null codes, then its values.
 cdef struct Slot:
     Role role
-    Py_ssize_t level      # which of a call's rows of spans it reads. Row 0, the records, is shared by all fields
-    Py_ssize_t inner      # for offsets, the row of spans that they lead to
+    Py_ssize_t level      # The slot reads this row of Call.spans. Row 0 holds the records, and all fields share it.
+    Py_ssize_t inner      # Offsets lead to this row of Call.spans.
     int64_t row_items, item_bytes
-    bint is_used          # null codes are often absent from every chunk
-    rk_buffer *buffers    # by chunk
+    bint is_used          # This is false for null codes that no chunk has.
+    rk_buffer *buffers    # There is one for each chunk.
 
-# The working memory of one call.
+# This is the working memory of one call to gather().
 cdef struct Call:
     Py_ssize_t records, batches
     const int64_t *cuts
-    int32_t *chunks       # [record]
-    rk_span *spans        # [level][record]
-    int64_t *entries      # [level][batch]
-    char **outs           # [batch][slot]; null codes that turn out all zero are set to NULL
+    int32_t *chunks       # The index is [record].
+    rk_span *spans        # The index is [level][record].
+    int64_t *entries      # The index is [level][batch].
+    char **outs           # The index is [batch][slot]. Null codes that turn out to be all zero are set to NULL.
 
 
 cdef class Gatherer:
@@ -63,25 +63,24 @@ cdef class Gatherer:
         self.layout = [(depth, null_levels, dtype, tuple(shape)) for depth, null_levels, dtype, shape in layout]
         self.slot_count = sum([depth + null_levels + 1 for depth, null_levels, _, _ in self.layout])
         self.chunk_count, self.level_count = len(chunks), 1
-        self.slots = <Slot *>zeroed(self.slot_count, sizeof(Slot))
-        self.buffers = <rk_buffer *>zeroed(self.slot_count * self.chunk_count, sizeof(rk_buffer))
-        self.views = <Py_buffer *>zeroed(self.slot_count * self.chunk_count, sizeof(Py_buffer))
+        self.slots = <Slot *>allocated(self.slot_count, sizeof(Slot), zeroed=True)
+        self.buffers = <rk_buffer *>allocated(self.slot_count * self.chunk_count, sizeof(rk_buffer), zeroed=True)
+        self.views = <Py_buffer *>allocated(self.slot_count * self.chunk_count, sizeof(Py_buffer), zeroed=True)
         for depth, null_levels, dtype, shape in self.layout:
             levels = [0, *range(self.level_count, self.level_count + depth)]
             self.level_count += depth
             for level in range(depth):
                 self.slots[at + level] = Slot(OFFSETS, levels[level], levels[level + 1], 1, 8, True, NULL)
-            at += depth
             for level in range(null_levels):
-                self.slots[at + level] = Slot(NULLS, levels[level], 0, 1, 1, False, NULL)
-            at += null_levels
-            self.slots[at] = Slot(VALUES, levels[depth], 0, math.prod(shape), dtype.itemsize, True, NULL)
-            at += 1
+                self.slots[at + depth + level] = Slot(NULLS, levels[level], 0, 1, 1, False, NULL)
+            at += depth + null_levels + 1
+            self.slots[at - 1] = Slot(VALUES, levels[depth], 0, math.prod(shape), dtype.itemsize, True, NULL)
         for at in range(self.slot_count):
             self.slots[at].buffers = &self.buffers[at * self.chunk_count]
-            for chunk in range(self.chunk_count):
-                if chunks[chunk] is not None:
-                    attach(&self.slots[at], chunk, chunks[chunk][at], &self.views[at * self.chunk_count + chunk])
+        for chunk in range(self.chunk_count):
+            if chunks[chunk] is not None:
+                for at, array in enumerate(by_slot(chunks[chunk], self.slot_count)):
+                    attach(&self.slots[at], chunk, array, &self.views[at * self.chunk_count + chunk])
 
     def __dealloc__(self):
         cdef Py_ssize_t i
@@ -93,11 +92,9 @@ cdef class Gatherer:
         free(self.slots)
 
     def gather(self, const int64_t[::1] references, const int64_t[::1] cuts):
-        cdef Call call
+        cdef Call call = Call(0, cuts.shape[0] - 1, NULL, NULL, NULL, NULL, NULL)
         cdef Py_ssize_t batch
         cdef bint in_bounds
-        memset(&call, 0, sizeof(call))
-        call.batches = cuts.shape[0] - 1
         if call.batches < 1:
             return []
         for batch in range(call.batches):
@@ -108,7 +105,7 @@ cdef class Gatherer:
             call.chunks = <int32_t *>allocated(call.records, sizeof(int32_t))
             call.spans = <rk_span *>allocated(self.level_count * call.records, sizeof(rk_span))
             call.entries = <int64_t *>allocated(self.level_count * call.batches, sizeof(int64_t))
-            call.outs = <char **>zeroed(call.batches * self.slot_count, sizeof(char *))
+            call.outs = <char **>allocated(call.batches * self.slot_count, sizeof(char *), zeroed=True)
             with nogil:
                 in_bounds = self.measure(&call, &references[0] + cuts[0])
             if not in_bounds:
@@ -127,8 +124,6 @@ cdef class Gatherer:
         """Follow every record down its levels, checking all bounds, and count each batch's entries."""
         cdef Py_ssize_t i, at, batch, level
         cdef int64_t total
-        cdef Slot *slot
-        cdef rk_span *spans
         for i in range(call.records):
             if not 0 <= references[i] >> 32 < self.chunk_count:
                 return False
@@ -176,7 +171,6 @@ cdef class Gatherer:
 
     cdef void fill(self, Call *call) noexcept nogil:
         cdef Py_ssize_t batch, at, first
-        cdef Slot *slot
         cdef char **out
         cdef rk_copy job
         for at in range(self.slot_count):
@@ -210,6 +204,17 @@ cdef class Gatherer:
             fields.append((arrays[at + depth + null_levels], arrays[at : at + depth], nulls))
             at += depth + null_levels + 1
         return fields
+
+
+cdef list by_slot(buffers, Py_ssize_t slot_count):
+    cdef list arrays = []
+    for field in buffers:
+        arrays += field.offsets
+        arrays += field.nulls
+        arrays.append(field.values)
+    if len(arrays) != slot_count:
+        raise ValueError("a chunk does not have the buffers that its layout needs")
+    return arrays
 
 
 cdef int attach(Slot *slot, Py_ssize_t chunk, array, Py_buffer *view) except -1:
@@ -277,7 +282,7 @@ cdef void copy_offsets(const rk_copy *job) noexcept nogil:
 
 
 cdef bint copy_nulls(const rk_copy *job) noexcept nogil:
-    """Returns whether any entry is null."""
+    """Copy the null codes, and return whether any entry is null."""
     cdef uint8_t *out = <uint8_t *>job.out
     cdef const uint8_t *codes
     cdef uint8_t seen = 0
@@ -291,15 +296,8 @@ cdef bint copy_nulls(const rk_copy *job) noexcept nogil:
     return seen != 0
 
 
-cdef void *allocated(Py_ssize_t count, size_t size) except NULL:
-    cdef void *memory = malloc((count + 1) * size)
-    if not memory:
-        raise MemoryError
-    return memory
-
-
-cdef void *zeroed(Py_ssize_t count, size_t size) except NULL:
-    cdef void *memory = calloc(count + 1, size)
+cdef void *allocated(Py_ssize_t count, size_t size, bint zeroed=False) except NULL:
+    cdef void *memory = calloc(count + 1, size) if zeroed else malloc((count + 1) * size)
     if not memory:
         raise MemoryError
     return memory

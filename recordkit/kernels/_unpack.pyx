@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from recordkit.kernels.gather import FieldBuffers
 from recordkit.limits import MAX_CHUNK_BYTES
 
 cdef extern from "checksum.h" nogil:
@@ -26,7 +27,7 @@ cdef enum:
     ALIGNMENT = 64
 
 cdef int64_t MOST_BYTES = MAX_CHUNK_BYTES
-cdef object ndarray = np.ndarray, INT64 = np.dtype(np.int64), UINT8 = np.dtype(np.uint8)
+cdef object ndarray = np.ndarray, new_tuple = tuple.__new__, INT64 = np.dtype(np.int64), UINT8 = np.dtype(np.uint8)
 cdef list NARROW_TYPES = [None, *map(np.dtype, ["<u1", "<i1", "<u2", "<i2", "<u4", "<i4"])]
 
 cdef packed struct Entry:
@@ -34,27 +35,28 @@ cdef packed struct Entry:
     uint8_t role, level, narrow, codec
     uint32_t size, stored_size, checksum
 
+# Each array of each field has a slot. A field's lengths, null codes and values start at these three slots.
 cdef struct Field:
-    Py_ssize_t first_slot, depth, null_levels
+    Py_ssize_t lengths, nulls, values
     int64_t item_bytes, row_items
-    bint is_integer, is_signed
+    char kind  # This is NumPy's letter for the kind of dtype.
 
-# What one slot of one chunk's result is made from.
+# A piece says where the bytes for one slot of one chunk come from, and where they go.
 cdef struct Piece:
-    bint is_listed   # in the table, even if it is not needed
+    bint is_listed   # A field's first piece notes that the table has its column, even if no buffer of it is needed.
     bint is_needed
     Entry entry
     int64_t start, items, item_bytes
     const uint8_t *stored
-    uint8_t *out     # NULL where the stored bytes serve as they are
+    uint8_t *out     # This is NULL if the stored bytes are used in place.
 
 
 cdef class Unpacker:
     cdef Field *fields
-    cdef Py_ssize_t *field_of_column  # counted from 1, so that 0 is a column that is not wanted
+    cdef Py_ssize_t *field_of_column  # Fields count from 1 here, and 0 marks a column that is not wanted.
     cdef Py_ssize_t field_count, column_count, known, slot_count
     cdef bint lengths_only
-    cdef list dtypes  # by slot
+    cdef list dtypes  # There is one for each slot.
     cdef object decompress
 
     def __cinit__(self, layout, columns, Py_ssize_t known, bint lengths_only, decompress):
@@ -66,9 +68,8 @@ cdef class Unpacker:
             raise MemoryError
         for number, (depth, null_levels, dtype, shape) in enumerate(layout):
             self.field_of_column[<uint32_t>columns[number]] = number + 1
-            self.fields[number] = Field(
-                len(self.dtypes), depth, null_levels, dtype.itemsize, math.prod(shape), dtype.kind in "iu", dtype.kind == "i"
-            )
+            first, nulls, values = len(self.dtypes), len(self.dtypes) + depth, len(self.dtypes) + depth + null_levels
+            self.fields[number] = Field(first, nulls, values, dtype.itemsize, math.prod(shape), ord(dtype.kind))
             self.dtypes += [INT64] * depth + [UINT8] * null_levels + [dtype]
         self.slot_count = len(self.dtypes)
 
@@ -100,10 +101,17 @@ cdef class Unpacker:
                     or self.decode_other_codecs(stored[chunk], &pieces[chunk * slots], results[chunk])
                     or self.check_counts(&pieces[chunk * slots], chunks[chunk][5])
                 )
-            return [<object>faults[chunk] or results[chunk] for chunk in range(count)]
+            return [<object>faults[chunk] or self.by_field(results[chunk]) for chunk in range(count)]
         finally:
             free(pieces)
             free(faults)
+
+    cdef list by_field(self, list arrays):
+        """Group a chunk's arrays by field. `new_tuple` skips the constructor of FieldBuffers, which runs in Python."""
+        return [
+            new_tuple(FieldBuffers, (arrays[f.lengths : f.nulls], arrays[f.nulls : f.values], arrays[f.values]))
+            for f in self.fields[: self.field_count]
+        ]
 
     cdef int plan(
         self, table, uint32_t checksum, int64_t body_size, int64_t records, int64_t data_size, Piece *pieces
@@ -112,8 +120,6 @@ cdef class Unpacker:
         cdef const uint8_t *entries = bytes_of(table, &size, PyBUF_SIMPLE)
         cdef int64_t start = 0, total = 0, data = 0, codes = 0, wide
         cdef Entry entry
-        cdef Field *field
-        cdef Piece *piece
         if rk_crc32c(0, entries, size) != checksum or size % sizeof(Entry):
             return BAD_TABLE
         for at in range(size // sizeof(Entry)):
@@ -124,8 +130,8 @@ cdef class Unpacker:
             if entry.column >= self.column_count or not self.field_of_column[entry.column]:
                 continue
             field = &self.fields[self.field_of_column[entry.column] - 1]
-            listed += not pieces[field.first_slot].is_listed
-            pieces[field.first_slot].is_listed = True
+            listed += not pieces[field.lengths].is_listed
+            pieces[field.lengths].is_listed = True
             if self.lengths_only and entry.role != LENGTHS:
                 continue
             slot = slot_of(field, &entry)
@@ -152,9 +158,8 @@ cdef class Unpacker:
         return TOO_LARGE if max(total, records) > MOST_BYTES else UNDERSTATED if max(data, codes) > data_size else 0
 
     cdef list fetch(self, chunks, read_ranges, Piece *pieces, const int *faults):
-        """For each chunk and slot, the array that holds its stored bytes from `piece.start` on."""
+        """Return, for each chunk and slot, the array that holds its stored bytes from `piece.start` on."""
         cdef Py_ssize_t chunk, slot
-        cdef Piece *piece
         cdef list stored = [[packed[2]] * self.slot_count for packed in chunks], ranges = [], wanted = []
         for chunk in range(len(chunks)):
             for slot in range(self.slot_count if chunks[chunk][2] is None and not faults[chunk] else 0):
@@ -169,10 +174,9 @@ cdef class Unpacker:
         return stored
 
     cdef list place(self, list stored, Piece *pieces, allocate, bint in_place):
-        """The chunk's buffers, which are yet to be filled."""
+        """Return the array for each slot of a chunk. `decode` checks and fills them later."""
         cdef Py_ssize_t slot, size = 0, at = 0
         cdef list buffers = [None] * self.slot_count
-        cdef Piece *piece
         for slot in range(self.slot_count):
             at += room_for(&pieces[slot], in_place)
         block = allocate(at)
@@ -199,7 +203,6 @@ cdef class Unpacker:
 
     cdef int decode_other_codecs(self, list stored, Piece *pieces, list buffers) except -1:
         cdef Py_ssize_t slot
-        cdef Piece *piece
         for slot in range(self.slot_count):
             piece = &pieces[slot]
             if piece.is_needed and piece.entry.codec > LZ4:
@@ -213,15 +216,12 @@ cdef class Unpacker:
         return 0
 
     cdef int check_counts(self, const Piece *pieces, int64_t records) noexcept:
-        cdef Py_ssize_t number, level
+        """Check that each level has as many entries as the level above it says."""
+        cdef Py_ssize_t level
         cdef int64_t count
-        cdef const Piece *lengths
-        cdef const Piece *nulls
-        cdef const Piece *values
-        for number in range(self.field_count):
-            lengths = &pieces[self.fields[number].first_slot]
-            nulls, count = lengths + self.fields[number].depth, records
-            values = nulls + self.fields[number].null_levels
+        for field in self.fields[: self.field_count]:
+            lengths, nulls, values = &pieces[field.lengths], &pieces[field.nulls], &pieces[field.values]
+            count = records
             for level in range(nulls - lengths + 1):
                 if nulls + level < values and nulls[level].is_needed and nulls[level].items != count:
                     return BAD_COUNTS
@@ -231,13 +231,13 @@ cdef class Unpacker:
                     memcpy(&count, lengths[level].out + 8 * count, 8)
                     if count > MOST_BYTES:
                         return BAD_COUNTS
-            if not self.lengths_only and (not values.is_needed or values.items != count * self.fields[number].row_items):
+            if not self.lengths_only and (not values.is_needed or values.items != count * field.row_items):
                 return BAD_COUNTS
         return 0
 
 
 cdef uint8_t *bytes_of(array, Py_ssize_t *size, int flags) except? NULL:
-    """Valid for as long as the caller keeps the array."""
+    """Return the address of an array's bytes, which is valid for as long as the caller keeps the array."""
     cdef Py_buffer view
     PyObject_GetBuffer(array, &view, flags)
     cdef uint8_t *start = <uint8_t *>view.buf
@@ -247,14 +247,14 @@ cdef uint8_t *bytes_of(array, Py_ssize_t *size, int flags) except? NULL:
 
 
 cdef Py_ssize_t slot_of(const Field *field, const Entry *entry) noexcept:
-    """-1 for a buffer that the field cannot have. The odd narrow types are the unsigned ones."""
-    if entry.role == LENGTHS and entry.level < field.depth and entry.narrow in (1, 3, 5):
-        return field.first_slot + entry.level
-    if entry.role == NULLS and entry.level < field.null_levels and not entry.narrow:
-        return field.first_slot + field.depth + entry.level
-    if entry.role == VALUES and not entry.level:
-        if not entry.narrow or field.is_integer and entry.narrow <= 6 and (entry.narrow % 2 or field.is_signed):
-            return field.first_slot + field.depth + field.null_levels
+    """Return the entry's slot, or -1 if the field cannot have such a buffer. Odd narrow types are unsigned."""
+    if entry.role == LENGTHS and field.lengths + entry.level < field.nulls and entry.narrow in (1, 3, 5):
+        return field.lengths + entry.level
+    if entry.role == NULLS and field.nulls + entry.level < field.values and not entry.narrow:
+        return field.nulls + entry.level
+    if entry.role == VALUES and not entry.level and entry.narrow <= 6:
+        if not entry.narrow or field.kind == b"i" or field.kind == b"u" and entry.narrow % 2:
+            return field.values
     return -1
 
 
@@ -265,13 +265,12 @@ cdef int64_t room_for(const Piece *piece, bint in_place) noexcept:
 
 
 cdef inline int64_t plain_at(const Piece *piece) noexcept nogil:
-    """Lengths are decoded into the end of their offsets, which then overtake them from the front."""
+    """Lengths are decoded into the end of their offsets' array, so that they can be summed in place from the front."""
     return 8 * (piece.items + 1) - piece.entry.size if piece.entry.role == LENGTHS else 0
 
 
 cdef int decode(Piece *pieces, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t slot
-    cdef Piece *piece
     for slot in range(count):
         piece = &pieces[slot]
         if not piece.is_needed:
@@ -294,7 +293,7 @@ cdef int decode(Piece *pieces, Py_ssize_t count) noexcept nogil:
 cdef void make_offsets(Piece *piece) noexcept nogil:
     if piece.entry.role != LENGTHS:
         return
-    if piece.item_bytes == 1:  # a constant width lets the compiler make a loop for each
+    if piece.item_bytes == 1:  # A constant width lets the compiler specialize each loop.
         accumulate(piece.out + plain_at(piece), 1, piece.items, piece.out)
     elif piece.item_bytes == 2:
         accumulate(piece.out + plain_at(piece), 2, piece.items, piece.out)

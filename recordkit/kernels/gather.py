@@ -1,4 +1,4 @@
-"""Copying chosen records out of decoded chunks into batches."""
+"""This kernel copies chosen records out of decoded chunks into batches."""
 
 from __future__ import annotations
 
@@ -11,63 +11,70 @@ import numpy as np
 
 from recordkit.kernels import compiled
 
-Buffers = list[Any]
-"""A decoded chunk. For each field in turn: int64 offsets for each LoD level; uint8 null codes or None for each
-null level; and the flat values. Integers may be narrower than the field's dtype, and times are integers."""
-Gathered = tuple[np.ndarray, list[np.ndarray], "list[np.ndarray | None] | None"]
-"""One field of a batch: data, LoD, and null codes by level."""
-
 ROW_BITS = 32
 """A reference to a record is `chunk << ROW_BITS | row`."""
 
 
 class FieldLayout(NamedTuple):
+    """A field has `depth` levels of offsets, `null_levels` levels that may hold nulls, and rows of `shape`."""
+
     depth: int
     null_levels: int
     dtype: np.dtype
     shape: tuple[int, ...]
 
 
+class FieldBuffers(NamedTuple):
+    """These arrays hold one field of a decoded chunk. Levels are listed from the records inwards."""
+
+    offsets: list[np.ndarray]
+    """Each LoD level has int64 offsets into the level below it."""
+    nulls: list[np.ndarray | None]
+    """Each null level has a uint8 code for every entry, or None if no entry is null."""
+    values: np.ndarray | None
+    """The values are flat, or None if only lengths were read. Integers may be narrow, and times are integers."""
+
+
+Buffers = list[FieldBuffers]
+"""A decoded chunk has one item for each field, in the schema's order."""
+Gathered = tuple[np.ndarray, list[np.ndarray], "list[np.ndarray | None] | None"]
+"""A gathered field is its data, its offsets by level, and its null codes by level (None if it has no nulls)."""
+
+
 @compiled
 class Gatherer:
-    """Gathers from a fixed list of chunks, where None stands for a chunk that nothing refers to."""
+    """Copies records out of a fixed list of chunks. A chunk may be None if no reference points to it."""
 
     def __init__(self, layout: Sequence[FieldLayout], chunks: Sequence[Buffers | None]) -> None:
         self._layout, self._chunks = layout, chunks
 
     def gather(self, references: np.ndarray, cuts: np.ndarray) -> list[list[Gathered]]:
-        """The fields of a batch for each `references[cuts[i]:cuts[i + 1]]`. Every array is new."""
+        """Return the fields of one batch for each `references[cuts[i]:cuts[i + 1]]`, all in new arrays."""
         return [self._batch(references[start:stop].tolist()) for start, stop in pairwise(cuts.tolist())]
 
     def _batch(self, references: list[int]) -> list[Gathered]:
-        chunks: list[Any] = [self._chunks[reference >> ROW_BITS] for reference in references]
-        rows = [reference % (1 << ROW_BITS) for reference in references]
-        fields: list[Gathered] = []
-        first = 0
-        for depth, null_levels, dtype, shape in self._layout:
-            spans = [(chunk, row, row + 1) for chunk, row in zip(chunks, rows, strict=True)]
-            lod: list[np.ndarray] = []
-            nulls: list[np.ndarray | None] = []
-            for level in range(depth + 1):
-                if level < null_levels:
-                    nulls.append(_null_codes(spans, first + depth + level))
-                if level < depth:
-                    at = first + level
-                    lod.append(np.cumsum(_join([[0], *(np.diff(c[at][a : b + 1]) for c, a, b in spans)], np.int64)))
-                    spans = [(chunk, int(chunk[at][a]), int(chunk[at][b])) for chunk, a, b in spans]
-            at, width = first + depth + null_levels, math.prod(shape)
-            values = _join(
-                [c[at][a * width : b * width] for c, a, b in spans], np.int64 if dtype.kind in "mM" else dtype
-            )
-            data = values.view(dtype).reshape(sum(b - a for _, a, b in spans), *shape)
-            fields.append((data, lod, nulls if any(codes is not None for codes in nulls) else None))
-            first = at + 1
-        return fields
+        records: list[Any] = [(self._chunks[each >> ROW_BITS], each % (1 << ROW_BITS)) for each in references]
+        return [
+            _gather_field(layout, [(chunk[number], row, row + 1) for chunk, row in records])
+            for number, layout in enumerate(self._layout)
+        ]
 
 
-def _null_codes(spans: list[tuple[Any, int, int]], at: int) -> np.ndarray | None:
-    codes = _join([np.zeros(b - a) if chunk[at] is None else chunk[at][a:b] for chunk, a, b in spans], np.uint8)
-    return codes if codes.any() else None
+def _gather_field(layout: FieldLayout, spans: list[tuple[Any, int, int]]) -> Gathered:
+    """Follow each record's span, which is a FieldBuffers with a start and a stop, down to its values."""
+    lod, nulls = [], []
+    for level in range(layout.depth + 1):
+        if level < layout.null_levels:
+            parts = [np.zeros(b - a) if (own := field.nulls[level]) is None else own[a:b] for field, a, b in spans]
+            nulls.append(codes if (codes := _join(parts, np.uint8)).any() else None)
+        if level < layout.depth:
+            lengths = [np.diff(field.offsets[level][a : b + 1]) for field, a, b in spans]
+            lod.append(np.cumsum(_join([[0], *lengths], np.int64)))
+            spans = [(field, int(field.offsets[level][a]), int(field.offsets[level][b])) for field, a, b in spans]
+    width, dtype = math.prod(layout.shape), np.int64 if layout.dtype.kind in "mM" else layout.dtype
+    values = _join([field.values[a * width : b * width] for field, a, b in spans], dtype)
+    data = values.view(layout.dtype).reshape(sum(b - a for _, a, b in spans), *layout.shape)
+    return data, lod, nulls if any(codes is not None for codes in nulls) else None
 
 
 def _join(parts: list[Any], dtype: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Batches as the flat lists of arrays that the gather kernel works on."""
+"""These functions convert between batches and the plain arrays that the kernels work on."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from recordkit.kernels.gather import Buffers, FieldLayout, Gathered
+from recordkit.kernels.gather import Buffers, FieldBuffers, FieldLayout, Gathered
 from recordkit.tensor.batch import Batch, assemble_batch
 from recordkit.tensor.lod import LoDTensor, assemble, nulls_of
 from recordkit.tensor.schema import Schema
@@ -19,19 +19,18 @@ def layout_of(schema: Schema) -> list[FieldLayout]:
 
 
 def buffers_of(batch: Batch) -> Buffers:
-    buffers: Buffers = []
-    for tensor in batch.values():
-        data = np.ascontiguousarray(tensor.data).reshape(-1)
-        buffers += [*tensor.lod, *nulls_of(tensor), data.view(np.int64) if data.dtype.kind in "mM" else data]
-    return buffers
+    """Return a batch as a chunk to gather from. The two share their arrays."""
+    return [FieldBuffers(tensor.lod, nulls_of(tensor), _flat(tensor.data)) for tensor in batch.values()]
+
+
+def _flat(data: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(data.view(np.int64) if data.dtype.kind in "mM" else data).reshape(-1)
 
 
 def batch_from_buffers(schema: Schema, buffers: Buffers, length: int) -> Batch:
-    """The reverse of `buffers_of`, which also widens narrow integers."""
-    tensors, at = [], 0
-    for type in schema.values():
-        lod, at = buffers[at : at + type.depth], at + type.depth
-        (*nulls, values), at = buffers[at : at + type.levels + 2], at + type.levels + 2
+    """Return a whole decoded chunk as a batch, with its narrow integers widened."""
+    tensors = []
+    for type, (lod, nulls, values) in zip(schema.values(), buffers, strict=True):
         values = np.require(values, np.int64 if type.dtype.kind in "mM" else type.dtype, "A").view(type.dtype)
         data = values.reshape(lod[-1][-1] if lod else length, *type.shape)
         tensors.append(assemble(data, lod, type, nulls if any(codes is not None for codes in nulls) else None))
@@ -39,7 +38,7 @@ def batch_from_buffers(schema: Schema, buffers: Buffers, length: int) -> Batch:
 
 
 def batches_of(schema: Schema, gathered: Sequence[Sequence[Gathered]], lengths: Sequence[int]) -> list[Batch]:
-    """This runs for every batch of a stream, so it sets the slots itself rather than pay for calls."""
+    """Wrap gathered fields as batches. Every batch of a stream passes here, so it skips the constructors."""
     batches, new, elements = [], object.__new__, _elements_of(schema)
     for fields, length in zip(gathered, lengths, strict=True):
         batch, tensors, has_nulls = new(Batch), {}, False

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recordkit.kernels import twin_of
-from recordkit.kernels.gather import ROW_BITS, FieldLayout, Gatherer
+from recordkit.kernels.gather import ROW_BITS, FieldBuffers, FieldLayout, Gatherer
 
 INTEGERS = [np.dtype(name) for name in ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8")]
 layouts = st.builds(
@@ -21,17 +21,15 @@ layouts = st.builds(
 def random_chunk(rng, layout, records):
     buffers = []
     for depth, null_levels, dtype, shape in layout:
-        counts = [records]
+        offsets, counts = [], [records]
         for _ in range(depth):
-            buffers.append(np.cumsum([0, *rng.integers(0, rng.choice([2, 6, 20]), counts[-1])]))
-            counts.append(buffers[-1][-1])
-        buffers += [
-            rng.integers(0, 2, n).astype(np.uint8) if rng.random() < 0.3 else None for n in counts[:null_levels]
-        ]
+            offsets.append(np.cumsum([0, *rng.integers(0, rng.choice([2, 6, 20]), counts[-1])]))
+            counts.append(offsets[-1][-1])
+        nulls = [rng.integers(0, 2, n).astype(np.uint8) if rng.random() < 0.3 else None for n in counts[:null_levels]]
         own = np.dtype(np.int64) if dtype.kind == "M" else dtype
         stored = rng.choice([t for t in INTEGERS if np.can_cast(t, own)]) if own.kind in "iu" else own
         unaligned = rng.integers(0, 2 if own.kind == "b" else 256, 1 + counts[-1] * math.prod(shape) * stored.itemsize)
-        buffers.append(unaligned.astype(np.uint8)[1:].view(stored))
+        buffers.append(FieldBuffers(offsets, nulls, unaligned.astype(np.uint8)[1:].view(stored)))
     return buffers
 
 
@@ -76,7 +74,15 @@ def test_kernel_agrees_with_its_twin(layout, seed):
     ],
 )
 def test_nothing_is_read_out_of_bounds(offsets, reference, cuts):
-    chunk = [np.array(offsets), None, None, np.zeros(4, np.uint8)]
+    chunk = [FieldBuffers([np.array(offsets)], [None, None], np.zeros(4, np.uint8))]
     gatherer = Gatherer([FieldLayout(1, 2, np.dtype(np.int32), ())], [chunk, None])
     with pytest.raises(IndexError):
         gatherer.gather(np.array([reference]), np.array(cuts))
+
+
+@pytest.mark.skipif(Gatherer is twin_of(Gatherer), reason="Python checks the twin's bounds")
+@pytest.mark.parametrize(("fields", "levels"), [(0, 1), (2, 1), (1, 0), (1, 2)])
+def test_a_chunk_of_another_layout_is_refused(fields, levels):
+    field = FieldBuffers([np.array([0, 1])] * levels, [None, None], np.zeros(1, np.int32))
+    with pytest.raises(ValueError, match="layout"):
+        Gatherer([FieldLayout(1, 2, np.dtype(np.int32), ())], [[field] * fields])

@@ -59,16 +59,20 @@ def unpacked(kernel, chunk, layout=(BYTE,), allocate=lambda size: np.empty(size,
     (result,) = unpacker.unpack(
         [chunk], lambda spans: [body[a : a + n] for a, n in spans], allocate, options.get("in_place")
     )
-    return result if isinstance(result, int) else [None if each is None else each.tolist() for each in result]
+    if isinstance(result, int):
+        return result
+    return [(listed(field.offsets), listed(field.nulls), *listed([field.values])) for field in result]
+
+
+def listed(arrays):
+    return [None if array is None else array.tolist() for array in arrays]
 
 
 @both
 @given(repetitive, st.sampled_from(["default", "high_compression"]))
 def test_lz4_comes_back(kernel, data, mode):
-    assert unpacked(kernel, packed(len(data), (0, VALUES, 0, 0, LZ4, len(data), lz4(data, mode=mode)))) == [
-        None,
-        list(data),
-    ]
+    chunk = packed(len(data), (0, VALUES, 0, 0, LZ4, len(data), lz4(data, mode=mode)))
+    assert unpacked(kernel, chunk) == [([], [None], list(data))]
 
 
 def test_mutated_lz4_stays_in_bounds_and_agrees_with_the_library():
@@ -97,7 +101,7 @@ def test_lengths_become_offsets_and_need_no_values(kernel, narrow, dtype, codec)
     stored = lz4(lengths.tobytes()) if codec else lengths.view(np.uint8)
     chunk = packed(1000, (0, LENGTHS, 0, narrow, codec, lengths.nbytes, stored))
     found = unpacked(kernel, chunk, [BYTE._replace(depth=1)], lengths_only=True)
-    assert found == [[0, *np.cumsum(lengths, dtype=np.int64).tolist()], None, None]
+    assert found == [([[0, *np.cumsum(lengths, dtype=np.int64).tolist()]], [None], None)]
 
 
 @both
@@ -116,8 +120,9 @@ def test_a_chunk_beyond_its_stated_size_takes_no_memory(kernel, codes, values):
 
 
 @pytest.mark.parametrize("option", ["none", "in_place", "in_pieces", "lengths_only"])
-def test_kernel_and_twin_accept_the_same_tables(option):
-    layout = [FieldLayout(1, 2, np.dtype(np.int32), (2,)), FieldLayout(0, 1, np.dtype(np.float16), ())]
+@pytest.mark.parametrize("dtype", ["int32", "uint32"])
+def test_kernel_and_twin_accept_the_same_tables(option, dtype):
+    layout = [FieldLayout(1, 2, np.dtype(dtype), (2,)), FieldLayout(0, 1, np.dtype(np.float16), ())]
     good = [
         [0, LENGTHS, 0, 1, RAW, 2, np.array([3, 1], np.uint8)],
         [0, NULLS, 1, 0, RAW, 4, np.array([0, 1, 0, 0], np.uint8)],

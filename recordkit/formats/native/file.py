@@ -57,7 +57,7 @@ class NativeFile(ChunkFile):
     def load_lengths(self, chunks: Sequence[int], schema: Schema) -> list[list[np.ndarray] | CorruptionError]:
         decoded = self._decode(chunks, schema, new_block, lengths_only=True)
         loaded = [self._in_schema(chunk, item, schema) for chunk, item in zip(chunks, decoded, strict=True)]
-        return [item if isinstance(item, CorruptionError) else item[: schema.fields[0].type.depth] for item in loaded]
+        return [item if isinstance(item, CorruptionError) else item[0].offsets for item in loaded]
 
     def _in_schema(self, chunk: int, item: Decoded | CorruptionError, schema: Schema) -> Buffers | CorruptionError:
         if isinstance(item, CorruptionError):
