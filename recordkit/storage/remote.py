@@ -54,7 +54,7 @@ class RemoteStore(Store):
 
     def open(self, path: str) -> InputFile:
         try:
-            return RemoteInput(self, path)
+            return RemoteInput(path, self.get, self.cache)
         except failures.MissingFileError:
             if self.is_folder(path):
                 raise failures.not_a_file(path) from None
@@ -122,7 +122,7 @@ class RemoteStore(Store):
         return os.path.normpath(path)
 
     def version(self, path: str) -> str:
-        return RemoteInput(self, path).key
+        return RemoteInput(path, self.get, self.cache).key
 
     def call(self, url: str, action: str, method: Callable[..., T], *arguments: Any) -> T:
         """The result of a blocking method of the file system, tried again as need be."""

@@ -9,9 +9,9 @@ import io
 import os
 import re
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -20,9 +20,6 @@ from recordkit.storage import failures, network
 from recordkit.storage.cache import BLOCK_BYTES, DiskCache
 from recordkit.storage.files import Allocate, InputFile, Range, new_block
 from recordkit.storage.paths import with_extension
-
-if TYPE_CHECKING:
-    from recordkit.storage.remote import RemoteStore
 
 EDGE_BYTES = 64 << 10
 """How much of each end is fetched on opening: enough for most headers and footers."""
@@ -50,11 +47,15 @@ class Reply(NamedTuple):
     version: str
 
 
+GetRange = Callable[[str, int, int | None, str | None], Awaitable[Reply]]
+"""This makes one request, given a URL, a start, a stop, and the version that the caller expects."""
+
+
 class RemoteInput(InputFile):
     is_remote = True
 
-    def __init__(self, store: RemoteStore, url: str) -> None:
-        self.name, self._store = url, store
+    def __init__(self, url: str, get: GetRange, cache: DiskCache | None) -> None:
+        self.name, self._get, self._cache = url, get, cache
         edges = network.run(self._fetch_edges())
         digest = hashlib.blake2b(repr((url, self.size, self._version)).encode(), digest_size=16)
         digest.update(edges[0][1])  # for servers that give no version, or only a time in seconds
@@ -72,8 +73,7 @@ class RemoteInput(InputFile):
         spans = [(int(offset), int(offset) + int(size)) for offset, size in ranges]
         if any(not 0 <= start <= stop <= self.size for start, stop in spans):
             raise failures.outside(self.name, self.size, ranges)
-        cache = self._store.cache
-        pieces = self._through(cache, spans) if cache else self._fetch(merged(spans, GAP_BYTES))
+        pieces = self._through(self._cache, spans) if self._cache else self._fetch(merged(spans, GAP_BYTES))
         return _copy_out(pieces, spans, allocate or new_block)
 
     def stream(self) -> BinaryIO:
@@ -81,7 +81,7 @@ class RemoteInput(InputFile):
 
     def sibling(self, extension: str) -> InputFile | None:
         try:
-            return RemoteInput(self._store, with_extension(self.name, extension))
+            return RemoteInput(with_extension(self.name, extension), self._get, self._cache)
         except (failures.MissingFileError, failures.ForbiddenError):
             return None
 
@@ -116,7 +116,7 @@ class RemoteInput(InputFile):
 
     async def _attempt(self, start: int, stop: int) -> bytes:
         try:
-            reply = await self._store.get(self.name, start, stop, self._version)
+            reply = await self._get(self.name, start, stop, self._version)
         except Exception as error:
             if isinstance(error, FileNotFoundError) or network.status_of(error) in (404, 410):
                 raise failures.changed(self.name) from None
@@ -129,12 +129,12 @@ class RemoteInput(InputFile):
         """Learn the size and version, and fetch both ends, in one round trip."""
 
         async def head() -> Reply:
-            reply = await self._store.get(self.name, 0, EDGE_BYTES, None)
+            reply = await self._get(self.name, 0, EDGE_BYTES, None)
             return reply._replace(data=_wanted(reply, 0, EDGE_BYTES)) if reply.file_size else reply
 
         async def tail() -> Reply | None:
             try:
-                return await self._store.get(self.name, -EDGE_BYTES, None, None)
+                return await self._get(self.name, -EDGE_BYTES, None, None)
             except Exception:  # not every server counts from the end, and `read` can ask again
                 return None
 

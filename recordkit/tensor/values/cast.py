@@ -95,11 +95,9 @@ def _as_nulls(tensor: LoDTensor, type: FieldType) -> LoDTensor:
 
 
 def _from_json(tensor: LoDTensor, type: FieldType) -> LoDTensor:
-    from recordkit.tensor.values.from_python import tensor_from_values  # whose builder casts what it has built
-
     level = min(tensor.type.levels, type.levels)
     try:
-        inner = tensor_from_values(_entries(tensor, level).tolist(), type.with_levels(type.levels - level))
+        inner = LoDTensor.from_list(_entries(tensor, level).tolist(), type.with_levels(type.levels - level))
     except BadValueError as error:
         raise Misfit(error.problem, record_of(tensor, level, error.row)) from None
     nulls = [*nulls_of(tensor)[: level + 1], *nulls_of(inner)[1:]]
