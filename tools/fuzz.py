@@ -162,7 +162,7 @@ def _lz4(corpus: Path, scratch: Path) -> Callable[[bytes], None]:
 
     from recordkit.formats.codecs import compress
     from recordkit.kernels.gather import FieldLayout
-    from recordkit.kernels.unpack import ENTRY, LENGTHS, LZ4, VALUES, Packed, Unpacker
+    from recordkit.kernels.unpack import ENTRY, LENGTHS, LZ4, VALUES, PackedChunk, Unpacker
 
     for number, plain in enumerate([JSON * 8, bytes(800), bytes(range(9)) * 80]):
         (corpus / str(number)).write_bytes(len(plain).to_bytes(2, "little") + bytes(compress("lz4", plain)))
@@ -172,7 +172,7 @@ def _lz4(corpus: Path, scratch: Path) -> Callable[[bytes], None]:
         size, stored = int.from_bytes(data[:2], "little"), np.frombuffer(data[2:], np.uint8).copy()
         for role, narrow in [(VALUES, 0), (LENGTHS, 3)]:
             table = np.frombuffer(ENTRY.pack(0, role, 0, narrow, LZ4, size, len(stored), 0), np.uint8)
-            chunk = Packed(table, 0, stored, 0, len(stored), size // 2)
+            chunk = PackedChunk(table, 0, stored, 0, len(stored), size // 2)
             unpacker.unpack([chunk], None, lambda size: np.empty(size, np.uint8), False)
 
     return attempt

@@ -90,7 +90,7 @@ class Sink(ABC):
 
 
 class Damage(NamedTuple):
-    """A stretch of a file that cannot be trusted, and the records that it held."""
+    """A range of a file that cannot be trusted, and the records that it held."""
 
     path: str
     offset: int
@@ -99,7 +99,7 @@ class Damage(NamedTuple):
     first_record: int | None
     """None where earlier damage hides the numbering."""
     records: int | None
-    """How many are lost: 0 if the stretch held none, and None if that cannot be known."""
+    """How many are lost: 0 if the range held none, and None if that cannot be known."""
 
 
 class Dialect(ABC):

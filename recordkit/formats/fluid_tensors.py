@@ -45,27 +45,27 @@ def serialize(value: LoDTensor | SelectedRows) -> bytes:
 
 def parse_lod_tensor(data: Any, offset: int = 0) -> tuple[LoDTensor, int]:
     """A copy of the LoDTensor at `offset`, and the offset of its end."""
-    reader = _Reader(data, offset)
-    reader.version()
-    if (levels := reader.number("<Q")) > MAX_NESTING:
+    parser = _TensorParser(data, offset)
+    parser.version()
+    if (levels := parser.number("<Q")) > MAX_NESTING:
         raise ValueError(f"a tensor claims {levels:,} LoD levels, beyond the limit of {MAX_NESTING}")
-    lod = [reader.level() for _ in range(levels)]
-    elements = reader.tensor()
+    lod = [parser.level() for _ in range(levels)]
+    elements = parser.tensor()
     try:
-        return LoDTensor(elements, lod), reader.offset
+        return LoDTensor(elements, lod), parser.offset
     except UsageError:
         raise ValueError("a tensor's LoD offsets do not match its rows") from None
 
 
 def parse_selected_rows(data: Any, offset: int = 0) -> tuple[SelectedRows, int]:
     """A copy of the SelectedRows at `offset`, and the offset of its end."""
-    reader = _Reader(data, offset)
-    reader.version()
-    rows = np.frombuffer(reader.take(8 * reader.number("<Q")), np.int64).copy()
-    height = reader.number("<q")
-    elements = reader.tensor()
+    parser = _TensorParser(data, offset)
+    parser.version()
+    rows = np.frombuffer(parser.take(8 * parser.number("<Q")), np.int64).copy()
+    height = parser.number("<q")
+    elements = parser.tensor()
     try:
-        return SelectedRows(rows, elements, height), reader.offset
+        return SelectedRows(rows, elements, height), parser.offset
     except UsageError:
         raise ValueError("a sparse tensor's row ids do not match its value or its height") from None
 
@@ -89,7 +89,7 @@ def _tensor_parts(elements: np.ndarray) -> list[bytes]:
     return [_VERSION, struct.pack("<i", len(description)), description, elements.tobytes()]
 
 
-class _Reader:
+class _TensorParser:
     def __init__(self, data: Any, offset: int) -> None:
         self.data, self.offset = memoryview(data), offset
 

@@ -203,19 +203,19 @@ cdef class ColumnBuilder:
             self.builder.is_out_of_memory = False
             raise MemoryError
 
-    cdef _lay_out(self, rk_column *column, slot):
+    cdef _lay_out(self, rk_column *column, rule):
         cdef bytes key
         cdef size_t index
-        column.kind, column.code, column.is_declared = KINDS.index(slot.kind), slot.code, slot.is_declared
-        column.type, column.low, column.high = TYPES.get(slot.dtype, RK_OTHER), slot.low, slot.high
-        column.tick, column.as_json = slot.tick, <void *>slot.as_json
-        column.sources = sum([1 << NUMBER_SOURCES.index(source) for source in slot.sources])
-        column.row_bytes = column.item_bytes = slot.dtype.itemsize
-        column.shape, column.dimensions = <size_t *>_zeroed(len(slot.shape), sizeof(size_t)), len(slot.shape)
-        for index in range(len(slot.shape)):
-            column.shape[index] = slot.shape[index]
+        column.kind, column.code, column.is_declared = KINDS.index(rule.kind), rule.code, rule.is_declared
+        column.type, column.low, column.high = TYPES.get(rule.dtype, RK_OTHER), rule.low, rule.high
+        column.tick, column.as_json = rule.tick, <void *>rule.as_json
+        column.sources = sum([1 << NUMBER_SOURCES.index(source) for source in rule.sources])
+        column.row_bytes = column.item_bytes = rule.dtype.itemsize
+        column.shape, column.dimensions = <size_t *>_zeroed(len(rule.shape), sizeof(size_t)), len(rule.shape)
+        for index in range(len(rule.shape)):
+            column.shape[index] = rule.shape[index]
             column.row_bytes *= column.shape[index]
-        children = [("", slot.item)] if slot.item else list(slot.members.items())
+        children = [("", rule.item)] if rule.item else list(rule.members.items())
         column.children, column.child_count = <rk_column *>_zeroed(len(children), sizeof(rk_column)), len(children)
         for index in range(column.child_count):
             key = children[index][0].encode("utf-8", "surrogatepass")
@@ -231,10 +231,10 @@ cdef class ColumnBuilder:
         if rk_has_offsets(column) and not rk_put(&self.builder, &column.offsets, &zero, sizeof(zero)):
             raise MemoryError
 
-    cdef _hand_over(self, rk_column *column, slot, list lod, list nulls, list fields):
+    cdef _hand_over(self, rk_column *column, rule, list lod, list nulls, list fields):
         cdef size_t index
-        if slot.members:
-            for index, member in enumerate(slot.members.values()):
+        if rule.members:
+            for index, member in enumerate(rule.members.values()):
                 self._hand_over(column.children + index, member, lod, nulls, fields)
             return
         codes = None
@@ -245,12 +245,12 @@ cdef class ColumnBuilder:
         nulls = [*nulls, codes if codes is not None and codes.any() else None]
         lod = [*lod, _handed_over(&column.offsets, np.int64)] if rk_has_offsets(column) else list(lod)
         self._start_offsets(column)
-        if slot.item:
-            return self._hand_over(column.children, slot.item, lod, nulls, fields)
+        if rule.item:
+            return self._hand_over(column.children, rule.item, lod, nulls, fields)
         if rk_has_offsets(column):
             data = _handed_over(&column.data, np.uint8)
         else:
-            data = _handed_over(&column.data, slot.dtype).reshape(column.count, *slot.shape)
+            data = _handed_over(&column.data, rule.dtype).reshape(column.count, *rule.shape)
         fields.append((data, lod, nulls if any([each is not None for each in nulls]) else None))
 
     cdef bint _add_object(self, rk_column *column, dict members) except -1:

@@ -33,7 +33,7 @@ cdef enum Role:
     OFFSETS, NULLS, VALUES
 
 # Each array of each field has a slot: first its offsets, then its null codes, then its values.
-cdef struct Slot:
+cdef struct BufferSlot:
     Role role
     Py_ssize_t level      # The slot reads this row of Call.spans. Row 0 holds the records, and all fields share it.
     Py_ssize_t inner      # Offsets lead to this row of Call.spans.
@@ -54,7 +54,7 @@ cdef struct Call:
 cdef class Gatherer:
     cdef list layout
     cdef Py_ssize_t slot_count, chunk_count, level_count
-    cdef Slot *slots
+    cdef BufferSlot *slots
     cdef rk_buffer *buffers
     cdef Py_buffer *views
 
@@ -63,18 +63,18 @@ cdef class Gatherer:
         self.layout = [(depth, null_levels, dtype, tuple(shape)) for depth, null_levels, dtype, shape in layout]
         self.slot_count = sum([depth + null_levels + 1 for depth, null_levels, _, _ in self.layout])
         self.chunk_count, self.level_count = len(chunks), 1
-        self.slots = <Slot *>allocated(self.slot_count, sizeof(Slot), zeroed=True)
+        self.slots = <BufferSlot *>allocated(self.slot_count, sizeof(BufferSlot), zeroed=True)
         self.buffers = <rk_buffer *>allocated(self.slot_count * self.chunk_count, sizeof(rk_buffer), zeroed=True)
         self.views = <Py_buffer *>allocated(self.slot_count * self.chunk_count, sizeof(Py_buffer), zeroed=True)
         for depth, null_levels, dtype, shape in self.layout:
             levels = [0, *range(self.level_count, self.level_count + depth)]
             self.level_count += depth
             for level in range(depth):
-                self.slots[at + level] = Slot(OFFSETS, levels[level], levels[level + 1], 1, 8, True, NULL)
+                self.slots[at + level] = BufferSlot(OFFSETS, levels[level], levels[level + 1], 1, 8, True, NULL)
             for level in range(null_levels):
-                self.slots[at + depth + level] = Slot(NULLS, levels[level], 0, 1, 1, False, NULL)
+                self.slots[at + depth + level] = BufferSlot(NULLS, levels[level], 0, 1, 1, False, NULL)
             at += depth + null_levels + 1
-            self.slots[at - 1] = Slot(VALUES, levels[depth], 0, math.prod(shape), dtype.itemsize, True, NULL)
+            self.slots[at - 1] = BufferSlot(VALUES, levels[depth], 0, math.prod(shape), dtype.itemsize, True, NULL)
         for at in range(self.slot_count):
             self.slots[at].buffers = &self.buffers[at * self.chunk_count]
         for chunk in range(self.chunk_count):
@@ -217,7 +217,7 @@ cdef list by_slot(buffers, Py_ssize_t slot_count):
     return arrays
 
 
-cdef int attach(Slot *slot, Py_ssize_t chunk, array, Py_buffer *view) except -1:
+cdef int attach(BufferSlot *slot, Py_ssize_t chunk, array, Py_buffer *view) except -1:
     cdef rk_buffer *buffer = &slot.buffers[chunk]
     cdef char letter
     if array is None and slot.role == NULLS:

@@ -6,7 +6,7 @@ from libc.string cimport memchr
 import numpy as np
 
 cdef enum:
-    STRETCH = 8192  # spans found between visits to Python
+    RUN_LENGTH = 8192  # spans found between visits to Python
 
 
 def line_spans(bytes text not None):
@@ -19,14 +19,14 @@ def value_spans(bytes text not None, size_t start):
 
 cdef tuple _spans(bytes text, int64_t at, bint by_line):
     cdef const char *chars = text
-    cdef int64_t size = len(text), stop, count = STRETCH
+    cdef int64_t size = len(text), stop, count = RUN_LENGTH
     cdef int64_t[:, ::1] spans
     cdef list parts = []
-    while count == STRETCH:
-        spans = part = np.empty((STRETCH, 2), np.int64)
+    while count == RUN_LENGTH:
+        spans = part = np.empty((RUN_LENGTH, 2), np.int64)
         count = 0
         with nogil:
-            while count < STRETCH:
+            while count < RUN_LENGTH:
                 while at < size and (chars[at] in b" \t\r\n" or (chars[at] == c"," and not by_line)):
                     at += 1
                 if at >= size or (chars[at] == c"]" and not by_line):

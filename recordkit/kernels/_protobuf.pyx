@@ -31,7 +31,7 @@ cdef struct Found:
     const uint8_t *stop
     uint32_t row, column
 
-cdef struct Column:
+cdef struct KeyColumn:
     const uint8_t *key
     Py_ssize_t key_size, entries, latest, follower, next_in_bucket
 
@@ -144,8 +144,8 @@ def map_entries(messages, path):
     finder.search(view)
     if not finder.count:
         return {}
-    cdef uint8_t[::1] memory = np.empty((min(finder.count, MAX_FIELDS) + 1) * sizeof(Column), np.uint8)
-    cdef Column *columns = <Column *>&memory[0]
+    cdef uint8_t[::1] memory = np.empty((min(finder.count, MAX_FIELDS) + 1) * sizeof(KeyColumn), np.uint8)
+    cdef KeyColumn *columns = <KeyColumn *>&memory[0]
     cdef uint32_t[::1] buckets = np.zeros(min(finder.count, MAX_FIELDS), np.uint32)
     table = np.empty((3, finder.count), np.int64)
     cdef int64_t[:, ::1] out = table
@@ -169,7 +169,7 @@ def map_entries(messages, path):
 
 
 cdef Outcome assign_columns(
-    Found *found, Py_ssize_t entries, Column *columns, Py_ssize_t *count, uint32_t *buckets, Py_ssize_t bucket_count
+    Found *found, Py_ssize_t entries, KeyColumn *columns, Py_ssize_t *count, uint32_t *buckets, Py_ssize_t bucket_count
 ) noexcept nogil:
     """Narrow each entry to its value, and number its key from 1. An entry that a later one replaces gets 0."""
     cdef Py_ssize_t i, previous = 0, column
@@ -189,7 +189,7 @@ cdef Outcome assign_columns(
                 if count[0] == MAX_FIELDS:
                     return HAS_TOO_MANY_NAMES
                 column = count[0] = count[0] + 1
-                columns[column] = Column(key.start, key.stop - key.start, 0, -1, 0, bucket[0])
+                columns[column] = KeyColumn(key.start, key.stop - key.start, 0, -1, 0, bucket[0])
                 bucket[0] = column
             columns[previous].follower = column
         if columns[column].entries and found[columns[column].latest].row == found[i].row:
@@ -220,7 +220,7 @@ cdef inline bint split_entry(Found *entry, rk_field *key) noexcept nogil:
     return True
 
 
-cdef inline bint has_key(const Column *column, const rk_field *key) noexcept nogil:
+cdef inline bint has_key(const KeyColumn *column, const rk_field *key) noexcept nogil:
     return column.key_size == key.stop - key.start and memcmp(column.key, key.start, column.key_size) == 0
 
 

@@ -36,7 +36,7 @@ cdef packed struct Entry:
     uint32_t size, stored_size, checksum
 
 # Each array of each field has a slot. A field's lengths, null codes and values start at these three slots.
-cdef struct Field:
+cdef struct FieldSlots:
     Py_ssize_t lengths, nulls, values
     int64_t item_bytes, row_items
     char kind  # This is NumPy's letter for the kind of dtype.
@@ -52,7 +52,7 @@ cdef struct Piece:
 
 
 cdef class Unpacker:
-    cdef Field *fields
+    cdef FieldSlots *fields
     cdef Py_ssize_t *field_of_column  # Fields count from 1 here, and 0 marks a column that is not wanted.
     cdef Py_ssize_t field_count, column_count, known, slot_count
     cdef bint lengths_only
@@ -62,14 +62,14 @@ cdef class Unpacker:
     def __cinit__(self, layout, columns, Py_ssize_t known, bint lengths_only, decompress):
         self.field_count, self.column_count = len(layout), max(columns, default=-1) + 1
         self.known, self.lengths_only, self.decompress, self.dtypes = known, lengths_only, decompress, []
-        self.fields = <Field *>calloc(self.field_count + 1, sizeof(Field))
+        self.fields = <FieldSlots *>calloc(self.field_count + 1, sizeof(FieldSlots))
         self.field_of_column = <Py_ssize_t *>calloc(self.column_count + 1, sizeof(Py_ssize_t))
         if not self.fields or not self.field_of_column:
             raise MemoryError
         for number, (depth, null_levels, dtype, shape) in enumerate(layout):
             self.field_of_column[<uint32_t>columns[number]] = number + 1
             first, nulls, values = len(self.dtypes), len(self.dtypes) + depth, len(self.dtypes) + depth + null_levels
-            self.fields[number] = Field(first, nulls, values, dtype.itemsize, math.prod(shape), ord(dtype.kind))
+            self.fields[number] = FieldSlots(first, nulls, values, dtype.itemsize, math.prod(shape), ord(dtype.kind))
             self.dtypes += [INT64] * depth + [UINT8] * null_levels + [dtype]
         self.slot_count = len(self.dtypes)
 
@@ -246,7 +246,7 @@ cdef uint8_t *bytes_of(array, Py_ssize_t *size, int flags) except? NULL:
     return start
 
 
-cdef Py_ssize_t slot_of(const Field *field, const Entry *entry) noexcept:
+cdef Py_ssize_t slot_of(const FieldSlots *field, const Entry *entry) noexcept:
     """Return the entry's slot, or -1 if the field cannot have such a buffer. Odd narrow types are unsigned."""
     if entry.role == LENGTHS and field.lengths + entry.level < field.nulls and entry.narrow in (1, 3, 5):
         return field.lengths + entry.level

@@ -1,4 +1,4 @@
-/* Growing columns, one per slot of a plan. A function that returns false has refused a value, and may have left
+/* Growing columns, one per rule of a plan. A function that returns false has refused a value, and may have left
  * part of it behind: rk_truncate then goes back to the last whole record. Nothing here needs the GIL. */
 #ifndef RK_COLUMNS_H
 #define RK_COLUMNS_H

@@ -29,16 +29,16 @@ class Encoded(bytes):
     """A value as its column stores it: a blob, a row of numbers, or all the rows of a list of numbers."""
 
 
-class Slot(NamedTuple):
+class ValueRule(NamedTuple):
     """What a plan allows at one position in a record, besides null."""
 
     kind: str
     """"object", "list", "number", "string", "bytes", "json", "null", or "skipped", where any value becomes null."""
     code: int
     """The null code that says that this very thing is null."""
-    members: Mapping[str, Slot] = {}
+    members: Mapping[str, ValueRule] = {}
     item: Any = None
-    """The Slot of a list's items."""
+    """The ValueRule of a list's items."""
     dtype: np.dtype = np.dtype(np.bool_)
     shape: tuple[int, ...] = ()
     sources: tuple[str, ...] = ()
@@ -57,9 +57,9 @@ class Slot(NamedTuple):
 class ColumnBuilder:
     """Columns for the leaves of `plan`, in its order. It may refuse a record that fits, but never takes another."""
 
-    def __init__(self, plan: Slot) -> None:
+    def __init__(self, plan: ValueRule) -> None:
         self.plan, self.nbytes = plan, 0
-        self._root, self._length = _Column(plan), 0
+        self._root, self._length = _ColumnStore(plan), 0
 
     def __len__(self) -> int:
         return self._length
@@ -89,7 +89,7 @@ class ColumnBuilder:
 
     def take(self) -> list[Gathered]:
         """Hand over the columns, and start again with none."""
-        root, self._root, self._length, self.nbytes = self._root, _Column(self.plan), 0, 0
+        root, self._root, self._length, self.nbytes = self._root, _ColumnStore(self.plan), 0, 0
         return [field for member in root.members.values() for field in member.fields([], [])]
 
 
@@ -119,43 +119,43 @@ def _checked_float(text: str) -> float:
 _DECODER = json.JSONDecoder(object_pairs_hook=_checked_object, parse_float=_checked_float)
 
 
-class _Column:
-    """The twin's store for one slot. Adding gives the bytes added, or raises if the value does not fit."""
+class _ColumnStore:
+    """The twin's store for one rule. Adding gives the bytes added, or raises if the value does not fit."""
 
-    def __init__(self, slot: Slot) -> None:
-        self.slot, self.codes, self.data, self.offsets = slot, bytearray(), bytearray(), [0]
-        self.members = {key: _Column(member) for key, member in slot.members.items()}
-        self.item: Any = slot.item and _Column(slot.item)
-        self.has_offsets = slot.kind in ("list", "string", "bytes", "json")
-        self.row_bytes = slot.dtype.itemsize * math.prod(slot.shape)
+    def __init__(self, rule: ValueRule) -> None:
+        self.rule, self.codes, self.data, self.offsets = rule, bytearray(), bytearray(), [0]
+        self.members = {key: _ColumnStore(member) for key, member in rule.members.items()}
+        self.item: Any = rule.item and _ColumnStore(rule.item)
+        self.has_offsets = rule.kind in ("list", "string", "bytes", "json")
+        self.row_bytes = rule.dtype.itemsize * math.prod(rule.shape)
 
     def add(self, value: Any, limit: int) -> int:
-        slot = self.slot
-        if value is None or slot.kind == "skipped":
-            return self._add_null(slot.code)
-        if slot.kind == "object":
+        rule = self.rule
+        if value is None or rule.kind == "skipped":
+            return self._add_null(rule.code)
+        if rule.kind == "object":
             _require(type(value) is dict and value.keys() <= self.members.keys())
-            if self.members or not slot.code:
+            if self.members or not rule.code:
                 return sum(member.add(value.get(key), limit) for key, member in self.members.items())
             return self._add_entry(0, b"\0")
-        if slot.kind == "list":
+        if rule.kind == "list":
             nbytes = self.item.add_all(value, limit)
             return nbytes + self._add_entry(0, b"", self.item.count())
-        if slot.kind == "number":
-            _require(type(value) is Encoded or slot.is_declared or not slot.shape)
-            data = value if type(value) is Encoded else _numbers(slot, value, slot.shape, limit)
+        if rule.kind == "number":
+            _require(type(value) is Encoded or rule.is_declared or not rule.shape)
+            data = value if type(value) is Encoded else _numbers(rule, value, rule.shape, limit)
             _require(len(data) == self.row_bytes)
             return self._add_entry(0, data)
         if type(value) is not Encoded:
-            _require(slot.kind == "json" or (slot.kind, type(value)) in (("string", str), ("bytes", bytes)))
-            value = slot.as_json(value) if slot.kind == "json" else value
+            _require(rule.kind == "json" or (rule.kind, type(value)) in (("string", str), ("bytes", bytes)))
+            value = rule.as_json(value) if rule.kind == "json" else value
         data = value.encode("utf-8", "surrogatepass") if isinstance(value, str) else value
         return self._add_entry(0, data, len(self.data) + len(data))
 
     def add_all(self, items: Any, limit: int) -> int:
-        if self.slot.kind == "number" and type(items) in (Encoded, np.ndarray):
+        if self.rule.kind == "number" and type(items) in (Encoded, np.ndarray):
             data = (
-                items if type(items) is Encoded else _numbers(self.slot, items, (len(items), *self.slot.shape), limit)
+                items if type(items) is Encoded else _numbers(self.rule, items, (len(items), *self.rule.shape), limit)
             )
             rows, rest = divmod(len(data), self.row_bytes)
             _require(not rest)
@@ -202,35 +202,35 @@ class _Column:
         if self.item:
             yield from self.item.fields(lod, nulls)
             return
-        data = np.frombuffer(self.data, np.uint8 if self.has_offsets else self.slot.dtype)
-        data = data if self.has_offsets else data.reshape(len(self.codes), *self.slot.shape)
+        data = np.frombuffer(self.data, np.uint8 if self.has_offsets else self.rule.dtype)
+        data = data if self.has_offsets else data.reshape(len(self.codes), *self.rule.shape)
         yield data, lod, nulls if any(codes is not None for codes in nulls) else None
 
 
-def _numbers(slot: Slot, value: Any, shape: tuple[int, ...], limit: int) -> bytes:
+def _numbers(rule: ValueRule, value: Any, shape: tuple[int, ...], limit: int) -> bytes:
     if type(value) in (list, tuple):
         _require(shape and len(value) == shape[0])
-        return b"".join(_numbers(slot, item, shape[1:], limit) for item in value)
-    if slot.tick and not shape:
-        return _time(slot, value)
+        return b"".join(_numbers(rule, item, shape[1:], limit) for item in value)
+    if rule.tick and not shape:
+        return _time(rule, value)
     _require(type(value) in (bool, int, float, np.ndarray) or isinstance(value, np.generic))
     array = np.asarray(value)
-    _require(array.shape == shape and array.dtype.name in slot.sources and array.size * slot.dtype.itemsize <= limit)
-    if array.size and (array.dtype.kind in "iu" or slot.dtype.kind in "iu"):
-        _require(slot.low <= array.min().item() and array.max().item() <= slot.high and not (array % 1).any())
+    _require(array.shape == shape and array.dtype.name in rule.sources and array.size * rule.dtype.itemsize <= limit)
+    if array.size and (array.dtype.kind in "iu" or rule.dtype.kind in "iu"):
+        _require(rule.low <= array.min().item() and array.max().item() <= rule.high and not (array % 1).any())
     with np.errstate(all="ignore"):
-        stored = array.astype(slot.dtype)
+        stored = array.astype(rule.dtype)
     _require((np.isinf(stored) == np.isinf(array)).all())
     return stored.tobytes()
 
 
-def _time(slot: Slot, value: Any) -> bytes:
+def _time(rule: ValueRule, value: Any) -> bytes:
     is_naive = type(value) is datetime.datetime and value.tzinfo is None
-    _require(type(value) is datetime.date or (is_naive and slot.tick <= 1000) or slot.is_declared)
+    _require(type(value) is datetime.date or (is_naive and rule.tick <= 1000) or rule.is_declared)
     match: Any = _TIME.fullmatch(str(value))
     _require(type(value) in (str, datetime.date, datetime.datetime) and 1678 <= int(match[1][:4]) <= 2261)
     time = datetime.datetime.fromisoformat(f"{match[1]}T{match[2] or '00:00:00'}{match[4] or '+00:00'}")
-    ticks, rest = divmod(int(time.timestamp()) * 10**9 + int((match[3] or "").ljust(9, "0")), slot.tick)
+    ticks, rest = divmod(int(time.timestamp()) * 10**9 + int((match[3] or "").ljust(9, "0")), rule.tick)
     _require(not rest)
     return np.int64(ticks).tobytes()
 

@@ -31,9 +31,9 @@ static inline __attribute__((always_inline)) rk_text rk_short_numbers(
 }
 
 static inline rk_text rk_parse_short_numbers(rk_builder *builder, rk_column *item, rk_text at, rk_text end) {
-    enum { STRETCH = 2048 };
-    if (!rk_reserve(builder, &item->data, STRETCH)) return NULL;
-    char *first = item->data.bytes + item->data.size, *out = first, *last = first + STRETCH;
+    enum { RUN_BYTES = 2048 };
+    if (!rk_reserve(builder, &item->data, RUN_BYTES)) return NULL;
+    char *first = item->data.bytes + item->data.size, *out = first, *last = first + RUN_BYTES;
     size_t size = item->item_bytes;
     if (at[-1] == ' ') {
         at = size == 8 ? rk_short_numbers(&out, last, 8, item->high, at, end, 2)

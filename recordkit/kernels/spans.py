@@ -1,4 +1,4 @@
-"""Many byte strings held as stretches of one buffer, and copying them into a new one."""
+"""Many byte strings held as ranges of one buffer, and copying them into a new one."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ BAD_TABLE, LACKS_COLUMN, TOO_LARGE, BAD_CHECKSUM, BAD_COMPRESSION, BAD_COUNTS, U
 """These faults say why a chunk was not decoded."""
 
 
-class Packed(NamedTuple):
+class PackedChunk(NamedTuple):
     """A packed chunk is one that has not been checked or decompressed yet."""
 
     table: np.ndarray
@@ -63,7 +63,7 @@ class Unpacker:
         self._lengths_only, self._decompress = lengths_only, decompress
 
     def unpack(
-        self, chunks: Sequence[Packed], read_ranges: Callable[..., Any], allocate: Callable[[int], Any], in_place: bool
+        self, chunks: list[PackedChunk], read_ranges: Callable[..., Any], allocate: Callable[..., Any], in_place: bool
     ) -> list[Buffers | int]:
         """Return each chunk's buffers, or its fault. With `in_place`, raw buffers may be views of the stored bytes."""
         results: list[Buffers | int] = []
@@ -81,7 +81,7 @@ class Unpacker:
                 results.append(refused.args[0])
         return results
 
-    def _entries(self, chunk: Packed) -> dict[_Key, _Entry]:
+    def _entries(self, chunk: PackedChunk) -> dict[_Key, _Entry]:
         """Check the table, and return the entries that are needed, in the order of the fields."""
         if crc32c(chunk.table) != chunk.table_checksum or len(chunk.table) % ENTRY.size:
             raise _Refused(BAD_TABLE)

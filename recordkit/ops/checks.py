@@ -15,6 +15,8 @@ from recordkit.runtime.spec import Spec, shape_text, shapes_agree
 from recordkit.tensor.lod import LoDTensor
 from recordkit.tensor.types import FieldType
 
+Shape = tuple[int, ...]
+
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 

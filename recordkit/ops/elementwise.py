@@ -5,13 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from recordkit.errors import UsageError
-from recordkit.ops.checks import common_layout, require_number, require_one_dtype
+from recordkit.ops.checks import Shape, common_layout, require_number, require_one_dtype
 from recordkit.runtime import Spec, register_op
 from recordkit.runtime.spec import shape_text, sizes_agree
 from recordkit.runtime.symbols import Operand, Result
 from recordkit.tensor.lod import LoDTensor
-
-Shape = tuple[int, ...]
 
 
 def elementwise_add(x: Operand, y: Operand, axis: int = -1) -> Result:

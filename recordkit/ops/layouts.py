@@ -8,15 +8,13 @@ import numpy as np
 
 from recordkit.arguments import one_of
 from recordkit.errors import UsageError
-from recordkit.ops.checks import require_rank
+from recordkit.ops.checks import Shape, require_rank
 from recordkit.ops.shapes import reshape_grad
 from recordkit.runtime import Spec, register_op
 from recordkit.runtime.spec import ANY_LAYOUT
 from recordkit.runtime.symbols import Operand, Result
 from recordkit.tensor.dense import LAYOUTS
 from recordkit.tensor.lod import LoDTensor
-
-Shape = tuple[int, ...]
 
 
 def transfer_layout(x: Operand, dst_layout: str, src_layout: str | None = None) -> Result:

@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from recordkit.errors import UsageError
-from recordkit.ops.checks import require_below, require_float, require_one_dtype, require_shape
-from recordkit.ops.layouts import Shape, channels_last, in_layout, infer_images, layout_of
+from recordkit.ops.checks import Shape, require_below, require_float, require_one_dtype, require_shape
+from recordkit.ops.layouts import channels_last, in_layout, infer_images, layout_of
 from recordkit.runtime import Spec, register_op
 from recordkit.runtime.symbols import Operand, Result
 from recordkit.tensor.lod import LoDTensor

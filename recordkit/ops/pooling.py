@@ -6,8 +6,8 @@ import numpy as np
 
 from recordkit.arguments import one_of
 from recordkit.errors import UsageError
-from recordkit.ops.checks import require_float, require_rank
-from recordkit.ops.layouts import Shape, channels_last, in_layout, infer_images, layout_of
+from recordkit.ops.checks import Shape, require_float, require_rank
+from recordkit.ops.layouts import channels_last, in_layout, infer_images, layout_of
 from recordkit.ops.windows import Sizes, Windows, padding_attrs
 from recordkit.runtime import Spec, register_op
 from recordkit.runtime.symbols import Operand, Result

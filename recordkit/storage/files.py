@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-Range = tuple[int, int]
+ByteRange = tuple[int, int]
 """An offset and a size, in bytes."""
 Allocate = Callable[[int], np.ndarray]
 """Gives a uint8 array of that size, so that a caller can reuse its memory."""
@@ -38,7 +38,7 @@ class InputFile(ABC):
     """Whether a request takes so long that it pays to make few, and many at a time."""
 
     @abstractmethod
-    def read_ranges(self, ranges: Sequence[Range], allocate: Allocate | None = None) -> list[np.ndarray]:
+    def read_ranges(self, ranges: Sequence[ByteRange], allocate: Allocate | None = None) -> list[np.ndarray]:
         """Exactly those bytes, as a uint8 array for each range. They may be read-only."""
 
     @abstractmethod

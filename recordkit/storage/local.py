@@ -19,7 +19,7 @@ from recordkit.kernels.pread import pread_ranges
 from recordkit.storage import failures
 from recordkit.storage.atomic import AtomicOutput
 from recordkit.storage.failures import explained
-from recordkit.storage.files import Allocate, InputFile, OutputFile, Range, Store, new_block
+from recordkit.storage.files import Allocate, ByteRange, InputFile, OutputFile, Store, new_block
 from recordkit.storage.local_draft import LocalDraft, make_folder
 from recordkit.storage.paths import with_extension
 
@@ -94,7 +94,7 @@ class LocalInput(InputFile):
         # Not the modification time, which a backup or `touch` changes under a job that runs for days.
         self._inode, self.size = status.st_ino, status.st_size
 
-    def read_ranges(self, ranges: Sequence[Range], allocate: Allocate | None = None) -> list[np.ndarray]:
+    def read_ranges(self, ranges: Sequence[ByteRange], allocate: Allocate | None = None) -> list[np.ndarray]:
         try:
             return pread_ranges(self._path, self._inode, self.size, ranges, allocate or new_block)
         except IndexError:

@@ -18,7 +18,7 @@ import numpy as np
 from recordkit.kernels.pread import ALIGNMENT
 from recordkit.storage import failures, network
 from recordkit.storage.cache import BLOCK_BYTES, DiskCache
-from recordkit.storage.files import Allocate, InputFile, Range, new_block
+from recordkit.storage.files import Allocate, ByteRange, InputFile, new_block
 from recordkit.storage.paths import with_extension
 
 EDGE_BYTES = 64 << 10
@@ -69,7 +69,7 @@ class RemoteInput(InputFile):
                 return data[offset - start : offset - start + size].tobytes()
         return super().read(offset, size)
 
-    def read_ranges(self, ranges: Sequence[Range], allocate: Allocate | None = None) -> list[np.ndarray]:
+    def read_ranges(self, ranges: Sequence[ByteRange], allocate: Allocate | None = None) -> list[np.ndarray]:
         spans = [(int(offset), int(offset) + int(size)) for offset, size in ranges]
         if any(not 0 <= start <= stop <= self.size for start, stop in spans):
             raise failures.outside(self.name, self.size, ranges)

@@ -19,7 +19,7 @@ from recordkit.kernels.unpack import (
     RAW,
     UNDERSTATED,
     VALUES,
-    Packed,
+    PackedChunk,
     Unpacker,
 )
 
@@ -46,7 +46,7 @@ def packed(records, *buffers):
     """A chunk of these entries, each with its stored bytes in place of their size and checksum."""
     table = b"".join(ENTRY.pack(*entry, len(stored), crc32c(stored)) for *entry, stored in buffers)
     body = np.concatenate([stored for *_, stored in buffers])
-    return Packed(np.frombuffer(table, np.uint8), crc32c(table), body, 0, len(body), records)
+    return PackedChunk(np.frombuffer(table, np.uint8), crc32c(table), body, 0, len(body), records)
 
 
 def refuse(*_):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recordkit.formats.containers.cursors import Cursor
+from recordkit.formats.containers.content import FileContent
 from recordkit.kernels.spans import Spans
 from recordkit.limits import MAX_RECORD_BYTES
 from recordkit.storage.files import InputFile
@@ -64,8 +64,8 @@ class Container(ABC):
     """Those of `codecs` that wrap the file, and that `pack` therefore ignores."""
     max_record_bytes = MAX_RECORD_BYTES
 
-    def cursor(self, file: InputFile) -> Cursor:
-        return Cursor(file)
+    def content(self, file: InputFile) -> FileContent:
+        return FileContent(file)
 
     @abstractmethod
     def take(self, data: np.ndarray, limit: int, is_last: bool) -> Run:

@@ -18,7 +18,7 @@ from recordkit.formats.containers.base import (
     numbers_at,
     to_next_window,
 )
-from recordkit.formats.containers.cursors import GZIP_MAGIC, Cursor, InflatingCursor
+from recordkit.formats.containers.content import GZIP_MAGIC, FileContent, InflatedContent
 from recordkit.kernels.checksum import crc32c
 from recordkit.kernels.frames import find_tfrecords, masked, masked_crcs, walk_tfrecords
 from recordkit.kernels.spans import Spans, joined
@@ -44,13 +44,13 @@ class TFRecord(Container):
         inflated = _inflated_head(head)
         return _length_in(head) is not None or inflated == b"" or _length_in(inflated or b"") is not None
 
-    def cursor(self, file: InputFile) -> Cursor:
+    def content(self, file: InputFile) -> FileContent:
         head = file.read(0, min(file.size, _HEAD_BYTES))
         if _length_in(head) is not None:  # first, since a length can imitate either magic
-            return Cursor(file)
+            return FileContent(file)
         if head.startswith(GZIP_MAGIC):
-            return InflatingCursor(file, "gzip")
-        return Cursor(file) if _inflated_head(head) is None else InflatingCursor(file, "zlib")
+            return InflatedContent(file, "gzip")
+        return FileContent(file) if _inflated_head(head) is None else InflatedContent(file, "zlib")
 
     def take(self, data: np.ndarray, limit: int, is_last: bool) -> Run:
         records = walk_tfrecords(data, limit)

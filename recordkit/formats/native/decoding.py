@@ -13,7 +13,7 @@ from recordkit.formats.codecs import CODECS, decompress_into
 from recordkit.formats.native.frames import FRAME_SIZE, head_checksum
 from recordkit.kernels import unpack
 from recordkit.kernels.gather import Buffers
-from recordkit.kernels.unpack import ENTRY, Packed, Unpacker
+from recordkit.kernels.unpack import ENTRY, PackedChunk, Unpacker
 from recordkit.limits import MAX_CHUNK_BYTES
 from recordkit.storage.files import Allocate, InputFile
 from recordkit.tensor.buffers import layout_of
@@ -34,7 +34,7 @@ _FAULTS = {
 }
 
 
-class Stored(NamedTuple):
+class ChunkLocation(NamedTuple):
     """Where a chunk lies, and what its header must say."""
 
     offset: int
@@ -63,7 +63,7 @@ class ChunkDecoder:
         self._older = functools.lru_cache(maxsize=64)(self._for_older_columns)
 
     def decode(
-        self, file: InputFile, chunks: Sequence[Stored], allocate: Allocate, whole: bool, in_place: bool
+        self, file: InputFile, chunks: Sequence[ChunkLocation], allocate: Allocate, whole: bool, in_place: bool
     ) -> list[Decoded | CorruptionError]:
         """`whole` reads each chunk in one piece, rather than its head and then the buffers that are needed.
         `in_place` reads into memory from `allocate`, so that uncompressed buffers need no further copy."""
@@ -101,12 +101,12 @@ class ChunkDecoder:
         return Unpacker(layout, numbers, len(self._columns), lengths_only, _decompress)
 
 
-def _packed(chunk: Stored, block: np.ndarray, whole: bool) -> Packed | None:
+def _packed(chunk: ChunkLocation, block: np.ndarray, whole: bool) -> PackedChunk | None:
     checksum, start = head_checksum(block, chunk.checksum), FRAME_SIZE + chunk.head_size
     if checksum is None:
         return None
     table, body = block[FRAME_SIZE:start], block[start:] if whole else None
-    return Packed(table, checksum, body, chunk.offset + start, chunk.body_size, chunk.records, chunk.data_size)
+    return PackedChunk(table, checksum, body, chunk.offset + start, chunk.body_size, chunk.records, chunk.data_size)
 
 
 def _columns_in(table: np.ndarray) -> tuple[int, ...]:

@@ -12,7 +12,7 @@ from recordkit.errors import CorruptionError
 from recordkit.formats.base import ChunkFile
 from recordkit.formats.native import frames
 from recordkit.formats.native.catalog import Footer, parse_footer
-from recordkit.formats.native.decoding import ChunkDecoder, Decoded, Stored
+from recordkit.formats.native.decoding import ChunkDecoder, ChunkLocation, Decoded
 from recordkit.kernels.checksum import crc32c
 from recordkit.kernels.gather import Buffers
 from recordkit.limits import MAX_CHUNK_BYTES
@@ -69,16 +69,16 @@ class NativeFile(ChunkFile):
     def _decode(
         self, chunks: Sequence[int], schema: Schema, allocate: Allocate, lengths_only: bool = False
     ) -> list[Decoded | CorruptionError]:
-        stored, body_bytes, data_bytes = [], 0, 0
+        locations, body_bytes, data_bytes = [], 0, 0
         for chunk in chunks:
             offset, head_size, body_size, records, data_size, checksum = self.chunks.item(chunk)
             first_record = self._first_records.item(chunk)
-            stored.append(Stored(offset, head_size, body_size, records, checksum, first_record, data_size))
+            locations.append(ChunkLocation(offset, head_size, body_size, records, checksum, first_record, data_size))
             body_bytes, data_bytes = body_bytes + body_size, data_bytes + data_size
         share = 1 if schema == self.schema else sum(self.stored_bytes.get(name, 0) for name in schema) / self.file.size
         whole = share > 0.5 and not lengths_only
         in_place = (self.codec == "none" or body_bytes > 0.9 * data_bytes) and (share == 1 or not whole)
-        return _decoder(self._columns, schema, lengths_only).decode(self.file, stored, allocate, whole, in_place)
+        return _decoder(self._columns, schema, lengths_only).decode(self.file, locations, allocate, whole, in_place)
 
 
 def _read_footer(file: InputFile) -> Footer:

@@ -9,7 +9,7 @@ from recordkit.errors import BadValueError, CorruptionError
 from recordkit.formats.base import Damage, Progress
 from recordkit.formats.native import frames
 from recordkit.formats.native.catalog import Catalog, parse_catalog, parse_footer
-from recordkit.formats.native.decoding import ChunkDecoder, Stored
+from recordkit.formats.native.decoding import ChunkDecoder, ChunkLocation
 from recordkit.formats.native.file import NativeFile
 from recordkit.formats.native.frames import FRAME_SIZE, Frame
 from recordkit.kernels.checksum import crc32c
@@ -41,7 +41,7 @@ class Salvage:
         self._data_sizes: dict[int, int] = {}  # of the chunks decoded so far, by position
 
     def parts(self, progress: Progress | None) -> Iterator[Batch | Damage]:
-        """In file order, each intact chunk and each stretch that is damaged."""
+        """In file order, each intact chunk and each range that is damaged."""
         is_intact = True
         for part in self._parts(progress or (lambda size: None)):
             is_intact = is_intact and isinstance(part, Batch)
@@ -95,8 +95,8 @@ class Salvage:
 
     def _batch_in(self, found: _Found) -> Batch | str:
         start, frame = found
-        stored = Stored(start, frame.head_size, frame.body_size, frame.records, frame.checksum, frame.first_record)
-        (item,) = self._decoder.decode(self._file, [stored], new_block, whole=True, in_place=True)
+        at = ChunkLocation(start, frame.head_size, frame.body_size, frame.records, frame.checksum, frame.first_record)
+        (item,) = self._decoder.decode(self._file, [at], new_block, whole=True, in_place=True)
         if isinstance(item, CorruptionError):
             return item.cause.rpartition(", so records")[0]
         try:

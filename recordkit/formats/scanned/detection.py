@@ -14,7 +14,7 @@ from recordkit.storage.files import InputFile
 
 _CHUNKED = (FLUID, PADDLE_GO, ELASTICDL)
 _SEARCH_BYTES = 8 << 20
-_MOST_STRETCHES = 64
+_MOST_RANGES = 64
 
 
 def by_first_bytes(file: InputFile) -> str | None:
@@ -44,7 +44,7 @@ def by_what_is_intact(file: InputFile) -> tuple[str | None, bool]:
 
 
 def _framed(file: InputFile) -> str:
-    for found in _first_stretches(SAGEMAKER, file):
+    for found in _first_ranges(SAGEMAKER, file):
         if isinstance(found, Run) and len(filled := found.records[found.records.sizes > 0]):
             return SAGEMAKER.name if is_sagemaker_record(filled[:1]) else MXNET.name
     return MXNET.name
@@ -53,7 +53,7 @@ def _framed(file: InputFile) -> str:
 def _intact(container: Container, file: InputFile) -> tuple[int, bool]:
     """How many of the first bytes are sound in this container, and whether no damage comes after any."""
     size, is_broken = 0, False
-    for found in _first_stretches(container, file):
+    for found in _first_ranges(container, file):
         if isinstance(found, Loss):
             is_broken = is_broken or size > 0
         elif len(found.records):
@@ -61,8 +61,8 @@ def _intact(container: Container, file: InputFile) -> tuple[int, bool]:
     return size, size > 0 and not is_broken
 
 
-def _first_stretches(container: Container, file: InputFile) -> Iterator[Run | Loss]:
-    for number, (offset, found) in enumerate(walk(container, container.cursor(file))):
+def _first_ranges(container: Container, file: InputFile) -> Iterator[Run | Loss]:
+    for number, (offset, found) in enumerate(walk(container, container.content(file))):
         yield found
-        if offset + found.size >= _SEARCH_BYTES - 64 or number == _MOST_STRETCHES:
+        if offset + found.size >= _SEARCH_BYTES - 64 or number == _MOST_RANGES:
             return

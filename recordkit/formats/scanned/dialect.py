@@ -9,7 +9,7 @@ from typing import Any
 from recordkit.errors import RecordKitWarning
 from recordkit.formats.base import ChunkFile, Damage, Dialect, Progress, Sink
 from recordkit.formats.containers.base import Container, Run
-from recordkit.formats.containers.cursors import Cursor
+from recordkit.formats.containers.content import FileContent
 from recordkit.formats.payloads.base import Encoder
 from recordkit.formats.payloads.survey import Survey
 from recordkit.formats.scanned.file import ScannedFile, decoded_batch
@@ -41,24 +41,24 @@ class ScannedDialect(Dialect):
         return ScannedFile(self.container, file, self._survey(file, payload), progress)
 
     def batches(self, file: InputFile, payload: str | None, progress: Progress | None = None) -> Iterator[Batch]:
-        cursor, survey = self.container.cursor(file), self._survey(file, payload)
+        content, survey = self.container.content(file), self._survey(file, payload)
         waiting: list[tuple[int, Run]] = []
         seen = 0
-        for offset, found in walk(self.container, cursor, progress):
+        for offset, found in walk(self.container, content, progress):
             if isinstance(found, Loss):
-                yield from self._decoded(cursor, survey, waiting)
+                yield from self._decoded(content, survey, waiting)
                 raise found.error
             if len(found.records):
                 survey.add(found.records)
                 waiting.append((offset, found))
                 seen += max(found.size, int(found.records.sizes.sum()), _GUESS_BYTES // _GUESS_CHUNKS)
             if payload == "bytes" or seen >= _GUESS_BYTES:
-                yield from self._decoded(cursor, survey, waiting)
-        yield from self._decoded(cursor, survey, waiting)
+                yield from self._decoded(content, survey, waiting)
+        yield from self._decoded(content, survey, waiting)
 
     def salvage(self, file: InputFile, progress: Progress | None = None) -> Iterator[Batch | Damage]:
-        cursor = self.container.cursor(file)
-        return salvaged(cursor, walk(self.container, cursor, progress))
+        content = self.container.content(file)
+        return salvaged(content, walk(self.container, content, progress))
 
     def create(self, output: OutputFile, codec: str, metadata: Mapping[str, Any]) -> Sink:
         if metadata:
@@ -79,15 +79,15 @@ class ScannedDialect(Dialect):
     def _survey(self, file: InputFile, payload: str | None) -> Survey:
         return Survey(file.name, self._guess(file) if payload is None else payload, is_guess=payload is None)
 
-    def _decoded(self, cursor: Cursor, survey: Survey, waiting: list[tuple[int, Run]]) -> Iterator[Batch]:
+    def _decoded(self, content: FileContent, survey: Survey, waiting: list[tuple[int, Run]]) -> Iterator[Batch]:
         """Empties `waiting`."""
         decoder = survey.decoder
         schema = decoder.schema
         while waiting:
             offset, run = waiting.pop(0)
             try:
-                batch = decoded_batch(cursor.file.name, decoder, run.records, schema, decoder.count(run.records))
+                batch = decoded_batch(content.file.name, decoder, run.records, schema, decoder.count(run.records))
             except ValueError as fault:
-                raise corruption(self.container, cursor, offset, fault) from None
+                raise corruption(self.container, content, offset, fault) from None
             if len(batch):
                 yield conform(batch, schema)

@@ -14,15 +14,15 @@ import numpy as np
 from recordkit.errors import CorruptionError, RecordKitError
 from recordkit.formats.base import ChunkFile, Progress
 from recordkit.formats.containers.base import Container, Short
-from recordkit.formats.containers.cursors import Cursor
+from recordkit.formats.containers.content import FileContent
 from recordkit.formats.payloads.base import Decoder
 from recordkit.formats.payloads.survey import Survey
-from recordkit.formats.scanned.walk import Loss, Stretches, corruption, walk
+from recordkit.formats.scanned.walk import Loss, Walk, corruption, walk
 from recordkit.kernels.checksum import crc32c
 from recordkit.kernels.gather import Buffers
 from recordkit.kernels.spans import Spans
 from recordkit.limits import MAX_CHUNK_BYTES
-from recordkit.storage.files import Allocate, InputFile, Range
+from recordkit.storage.files import Allocate, ByteRange, InputFile
 from recordkit.tensor.batch import Batch, assemble_batch
 from recordkit.tensor.buffers import buffers_of
 from recordkit.tensor.schema import Field, Schema
@@ -45,12 +45,12 @@ class ScannedFile(ChunkFile):
         file: InputFile,
         survey: Survey,
         progress: Progress | None,
-        watched: Callable[[Stretches], Stretches] = iter,
+        watched: Callable[[Walk], Walk] = iter,
     ) -> None:
         self.file, self.format, self.metadata, self._container = file, container.name, {}, container
-        cursor, digest = container.cursor(file), hashlib.blake2b(digest_size=16)
+        content, digest = container.content(file), hashlib.blake2b(digest_size=16)
         rows, codecs, self._damage = [], set(), {}
-        for offset, found in watched(walk(container, cursor, progress)):
+        for offset, found in watched(walk(container, content, progress)):
             if isinstance(found, Loss):
                 if found.records is None:
                     raise found.error
@@ -59,8 +59,8 @@ class ScannedFile(ChunkFile):
                 rows.append((offset, found.size, found.records, found.records))
             elif len(found.records):
                 rows.append((offset, found.size, len(found.records), survey.add(found.records)))
-                codecs.add(cursor.codec or found.codec)
-            digest.update(struct.pack("<QI", found.size, crc32c(cursor.window(offset, found.size))))
+                codecs.add(content.codec or found.codec)
+            digest.update(struct.pack("<QI", found.size, crc32c(content.window(offset, found.size))))
         self._decoder = survey.decoder
         if self._damage and (self._decoder.regroups or not codecs):  # then the count or the schema is hidden
             raise next(iter(self._damage.values()))
@@ -68,9 +68,9 @@ class ScannedFile(ChunkFile):
         records = examples if self._decoder.regroups else stored
         self._offsets, self.sizes, self.records = offsets[records > 0], sizes[records > 0], records[records > 0]
         self.schema, self.fingerprint = self._decoder.schema, digest.digest()
-        self.codec = "mixed" if len(codecs) > 1 else next(iter(codecs), cursor.codec or "none")
-        self.is_seekable = cursor.codec is None
-        self._inflating = _SharedCursor(container, file, int((offsets + sizes).max(initial=0)))
+        self.codec = "mixed" if len(codecs) > 1 else next(iter(codecs), content.codec or "none")
+        self.is_seekable = content.codec is None
+        self._inflating = _SharedContent(container, file, int((offsets + sizes).max(initial=0)))
         if not rows and survey.is_guess:
             self.schema = Schema()  # so that an empty shard adds no field to its neighbours'
 
@@ -105,7 +105,7 @@ class ScannedFile(ChunkFile):
                 length = int(self.records[chunk])
                 results.append(decoded_batch(self.file.name, self._decoder, run.records, fields, length))
             except (ValueError, Short) as fault:
-                results.append(corruption(self._container, self._container.cursor(self.file), offset, fault))
+                results.append(corruption(self._container, self._container.content(self.file), offset, fault))
         return results
 
 
@@ -136,20 +136,20 @@ def _keeping_narrow(wanted: Schema, decoded: Schema) -> Schema:
     return Schema(map(narrowed, wanted.fields))
 
 
-class _SharedCursor:
+class _SharedContent:
     """Keeps its place in a compressed file from one read to the next. A copy starts from the beginning."""
 
     def __init__(self, container: Container, file: InputFile, size: int) -> None:
         self._container, self._file, self._size, self._lock = container, file, size, threading.Lock()
-        self._cursor: Cursor | None = None
+        self._content: FileContent | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _SharedCursor, (self._container, self._file, self._size)
+        return _SharedContent, (self._container, self._file, self._size)
 
-    def read_ranges(self, ranges: Sequence[Range]) -> list[np.ndarray]:
+    def read_ranges(self, ranges: Sequence[ByteRange]) -> list[np.ndarray]:
         with self._lock:
             # It is put back only after success, and not at the end: a dataset of many files would keep a block of each.
-            cursor, self._cursor = self._cursor or self._container.cursor(self._file), None
-            windows = [cursor.window(*range) for range in ranges]
-            self._cursor = cursor if ranges and sum(ranges[-1]) < self._size else None
+            content, self._content = self._content or self._container.content(self._file), None
+            windows = [content.window(*range) for range in ranges]
+            self._content = content if ranges and sum(ranges[-1]) < self._size else None
             return windows

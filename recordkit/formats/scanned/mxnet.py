@@ -18,7 +18,7 @@ from recordkit.formats.scanned.dialect import ScannedDialect
 from recordkit.formats.scanned.file import ScannedFile
 from recordkit.formats.scanned.salvage import salvaged
 from recordkit.formats.scanned.sink import ContainerSink
-from recordkit.formats.scanned.walk import Stretches, walk
+from recordkit.formats.scanned.walk import Walk, walk
 from recordkit.kernels.spans import Spans
 from recordkit.storage.files import InputFile, OutputFile
 from recordkit.tensor.batch import Batch
@@ -48,8 +48,8 @@ class MXNetDialect(ScannedDialect):
 
     def salvage(self, file: InputFile, progress: Progress | None = None) -> Iterator[Batch | Damage]:
         offsets: list[np.ndarray] = []
-        cursor, is_sound = MXNET.cursor(file), True
-        for part in salvaged(cursor, _noting(offsets)(walk(MXNET, cursor, progress))):
+        content, is_sound = MXNET.content(file), True
+        for part in salvaged(content, _noting(offsets)(walk(MXNET, content, progress))):
             is_sound &= isinstance(part, Batch)
             yield part
         if is_sound and (index := _index_of(file)) is not None and (lost := _check_index(file, index, offsets)):
@@ -92,11 +92,11 @@ class _IndexingSink(ContainerSink):
             self._ids = None
 
 
-def _noting(offsets: list[np.ndarray]) -> Callable[[Stretches], Stretches]:
+def _noting(offsets: list[np.ndarray]) -> Callable[[Walk], Walk]:
     """Passes a walk on, and adds the offsets of its records to the list."""
 
-    def noted(stretches: Stretches) -> Stretches:
-        for offset, found in stretches:
+    def noted(ranges: Walk) -> Walk:
+        for offset, found in ranges:
             if isinstance(found, Run):
                 offsets.append(offset + found.offsets)
             yield offset, found

@@ -7,23 +7,23 @@ from collections.abc import Iterator
 import numpy as np
 
 from recordkit.formats.base import BYTES_SCHEMA, Damage
-from recordkit.formats.containers.cursors import Cursor
+from recordkit.formats.containers.content import FileContent
 from recordkit.formats.payloads.base import blob_tensor
-from recordkit.formats.scanned.walk import Loss, Stretches
+from recordkit.formats.scanned.walk import Loss, Walk
 from recordkit.tensor.batch import Batch, assemble_batch
 
 _DEFLATE_REACH = 32 << 10
 _FRAME_BEFORE, _FRAME_AFTER = 12, 4  # around a TFRecord's data, which alone is ever compressed as a whole
 
 
-def salvaged(cursor: Cursor, stretches: Stretches) -> Iterator[Batch | Damage]:
+def salvaged(content: FileContent, ranges: Walk) -> Iterator[Batch | Damage]:
     """The sound records as bytes, and the damage, joined where it touches."""
     number: int | None = 0
     damage: Damage | None = None
-    for offset, found in _without_echoes(stretches) if cursor.codec else stretches:
+    for offset, found in _without_echoes(ranges) if content.codec else ranges:
         if isinstance(found, Loss):
-            start, stop = cursor.extent(offset, offset + found.size)
-            damage = damage or Damage(cursor.file.name, start, 0, found.error.cause, number, 0)
+            start, stop = content.extent(offset, offset + found.size)
+            damage = damage or Damage(content.file.name, start, 0, found.error.cause, number, 0)
             damage = damage._replace(size=stop - damage.offset, records=_sum(damage.records, found.records))
             number = _sum(number, found.records)
         elif len(found.records):
@@ -35,13 +35,13 @@ def salvaged(cursor: Cursor, stretches: Stretches) -> Iterator[Batch | Damage]:
         yield damage
 
 
-def _without_echoes(stretches: Stretches) -> Stretches:
+def _without_echoes(ranges: Walk) -> Walk:
     """Damaged deflate data copies the wrong earlier bytes, and a record among them brings its checksums along.
 
     So within deflate's reach of any damage, a record that has just come is not believed again, nor is any count.
     """
     recent, doubted_until = b"", 0
-    for offset, found in stretches:
+    for offset, found in ranges:
         if isinstance(found, Loss):
             doubted_until = offset + found.size + _DEFLATE_REACH
             yield offset, found._replace(records=None)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from recordkit.errors import BadValueError
-from recordkit.kernels.columns import NUMBER_SOURCES, Encoded, Slot
+from recordkit.kernels.columns import NUMBER_SOURCES, Encoded, ValueRule
 from recordkit.limits import MAX_RECORD_BYTES
 from recordkit.tensor.types import FieldType
 from recordkit.tensor.values.exact import (
@@ -23,29 +23,30 @@ from recordkit.tensor.values.exact import (
     utf8,
 )
 from recordkit.tensor.values.plain import TOO_LARGE, as_time, plain
-from recordkit.tensor.values.tree import TIME_UNITS, Node, common_kinds, dotted, unwrapped
+from recordkit.tensor.values.tree import TIME_UNITS, TypeNode, common_kinds, dotted, unwrapped
 
 ENTRY_BYTES = 9
 """About what a null or an empty list takes: an offset and a code."""
 _TICKS = {f"datetime64[{unit}]": int(np.timedelta64(1, unit) // np.timedelta64(1, "ns")) for unit in TIME_UNITS}
 
 
-def plan_of(node: Node, code: int = 0, depth: int = 0) -> Slot:
+def plan_of(node: TypeNode, code: int = 0, depth: int = 0) -> ValueRule:
     """What the builder may take without the tree's having anything to learn from it."""
     levels, shape, inner = unwrapped(node)
     if levels:
-        return Slot("list", code, item=plan_of(node.item, 1, depth + 1))
+        return ValueRule("list", code, item=plan_of(node.item, 1, depth + 1))
     if inner.kind == "object":
-        return Slot("object", code, {key: plan_of(each, code + 1, depth + 1) for key, each in inner.members.items()})
+        members = {key: plan_of(each, code + 1, depth + 1) for key, each in inner.members.items()}
+        return ValueRule("object", code, members)
     if inner.kind in ("null", "skipped"):
-        return Slot(inner.kind, code)
+        return ValueRule(inner.kind, code)
     type = FieldType.of(inner.kind)
     if type.is_blob:
-        return Slot(inner.kind, code, as_json=lambda value: json_text(plain(value, None, depth)))
+        return ValueRule(inner.kind, code, as_json=lambda value: json_text(plain(value, None, depth)))
     sources = _sources(inner.kind, inner.is_declared) if inner.seen else ()
     low, high = _whole_range(inner, type.dtype)
     tick = _TICKS.get(inner.kind, 0) if inner.seen else 0
-    return Slot("number", code, {}, None, type.dtype, shape, sources, low, high, inner.is_declared, tick)
+    return ValueRule("number", code, {}, None, type.dtype, shape, sources, low, high, inner.is_declared, tick)
 
 
 @functools.cache
@@ -57,7 +58,7 @@ def _sources(kind: str, is_declared: bool) -> tuple[str, ...]:
     return tuple(source for source in NUMBER_SOURCES if common_kinds(kind, source)[:1] == (kind,))
 
 
-def _whole_range(node: Node, dtype: np.dtype) -> tuple[int, int]:
+def _whole_range(node: TypeNode, dtype: np.dtype) -> tuple[int, int]:
     """The whole numbers that fit, and would not be the first obstacle to some growth."""
     if dtype.kind not in "iu":
         return -EXACT_FLOAT, EXACT_FLOAT
@@ -75,11 +76,11 @@ def _whole_range(node: Node, dtype: np.dtype) -> tuple[int, int]:
 class Encoding:
     """One plain record in the form that a builder is sure to take, or a BadValueError."""
 
-    def __init__(self, tree: Node, record: dict[str, Any]) -> None:
+    def __init__(self, tree: TypeNode, record: dict[str, Any]) -> None:
         self.content_bytes = self._absent_bytes = 0
         self.record = self._value(tree, record, None)
 
-    def _value(self, node: Node, value: Any, name: str | None) -> Any:
+    def _value(self, node: TypeNode, value: Any, name: str | None) -> Any:
         levels, shape, inner = unwrapped(node)
         try:
             self._count(ENTRY_BYTES)
@@ -104,7 +105,7 @@ class Encoding:
         except Misfit as misfit:
             raise BadValueError(name, 0, misfit.problem) from None
 
-    def _list(self, node: Node, items: Any, name: str | None) -> Any:
+    def _list(self, node: TypeNode, items: Any, name: str | None) -> Any:
         levels, shape, inner = unwrapped(node)
         row = FieldType.of(inner.kind, 0, shape)
         if not isinstance(items, list | np.ndarray):

@@ -22,7 +22,7 @@ from recordkit.tensor.values.encoding import ENTRY_BYTES, Encoding, plan_of
 from recordkit.tensor.values.exact import shown
 from recordkit.tensor.values.inference import Inference, too_many_keys
 from recordkit.tensor.values.plain import Wants, plain, wants_all
-from recordkit.tensor.values.tree import EMPTY, Node, Sighting, merged, schema_of, unwrapped
+from recordkit.tensor.values.tree import EMPTY, Sighting, TypeNode, merged, schema_of, unwrapped
 
 _QUIET_RECORDS = 8
 """Growth comes in bursts and a new plan costs a step per field, so that waits for this many records with no news."""
@@ -70,7 +70,7 @@ class RecordBuilder:
         self,
         types: Mapping[str, Any] | None = None,
         wants: Wants = wants_all,
-        earlier: Node = EMPTY,
+        earlier: TypeNode = EMPTY,
     ) -> None:
         self._types, self._wants, self.earlier = checked_types(types), wants, earlier
         self._tree, self._keys = EMPTY, _Keys()
@@ -189,7 +189,7 @@ class _Keys:
         self._most_at_once = most_at_once
 
 
-def _new_paths(known: Node, node: Node, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+def _new_paths(known: TypeNode, node: TypeNode, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
     members = unwrapped(known)[2].members
     for key, member in unwrapped(node)[2].members.items():
         if key not in members:

@@ -11,7 +11,7 @@ from recordkit.tensor.batch import Batch, columns_of, empty_batch
 from recordkit.tensor.lod import LoDTensor, record_of
 from recordkit.tensor.schema import Field, Schema
 from recordkit.tensor.values.conform import checked_types, codes_at, conform, position_of, route_of, with_types
-from recordkit.tensor.values.tree import EMPTY, Node, Sighting, merged, misfits, obstacle, schema_of
+from recordkit.tensor.values.tree import EMPTY, Sighting, TypeNode, merged, misfits, obstacle, schema_of
 
 
 class GrowingSchema:
@@ -45,7 +45,7 @@ class GrowingSchema:
         """
         try:
             batch = conform(batch, with_types(batch.schema, self._types), self._types)
-            columns = [_Column(field, tensor, place, field.name in self._types) for field, tensor in columns_of(batch)]
+            columns = [_SeenColumn(field, data, place, field.name in self._types) for field, data in columns_of(batch)]
             news = [column for column in columns if column.field not in self._settled or column.misfits]
             tree = merged(self.tree, _tree(news))
             seen = self._seen if tree is self.tree else _schema_at(tree, place(0))
@@ -79,20 +79,20 @@ def unify(schemas: Sequence[Schema], names: Sequence[str]) -> Schema:
     return schema_of(tree)
 
 
-def tree_of(schema: Schema, place: str) -> Node:
+def tree_of(schema: Schema, place: str) -> TypeNode:
     """The tree of a schema whose values are not at hand."""
     columns = columns_of(empty_batch(schema))
-    return _tree([_Column(field, tensor, str, False, Sighting(0, place)) for field, tensor in columns])
+    return _tree([_SeenColumn(field, tensor, str, False, Sighting(0, place)) for field, tensor in columns])
 
 
-def _schema_at(tree: Node, place: str) -> Schema:
+def _schema_at(tree: TypeNode, place: str) -> Schema:
     try:
         return schema_of(tree)
     except RecordKitError as error:
         raise RecordKitError(f"{place} or soon after: {error}") from None
 
 
-class _Column:
+class _SeenColumn:
     """A field of a batch, and where its values first show."""
 
     def __init__(
@@ -111,15 +111,15 @@ class _Column:
         present = (codes == 0) | (codes > code)
         return self._at(level, int(present.argmax())) if present.any() else None
 
-    def leaf(self) -> Node:
+    def leaf(self) -> TypeNode:
         type, data = self.field.type, self._tensor.data
         obstacles = {
             kind: obstacle(data, index, self._at(type.levels, index // math.prod(type.shape)))
             for kind, index in self.misfits.items()
         }
-        node = Node(type.element, self.sighting(len(self.route)), obstacles=obstacles)
+        node = TypeNode(type.element, self.sighting(len(self.route)), obstacles=obstacles)
         for size in reversed(type.shape):
-            node = Node("list", node.seen, item=node, size=size)
+            node = TypeNode("list", node.seen, item=node, size=size)
         return node
 
     def _at(self, level: int, entry: int) -> Sighting:
@@ -127,7 +127,7 @@ class _Column:
         return Sighting(row, self._place(row))
 
 
-def _tree(columns: list[_Column], steps: int = 0) -> Node:
+def _tree(columns: list[_SeenColumn], steps: int = 0) -> TypeNode:
     """The node that these columns share after that many steps of their routes."""
     if not columns:
         return EMPTY
@@ -136,8 +136,8 @@ def _tree(columns: list[_Column], steps: int = 0) -> Node:
         return first.leaf()
     seen = first.sighting(steps) if steps else EMPTY.seen
     if first.route[steps] is None:
-        return Node("list", seen, item=_tree(columns, steps + 1))
-    members: dict[Any, list[_Column]] = {}
+        return TypeNode("list", seen, item=_tree(columns, steps + 1))
+    members: dict[Any, list[_SeenColumn]] = {}
     for column in columns:
         members.setdefault(column.route[steps], []).append(column)
-    return Node("object", seen, {key: _tree(inside, steps + 1) for key, inside in members.items()})
+    return TypeNode("object", seen, {key: _tree(inside, steps + 1) for key, inside in members.items()})

@@ -14,7 +14,7 @@ from recordkit.limits import MAX_FIELDS
 from recordkit.tensor.types import FieldType
 from recordkit.tensor.values.exact import EXACT_FLOAT, Misfit, shown
 from recordkit.tensor.values.plain import Wants, as_time
-from recordkit.tensor.values.tree import Node, Sighting, dotted, json_remedy, merged, misfits, obstacle
+from recordkit.tensor.values.tree import Sighting, TypeNode, dotted, json_remedy, merged, misfits, obstacle
 
 _KINDS = {float: "float64", complex: "complex128", bool: "bool", str: "string", bytes: "bytes"}
 
@@ -24,36 +24,36 @@ class Inference:
         self.types, self.wants, self.seen = types, wants, seen
         self._keys = 0
 
-    def node(self, values: list[Any], name: str | None = None, lists: int = 0) -> Node:
+    def node(self, values: list[Any], name: str | None = None, lists: int = 0) -> TypeNode:
         """The type of plain values that share a position, inside that many lists."""
         if name is not None and not self.wants(name):
-            return Node("skipped", self.seen)
+            return TypeNode("skipped", self.seen)
         if name is not None and name in self.types:
             return self._declared(self.types[name], lists)
         try:
             nodes = list(self._nodes(values, name, lists))
         except Misfit as misfit:
             raise BadValueError(name, self.seen.row, misfit.problem) from None
-        return functools.reduce(lambda old, new: merged(old, new, name), nodes, Node("null"))
+        return functools.reduce(lambda old, new: merged(old, new, name), nodes, TypeNode("null"))
 
-    def _declared(self, type: FieldType, lists: int) -> Node:
-        node = Node(type.element, self.seen, is_declared=True)
+    def _declared(self, type: FieldType, lists: int) -> TypeNode:
+        node = TypeNode(type.element, self.seen, is_declared=True)
         for size in reversed([None] * (type.levels - lists) + list(type.shape)):
-            node = Node("list", self.seen, item=node, size=size, is_declared=True)
+            node = TypeNode("list", self.seen, item=node, size=size, is_declared=True)
         return node
 
-    def _nodes(self, values: list[Any], name: str | None, lists: int) -> Iterator[Node]:
+    def _nodes(self, values: list[Any], name: str | None, lists: int) -> Iterator[TypeNode]:
         classes = dict.fromkeys(map(type, values))
         for cls in classes:
             alike: list[Any] = values if len(classes) == 1 else [value for value in values if type(value) is cls]
             if cls in _KINDS:
-                yield Node(_KINDS[cls], self.seen)
+                yield TypeNode(_KINDS[cls], self.seen)
             elif cls is dict:
                 yield self._object(alike, name, lists)
             elif cls is list:
-                yield Node("list", self.seen, item=self.node(list(chain.from_iterable(alike)), name, lists + 1))
+                yield TypeNode("list", self.seen, item=self.node(list(chain.from_iterable(alike)), name, lists + 1))
             elif cls is int and 0 <= min(alike) <= max(alike) <= EXACT_FLOAT:
-                yield Node("int64", self.seen)
+                yield TypeNode("int64", self.seen)
             elif cls is int:
                 yield from map(self._numbers, _whole_numbers(alike, name))
             elif cls is np.ndarray:
@@ -63,7 +63,7 @@ class Inference:
             elif cls is not type(None):
                 yield from (self._numbers(_time(value, name)) for value in alike)
 
-    def _object(self, objects: list[dict[str, Any]], name: str | None, lists: int) -> Node:
+    def _object(self, objects: list[dict[str, Any]], name: str | None, lists: int) -> TypeNode:
         columns: dict[str, list[Any]] = {}
         for each in objects:
             if self._keys + max(len(columns), len(each)) > MAX_FIELDS:  # early, as each key costs a step below
@@ -72,18 +72,18 @@ class Inference:
                 columns.setdefault(key, []).append(value)
         self._keys += len(columns)
         members = {key: self.node(column, dotted(name, key), lists) for key, column in columns.items()}
-        return Node("object", self.seen, members)
+        return TypeNode("object", self.seen, members)
 
-    def _array(self, array: np.ndarray) -> Node:
+    def _array(self, array: np.ndarray) -> TypeNode:
         # An empty array's dtype is often an accident, as that of np.array([]) is.
-        node = self._numbers(array) if array.size else Node(array.dtype.name)
+        node = self._numbers(array) if array.size else TypeNode(array.dtype.name)
         for size in reversed(array.shape[1:]):
-            node = Node("list", self.seen if len(array) else None, item=node, size=size)
-        return Node("list", self.seen, item=node)
+            node = TypeNode("list", self.seen if len(array) else None, item=node, size=size)
+        return TypeNode("list", self.seen, item=node)
 
-    def _numbers(self, values: np.ndarray) -> Node:
+    def _numbers(self, values: np.ndarray) -> TypeNode:
         obstacles = {kind: obstacle(values, index, self.seen) for kind, index in misfits(values).items()}
-        return Node(values.dtype.name, self.seen, obstacles=obstacles)
+        return TypeNode(values.dtype.name, self.seen, obstacles=obstacles)
 
 
 def too_many_keys(seen: Sighting, outer: str | None, limit: str) -> RecordKitError:

@@ -26,16 +26,16 @@ class Sighting(NamedTuple):
         return self.place or f"record {self.row}"
 
 
-class Node(NamedTuple):
+class TypeNode(NamedTuple):
     """The type of all the values at one position in the records. Nodes are never changed, so undoing is free."""
 
     kind: str
     """"object", "list", an element such as "int64", "null" if nothing is known, or "skipped" if it is not wanted."""
     seen: Sighting | None = None
     """The first value that made it this kind. Without one, it gives way to any other kind."""
-    members: Mapping[str, Node] = {}
+    members: Mapping[str, TypeNode] = {}
     item: Any = None
-    """The Node of a list's items."""
+    """The TypeNode of a list's items."""
     size: int | None = None
     """Of a list that is a fixed dimension."""
     obstacles: Mapping[str, tuple[str, Sighting]] = {}
@@ -43,10 +43,10 @@ class Node(NamedTuple):
     is_declared: bool = False
 
 
-EMPTY = Node("object", Sighting(0))
+EMPTY = TypeNode("object", Sighting(0))
 
 
-def merged(old: Node, new: Node, name: str | None = None) -> Node:
+def merged(old: TypeNode, new: TypeNode, name: str | None = None) -> TypeNode:
     """The narrowest type that holds the values of both exactly; `old` itself if that does. Else a BadValueError."""
     if new.kind == "null" or old is new:
         return old
@@ -65,7 +65,7 @@ def merged(old: Node, new: Node, name: str | None = None) -> Node:
     return _merged_values(old, new, name)
 
 
-def _merged_objects(old: Node, new: Node, name: str | None) -> Node:
+def _merged_objects(old: TypeNode, new: TypeNode, name: str | None) -> TypeNode:
     changed = {}
     for key, member in new.members.items():
         known = old.members.get(key)
@@ -78,14 +78,14 @@ def _merged_objects(old: Node, new: Node, name: str | None) -> Node:
     return old
 
 
-def _merged_values(old: Node, new: Node, name: str | None) -> Node:
+def _merged_values(old: TypeNode, new: TypeNode, name: str | None) -> TypeNode:
     assert old.seen and new.seen
     obstacles, kinds = {**new.obstacles, **old.obstacles}, common_kinds(old.kind, new.kind)
     for kind in kinds:
         if kind not in obstacles:
             if kind == old.kind and len(obstacles) == len(old.obstacles):
                 return old
-            return Node(kind, old.seen if kind == old.kind else new.seen, obstacles=obstacles)
+            return TypeNode(kind, old.seen if kind == old.kind else new.seen, obstacles=obstacles)
     # What stands against the other side's kind says more than the kind of its own side does.
     (earlier, there), (later, here) = (
         next((node.obstacles[kind] for kind in kinds if kind in node.obstacles), (_noun(node.kind), seen))
@@ -163,7 +163,7 @@ def obstacle(values: np.ndarray, index: int, seen: Sighting) -> tuple[str, Sight
     return shown(values.flat[index]), seen
 
 
-def unwrapped(node: Node) -> tuple[int, tuple[int, ...], Node]:
+def unwrapped(node: TypeNode) -> tuple[int, tuple[int, ...], TypeNode]:
     """The ragged levels that start at a node, the fixed shape after them, and what lies within."""
     sizes = []
     while node.kind == "list":
@@ -176,11 +176,11 @@ def unwrapped(node: Node) -> tuple[int, tuple[int, ...], Node]:
     return len(sizes), shape, node
 
 
-def schema_of(tree: Node) -> Schema:
+def schema_of(tree: TypeNode) -> Schema:
     return Schema(_fields(tree, (), ()))
 
 
-def _fields(parent: Node, path: tuple[str, ...], lists: tuple[int, ...]) -> Iterator[Field]:
+def _fields(parent: TypeNode, path: tuple[str, ...], lists: tuple[int, ...]) -> Iterator[Field]:
     for key, member in parent.members.items():
         levels, shape, node = unwrapped(member)
         if node.members:

@@ -19,8 +19,8 @@ _INFLATED_BYTES = 1 << 20
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
-class Cursor:
-    """Windows onto a file. They are cheap while their offsets ascend."""
+class FileContent:
+    """A file's bytes are read through windows, which are cheap while their offsets ascend."""
 
     codec: str | None = None
     """What compresses the whole file."""
@@ -41,19 +41,19 @@ class Cursor:
         return self._block[offset - self._start :][:size]
 
     def extent(self, start: int, stop: int) -> tuple[int, int]:
-        """The stretch of the file that holds a stretch of the content."""
+        """Return the range of the stored file that holds a range of the content."""
         return start, stop
 
     def pass_failure(self) -> None:
         """Let the content go on after `failure`, if any more of it can be found."""
 
 
-class InflatingCursor(Cursor):
+class InflatedContent(FileContent):
     """The content of one or more gzip members or zlib streams. Going back starts again from the first."""
 
     def __init__(self, file: InputFile, codec: str) -> None:
         super().__init__(file)
-        self.codec, self._stored = codec, Cursor(file)
+        self.codec, self._stored = codec, FileContent(file)
         self._restart()
 
     def _restart(self) -> None:
