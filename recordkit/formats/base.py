@@ -1,4 +1,4 @@
-"""The interface that every dialect offers: chunks of records, in and out."""
+"""Every dialect reads and writes chunks of records through these interfaces."""
 
 from __future__ import annotations
 
@@ -17,49 +17,49 @@ from recordkit.tensor.schema import Schema
 from recordkit.tensor.values.conform import conform
 
 CHUNK_BYTES = 512 << 10
-"""How much data a chunk aims to hold: enough to compress well, and little enough to lose or to read for one record."""
+"""A chunk aims to hold this much data: enough to compress well, but little to lose or to read for one record."""
 
 BYTES_SCHEMA = Schema({"record": "bytes"})
-"""The bytes level of every dialect."""
+"""Records have this schema when they are read or written as undecoded bytes."""
 
 Progress = Callable[[int], None]
-"""Told how many more bytes of a file have been dealt with."""
+"""A progress callback is told how many more bytes of a file have been processed."""
 
 
 class ChunkFile(ABC):
-    """An indexed file: a row of chunks that can each be read alone. It pickles, and is safe between threads."""
+    """An indexed file is a sequence of chunks that can each be read alone. It pickles, and is safe between threads."""
 
     file: InputFile
     format: str
     codec: str
-    """A codec's name, or "mixed"."""
+    """This is the name of the chunks' codec, or "mixed" if they differ."""
     schema: Schema
     metadata: dict[str, Any]
     records: np.ndarray
-    """How many records each chunk holds (int64, never 0)."""
+    """Each chunk holds this many records (int64, never 0)."""
     sizes: np.ndarray
-    """What each chunk counts for in a window (int64): uncompressed bytes if native, else bytes on disk."""
+    """Each chunk takes this much of a shuffle window (int64): its decoded bytes if native, else its bytes on disk."""
     fingerprint: bytes
-    """Tells this content from other content, whatever the file's name or date."""
+    """The fingerprint identifies the content, whatever the file's name or date."""
     is_seekable: bool = True
-    """If not, chunks are cheap only in ascending order, from one thread at a time."""
+    """If a file cannot seek, its chunks are cheap only in ascending order, from one thread at a time."""
 
     @abstractmethod
     def read(self, chunks: Sequence[int], schema: Schema) -> list[Batch | CorruptionError]:
-        """Each chunk, checked, with its fields as stored; or what is wrong with it.
+        """Return each chunk as a batch with its fields as stored, or the error if it is damaged.
 
         Fields that are not needed to make up `schema` may be left out.
         """
 
     def load(self, chunks: Sequence[int], schema: Schema, allocate: Allocate) -> list[Buffers | CorruptionError]:
-        """Each chunk in exactly `schema`, ready to gather from; or what is wrong with it."""
+        """Return each chunk in exactly `schema`, ready to gather from, or the error if it is damaged."""
         return [
             batch if isinstance(batch, CorruptionError) else buffers_of(self.conformed(chunk, batch, schema))
             for chunk, batch in zip(chunks, self.read(chunks, schema), strict=True)
         ]
 
     def load_lengths(self, chunks: Sequence[int], schema: Schema) -> list[list[np.ndarray] | CorruptionError]:
-        """Each chunk's offsets, by level, for the one field of `schema`; or what is wrong with it."""
+        """Return each chunk's offsets, by level, for the one field of `schema`, or the error if it is damaged."""
         loaded = self.load(chunks, schema, new_block)
         return [buffers if isinstance(buffers, CorruptionError) else buffers[0].offsets for buffers in loaded]
 
@@ -72,16 +72,16 @@ class ChunkFile(ABC):
 
 
 class Sink(ABC):
-    """Turns batches into a dialect's bytes. The caller commits or discards the file."""
+    """A sink turns batches into a dialect's bytes. The caller commits or discards the file."""
 
     threads = 1
-    """How many the sink may compress on. The bytes are the same for any number."""
+    """The sink may compress on this many threads. The bytes are the same for any number."""
 
     @abstractmethod
     def write(self, batch: Batch) -> None:
         """Add records. A batch's schema is that of the one before, or has grown from it.
 
-        Keeps no reference to the batch's arrays. A value that the dialect cannot hold is a BadValueError.
+        The sink keeps no reference to the batch's arrays. A value that the dialect cannot hold is a BadValueError.
         """
 
     @abstractmethod
@@ -90,24 +90,24 @@ class Sink(ABC):
 
 
 class Damage(NamedTuple):
-    """A range of a file that cannot be trusted, and the records that it held."""
+    """Damage is a range of a file that cannot be trusted, with the records that it held."""
 
     path: str
     offset: int
     size: int
     cause: str
     first_record: int | None
-    """None where earlier damage hides the numbering."""
+    """This is None where earlier damage hides the numbering."""
     records: int | None
-    """How many are lost: 0 if the range held none, and None if that cannot be known."""
+    """This many records are lost. It is 0 if the range held none, and None if the number cannot be known."""
 
 
 class Dialect(ABC):
     name: str
     extensions: tuple[str, ...]
-    """The endings of an output's name that choose this dialect."""
+    """An output whose name ends in one of these is written in this dialect."""
     codecs: tuple[str, ...]
-    """Those that it can write; the first is the default."""
+    """The dialect can write these codecs, and the first is its default."""
 
     @abstractmethod
     def open(self, file: InputFile, payload: str | None, progress: Progress | None = None) -> ChunkFile:
@@ -115,11 +115,11 @@ class Dialect(ABC):
 
     @abstractmethod
     def batches(self, file: InputFile, payload: str | None, progress: Progress | None = None) -> Iterator[Batch]:
-        """The records in order, with no scan beforehand. So the schema may differ from batch to batch."""
+        """Yield the records in order. The file is not scanned first, so the schema may differ from batch to batch."""
 
     @abstractmethod
     def salvage(self, file: InputFile, progress: Progress | None = None) -> Iterator[Batch | Damage]:
-        """Check every byte, and give in file order all that is intact and all that is not.
+        """Check every byte, and yield the intact batches and the damaged ranges in file order.
 
         Writing the batches to this dialect's own sink restores those records exactly.
         """

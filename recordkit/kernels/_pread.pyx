@@ -9,12 +9,11 @@ from posix.unistd cimport close, pread
 
 cdef enum:
     ALIGNMENT = 64
-    LARGEST_READ = 1 << 30  # macOS refuses more than 2 GiB in one call
+    LARGEST_READ = 1 << 30  # macOS refuses more than 2 GiB in one call.
 
-cdef struct Span:
-    int64_t offset  # in the file
-    int64_t size
-    int64_t start  # in the block
+# A read copies `size` bytes from `offset` in the file to `start` in the block.
+cdef struct Read:
+    int64_t offset, size, start
 
 
 def pread_ranges(bytes path, uint64_t inode, int64_t file_size, ranges, allocate):
@@ -23,25 +22,25 @@ def pread_ranges(bytes path, uint64_t inode, int64_t file_size, ranges, allocate
     cdef uint8_t[::1] memory
     cdef int64_t total
     cdef int failure
-    cdef Span *spans = <Span *>PyMem_Malloc(count * sizeof(Span))
-    if spans == NULL:
+    cdef Read *reads = <Read *>PyMem_Malloc(count * sizeof(Read))
+    if reads == NULL:
         raise MemoryError()
     try:
-        total = lay_out(ranges, file_size, spans, count)
+        total = lay_out(ranges, file_size, reads, count)
         block = allocate(total)
         memory = block
         if memory.shape[0] < total:
             raise ValueError("the block is smaller than was asked for")
         with nogil:
-            failure = read_file(name, inode, file_size, spans, count, &memory[0])
+            failure = read_file(name, inode, file_size, reads, count, &memory[0])
         if failure:
             raise OSError(failure, os.strerror(failure))
-        return [block[spans[i].start : spans[i].start + spans[i].size] for i in range(count)]
+        return [block[reads[i].start : reads[i].start + reads[i].size] for i in range(count)]
     finally:
-        PyMem_Free(spans)
+        PyMem_Free(reads)
 
 
-cdef int64_t lay_out(ranges, int64_t file_size, Span *spans, Py_ssize_t count) except -1:
+cdef int64_t lay_out(ranges, int64_t file_size, Read *reads, Py_ssize_t count) except -1:
     cdef int64_t offset, size, total = 0
     cdef Py_ssize_t i
     for i in range(count):
@@ -53,15 +52,15 @@ cdef int64_t lay_out(ranges, int64_t file_size, Span *spans, Py_ssize_t count) e
             raise IndexError("a range lies outside the file")
         if size > INT64_MAX - ALIGNMENT - total:
             raise MemoryError()
-        spans[i] = Span(offset, size, total)
+        reads[i] = Read(offset, size, total)
         total += (size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
     return total
 
 
 cdef int read_file(
-    const char *path, uint64_t inode, int64_t file_size, const Span *spans, Py_ssize_t count, uint8_t *block
+    const char *path, uint64_t inode, int64_t file_size, const Read *reads, Py_ssize_t count, uint8_t *block
 ) noexcept nogil:
-    """Returns an errno, or 0."""
+    """Return an errno, or 0 on success."""
     cdef struct_stat status
     cdef Py_ssize_t i = 0
     cdef int file, failure = 0
@@ -74,7 +73,7 @@ cdef int read_file(
     elif status.st_ino != inode or status.st_size != file_size:
         failure = ESTALE
     while i < count and not failure:
-        failure = read_exactly(file, spans[i].offset, spans[i].size, block + spans[i].start)
+        failure = read_exactly(file, reads[i].offset, reads[i].size, block + reads[i].start)
         i += 1
     close(file)
     return failure

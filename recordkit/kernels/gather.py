@@ -43,7 +43,7 @@ Gathered = tuple[np.ndarray, list[np.ndarray], "list[np.ndarray | None] | None"]
 
 @compiled
 class Gatherer:
-    """Copies records out of a fixed list of chunks. A chunk may be None if no reference points to it."""
+    """A gatherer copies records out of a fixed list of chunks. A chunk may be None if no reference points to it."""
 
     def __init__(self, layout: Sequence[FieldLayout], chunks: Sequence[Buffers | None]) -> None:
         self._layout, self._chunks = layout, chunks

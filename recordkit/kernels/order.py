@@ -1,4 +1,4 @@
-"""Seeded order, and the cutting of batches. Saved stream states rely on these results never changing."""
+"""These kernels shuffle by a seed and cut batches. Saved stream states rely on their results never changing."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _GOLDEN = 0x9E3779B97F4A7C15
 
 
 def derive_key(*parts: int) -> int:
-    """One 64-bit key from several whole numbers, unrelated to that of any other list of them."""
+    """Hash several whole numbers into one 64-bit key. Different lists give unrelated keys."""
     key = 0
     for part in parts:
         key = _scramble((key + _GOLDEN) & _MASK ^ _scramble(part & _MASK))
@@ -21,13 +21,13 @@ def derive_key(*parts: int) -> int:
 
 
 def random_words(key: int, count: int, skip: int = 0) -> np.ndarray:
-    """Outputs of SplitMix64 from the state `key`, after the first `skip`."""
+    """Return `count` outputs of the SplitMix64 generator, started at `key`, leaving out the first `skip`."""
     return _scramble(np.arange(skip + 1, skip + count + 1, dtype=np.uint64) * np.uint64(_GOLDEN) + np.uint64(key))
 
 
 @compiled
 def shuffle(values: np.ndarray, key: int) -> None:
-    """Permute fewer than 2**32 int64 values in place: Fisher and Yates's method, on `random_words`."""
+    """Permute fewer than 2**32 int64 values in place, by a Fisher-Yates shuffle that draws from `random_words`."""
     sizes = np.arange(1, len(values) + 1, dtype=np.uint64)
     partners = (random_words(key, len(values)) >> np.uint64(32)) * sizes >> np.uint64(32)
     shuffled = values.tolist()
@@ -44,7 +44,10 @@ def permutation(count: int, key: int) -> np.ndarray:
 
 @compiled
 def cut_by_budget(lengths: np.ndarray, budget: int, most: int) -> np.ndarray:
-    """The offsets of runs of int32 `lengths`, each as long as fits `budget` and `most` records, but never empty."""
+    """Cut int32 `lengths` into batches, and return the offsets of the cuts.
+
+    Each batch takes up to `most` records whose lengths sum to at most `budget`, but always at least one.
+    """
     totals = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
     cuts = [0]
     while (start := cuts[-1]) < len(lengths):
@@ -54,7 +57,7 @@ def cut_by_budget(lengths: np.ndarray, budget: int, most: int) -> np.ndarray:
 
 
 def _scramble(word: Any) -> Any:
-    """SplitMix64's finalizer, for an int or a uint64 array."""
+    """Apply SplitMix64's finalizer to an int or a uint64 array."""
     word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9 & _MASK
     word = (word ^ word >> 27) * 0x94D049BB133111EB & _MASK
     return word ^ word >> 31

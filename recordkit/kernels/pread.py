@@ -1,4 +1,4 @@
-"""Reading many ranges of a local file at once."""
+"""This kernel reads many ranges of a local file in one call."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ ALIGNMENT = 64
 def pread_ranges(
     path: bytes, inode: int, file_size: int, ranges: Sequence[tuple[int, int]], allocate: Callable[[int], np.ndarray]
 ) -> list[np.ndarray]:
-    """Each (offset, size) of a file, as views of one block in which they start at multiples of `ALIGNMENT`.
+    """Read each (offset, size) into one block, and return views of it that start at multiples of `ALIGNMENT`.
 
     A range outside the file is an IndexError, raised before anything is allocated. Any other failure is an
-    OSError: ESTALE if the file no longer has that inode and size.
+    OSError, whose code is ESTALE if the file no longer has that inode and size.
     """
     if any(not 0 <= offset <= offset + size <= file_size for offset, size in ranges):
         raise IndexError("a range lies outside the file")

@@ -46,7 +46,7 @@ class PackedChunk(NamedTuple):
 
 @compiled
 class Unpacker:
-    """Decodes the given `columns` of a file that has `known` columns. `layout` describes each, with times as int64.
+    """An unpacker decodes some `columns` of a file that has `known` in all. `layout` gives their times as int64.
 
     `decompress(codec, stored, out)` fills `out` for any codec but RAW and LZ4, or raises ValueError.
     """

@@ -1,4 +1,4 @@
-"""What the rest of the package sees of a file, wherever it lives."""
+"""The rest of the package sees every file, local or remote, through these interfaces."""
 
 from __future__ import annotations
 
@@ -10,55 +10,55 @@ from typing import Any, BinaryIO
 import numpy as np
 
 ByteRange = tuple[int, int]
-"""An offset and a size, in bytes."""
+"""A byte range is an offset and a size."""
 Allocate = Callable[[int], np.ndarray]
-"""Gives a uint8 array of that size, so that a caller can reuse its memory."""
+"""An allocator returns a uint8 array of the given size. Passing one lets a caller choose the memory to fill."""
 
 
 def new_block(size: int) -> np.ndarray:
-    """The `Allocate` that reuses nothing."""
+    """Allocate fresh memory. This is the default `Allocate`."""
     return np.empty(size, np.uint8)
 
 
 def bytes_of(data: Any) -> memoryview:
-    """Any contiguous buffer as a flat row of bytes."""
+    """View any contiguous buffer as flat bytes."""
     if isinstance(data, np.ndarray):
-        data = np.ascontiguousarray(data).reshape(-1).view(np.uint8)  # times and empty shapes cannot be cast
+        data = np.ascontiguousarray(data).reshape(-1).view(np.uint8)  # A memoryview cannot cast times or empty shapes.
     return memoryview(data).cast("B")
 
 
 class InputFile(ABC):
-    """A file as it was when opened. It holds no descriptor and no position, so it pickles, forks and is
-    shared between threads freely. Every failure, a file since replaced or cut among them, is a StorageError."""
+    """An input file reads the version that was opened. It holds no descriptor and no position, so it can be pickled,
+    forked and shared between threads. Every failure is a StorageError, as is finding the file replaced or cut."""
 
     name: str
-    """The path or URL as the user gave it, for messages."""
+    """Messages use this path or URL, which is spelled as the user gave it."""
     size: int
     is_remote: bool
-    """Whether a request takes so long that it pays to make few, and many at a time."""
+    """Requests for a remote file are slow, so it pays to make few of them and to run them at the same time."""
 
     @abstractmethod
     def read_ranges(self, ranges: Sequence[ByteRange], allocate: Allocate | None = None) -> list[np.ndarray]:
-        """Exactly those bytes, as a uint8 array for each range. They may be read-only."""
+        """Return exactly the bytes of each range, as uint8 arrays that may be read-only."""
 
     @abstractmethod
     def stream(self) -> BinaryIO:
-        """A new buffered, seekable reader, for libraries that want a file object. The caller closes it."""
+        """Open a buffered, seekable reader for libraries that want a file object. The caller closes it."""
 
     @abstractmethod
     def sibling(self, extension: str) -> InputFile | None:
-        """The file beside this one whose name has that extension instead, if there is one."""
+        """Open the file that has the same name but the given extension, or return None if there is none."""
 
     def read(self, offset: int, size: int) -> bytes:
         return self.read_ranges([(offset, size)])[0].tobytes()
 
 
 class OutputFile(ABC):
-    """A file that appears whole, on `commit`, or not at all. A `with` block commits unless it raises."""
+    """An output file appears whole, on `commit`, or not at all. A `with` block commits unless it raises."""
 
     name: str
     size: int
-    """The bytes written so far."""
+    """This counts the bytes written so far."""
 
     @abstractmethod
     def write(self, data: Any) -> int:
@@ -70,11 +70,11 @@ class OutputFile(ABC):
 
     @abstractmethod
     def discard(self) -> None:
-        """Remove all that was written. Does nothing after `commit`."""
+        """Remove all that was written. After `commit`, this does nothing."""
 
     @abstractmethod
     def sibling(self, extension: str) -> OutputFile:
-        """Start a file beside this one, whose name has that extension instead. It is committed just before this
+        """Start a file that has the same name but the given extension. It is committed just before this
         one, or discarded with it."""
 
     def __enter__(self) -> OutputFile:
@@ -89,7 +89,7 @@ class OutputFile(ABC):
 
 
 class Store(ABC):
-    """One kind of place that files live in. `Storage` chooses one for each path, and documents the methods."""
+    """A store is one kind of place for files. `Storage` chooses one for each path, and documents the methods."""
 
     @abstractmethod
     def open(self, path: str) -> InputFile: ...

@@ -1,4 +1,4 @@
-"""Files on this machine's disks."""
+"""This store reads and writes files on the machine's own disks."""
 
 from __future__ import annotations
 
@@ -73,7 +73,8 @@ class LocalStore(Store):
     def version(self, path: str) -> str:
         with explained(path, "read"):
             status = os.stat(path)
-        return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"  # `cp -p` can fake only the first time
+        # `cp -p` can preserve the modification time, but not the change time.
+        return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
 
 class LocalInput(InputFile):
@@ -91,7 +92,7 @@ class LocalInput(InputFile):
             raise failures.not_a_file(name)
         if not stat.S_ISREG(status.st_mode):
             raise StorageError(f"{name} is a pipe or a device, which cannot be read twice. Save it as a file first.")
-        # Not the modification time, which a backup or `touch` changes under a job that runs for days.
+        # The modification time is left out, because a backup or `touch` may change it during a job that runs for days.
         self._inode, self.size = status.st_ino, status.st_size
 
     def read_ranges(self, ranges: Sequence[ByteRange], allocate: Allocate | None = None) -> list[np.ndarray]:
@@ -128,7 +129,7 @@ class LocalInput(InputFile):
 
 
 class _ExplainedFile(io.FileIO):
-    """Keeps a failing disk, or a file that is cut while being read, from passing for bad data or a clean end."""
+    """A failing disk or a shrinking file raises StorageError here, so neither passes for bad data or a clean end."""
 
     def __init__(self, path: bytes, name: str) -> None:
         super().__init__(path)
@@ -153,7 +154,7 @@ class _ExplainedFile(io.FileIO):
 
 
 def _is_within(path: str, folder: str) -> bool:
-    """True for a link to a folder above, which would be listed without end."""
+    """Return whether `path` lies in `folder`. A link to an enclosing folder would be listed without end."""
     folder = os.path.realpath(folder)
     return os.path.commonpath([os.path.realpath(path), folder]) == folder
 

@@ -1,4 +1,4 @@
-"""Chunks read, checked and decoded, a few at a time."""
+"""Native chunks are read, checked and decoded here, a few at a time."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _FAULTS = {
 
 
 class ChunkLocation(NamedTuple):
-    """Where a chunk lies, and what its header must say."""
+    """A location says where a chunk lies in its file, and what its header must say."""
 
     offset: int
     head_size: int
@@ -44,16 +44,17 @@ class ChunkLocation(NamedTuple):
     checksum: int
     first_record: int
     data_size: int = MAX_CHUNK_BYTES
-    """What the index says, if there is one. Windows are planned by it, so a chunk may not exceed it."""
+    """The index, if there is one, gives this decoded size. Windows are planned by it, so a chunk may not exceed it."""
 
 
 Decoded = tuple[Schema, Buffers]
+"""A decoded chunk comes with the schema that its buffers follow."""
 
 
 class ChunkDecoder:
-    """Decodes what is needed for the `wanted` fields from chunks that refer to `columns`.
+    """A decoder reads the `wanted` fields from the chunks of a file that has these `columns`.
 
-    A chunk comes out in `wanted` itself unless it was written before the schema had grown to that.
+    A chunk that was written before the schema grew comes out in its older fields, which the caller must conform.
     """
 
     def __init__(self, columns: Sequence[Field], wanted: Schema, lengths_only: bool = False) -> None:
@@ -65,8 +66,11 @@ class ChunkDecoder:
     def decode(
         self, file: InputFile, chunks: Sequence[ChunkLocation], allocate: Allocate, whole: bool, in_place: bool
     ) -> list[Decoded | CorruptionError]:
-        """`whole` reads each chunk in one piece, rather than its head and then the buffers that are needed.
-        `in_place` reads into memory from `allocate`, so that uncompressed buffers need no further copy."""
+        """Return each chunk decoded, or the error if it is damaged.
+
+        `whole` reads each chunk in one piece, rather than its head and then the buffers that are needed.
+        `in_place` reads into memory from `allocate`, so that uncompressed buffers need no further copy.
+        """
         read = functools.partial(file.read_ranges, allocate=allocate) if in_place else file.read_ranges
         ranges = [(chunk.offset, FRAME_SIZE + chunk.head_size + whole * chunk.body_size) for chunk in chunks]
         blocks = read(ranges) if whole else file.read_ranges(ranges)
@@ -92,7 +96,8 @@ class ChunkDecoder:
         return schema, self._unpacker_for(schema, lengths_only=False)
 
     def _unpacker_for(self, schema: Schema, lengths_only: bool) -> Unpacker:
-        unused = iter(range(len(self._columns), len(self._columns) + len(schema)))  # for fields that this file lacks
+        # A field that this file lacks gets a column number that no chunk has.
+        unused = iter(range(len(self._columns), len(self._columns) + len(schema)))
         numbers = [self._numbers[field] if field in self._numbers else next(unused) for field in schema.fields]
         layout = [
             field._replace(dtype=np.dtype(np.int64)) if field.dtype.kind in "mM" else field

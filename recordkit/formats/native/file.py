@@ -1,4 +1,4 @@
-"""A native file, opened by its footer."""
+"""A native file is opened by reading its footer, which holds the schema and the index of chunks."""
 
 from __future__ import annotations
 
@@ -22,14 +22,15 @@ from recordkit.tensor.buffers import batch_from_buffers, buffers_of
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Schema
 
-_decoder = functools.lru_cache(maxsize=16)(ChunkDecoder)  # shared by shards, and kept out of pickles
+# Decoders are cached here, not on the file, so that shards share them and pickles leave them out.
+_decoder = functools.lru_cache(maxsize=16)(ChunkDecoder)
 
 
 class NativeFile(ChunkFile):
     format = "native"
 
     stored_bytes: dict[str, int]
-    """What each field takes on disk."""
+    """Each field takes this many bytes on disk."""
 
     def __init__(self, file: InputFile) -> None:
         footer = _read_footer(file)
@@ -75,8 +76,10 @@ class NativeFile(ChunkFile):
             first_record = self._first_records.item(chunk)
             locations.append(ChunkLocation(offset, head_size, body_size, records, checksum, first_record, data_size))
             body_bytes, data_bytes = body_bytes + body_size, data_bytes + data_size
+        # One read of a whole chunk is cheaper than a read for each buffer, unless most of it is not wanted.
         share = 1 if schema == self.schema else sum(self.stored_bytes.get(name, 0) for name in schema) / self.file.size
         whole = share > 0.5 and not lengths_only
+        # Bytes that are hardly compressed are used where they were read, unless that would keep unwanted fields alive.
         in_place = (self.codec == "none" or body_bytes > 0.9 * data_bytes) and (share == 1 or not whole)
         return _decoder(self._columns, schema, lengths_only).decode(self.file, locations, allocate, whole, in_place)
 

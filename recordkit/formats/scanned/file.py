@@ -1,4 +1,4 @@
-"""A file of another dialect, indexed by one scan."""
+"""A file of any dialect but the native one has no index of chunks, so one scan builds it."""
 
 from __future__ import annotations
 
@@ -28,14 +28,14 @@ from recordkit.tensor.buffers import buffers_of
 from recordkit.tensor.schema import Field, Schema
 from recordkit.tensor.values.conform import conform, needed_fields
 
-_ABSENT_VALUE_BYTES = 9  # an offset and a null code
+_ABSENT_VALUE_BYTES = 9  # Even an absent value takes an offset and a null code.
 _CHANGED = "the records here have changed since the file was opened"
 
 
 class ScannedFile(ChunkFile):
-    """A chunk is a stored chunk, or a run of records that the scan has cut.
+    """A chunk here is one of the dialect's own chunks or, if it has none, a run of records that the scan has cut.
 
-    Damage that hides no count becomes a chunk of its own, which fails when it is read, so that a stream can skip it.
+    Damage to a known number of records becomes a chunk that fails when it is read, so that a stream can skip it.
     Any other damage fails the scan.
     """
 
@@ -62,7 +62,7 @@ class ScannedFile(ChunkFile):
                 codecs.add(content.codec or found.codec)
             digest.update(struct.pack("<QI", found.size, crc32c(content.window(offset, found.size))))
         self._decoder = survey.decoder
-        if self._damage and (self._decoder.regroups or not codecs):  # then the count or the schema is hidden
+        if self._damage and (self._decoder.regroups or not codecs):  # The damage hides the count or the schema.
             raise next(iter(self._damage.values()))
         offsets, sizes, stored, examples = np.array(rows, np.int64).reshape(-1, 4).T
         records = examples if self._decoder.regroups else stored
@@ -72,7 +72,7 @@ class ScannedFile(ChunkFile):
         self.is_seekable = content.codec is None
         self._inflating = _SharedContent(container, file, int((offsets + sizes).max(initial=0)))
         if not rows and survey.is_guess:
-            self.schema = Schema()  # so that an empty shard adds no field to its neighbours'
+            self.schema = Schema()  # An empty shard must add no field to the schema of its neighbours.
 
     def read(self, chunks: Sequence[int], schema: Schema) -> list[Batch | CorruptionError]:
         fields = needed_fields(self.schema, schema)
@@ -100,7 +100,7 @@ class ScannedFile(ChunkFile):
                 run = self._container.take(data, size, True)
                 if run.size != size:
                     offset += run.size
-                    self._container.take(data[run.size :], size, True)  # raises the cause, if it is damage
+                    self._container.take(data[run.size :], size, True)  # If the rest is damaged, this raises the cause.
                     raise ValueError(_CHANGED)
                 length = int(self.records[chunk])
                 results.append(decoded_batch(self.file.name, self._decoder, run.records, fields, length))
@@ -110,9 +110,9 @@ class ScannedFile(ChunkFile):
 
 
 def decoded_batch(path: str, decoder: Decoder, records: Spans, fields: Schema, length: int) -> Batch:
-    """Those fields of the records, with integers as narrow as the decoder left them."""
+    """Decode the given fields of the records. Integers stay as narrow as the decoder left them."""
     if _ABSENT_VALUE_BYTES * len(records) * len(fields) > MAX_CHUNK_BYTES:
-        raise RecordKitError(  # which is not damage, so a stream must not skip it
+        raise RecordKitError(  # This is not damage, so a stream must not skip it.
             f"{path}: {len(records):,} records of {len(fields):,} fields would be beyond the limit of "
             f"{MAX_CHUNK_BYTES >> 20:,} MiB for a chunk. Choose fewer fields with columns= or --columns."
         )
@@ -125,7 +125,7 @@ def decoded_batch(path: str, decoder: Decoder, records: Spans, fields: Schema, l
 
 
 def _keeping_narrow(wanted: Schema, decoded: Schema) -> Schema:
-    """`wanted`, but with the integers of `decoded` that are merely narrower, since the gather widens those for free."""
+    """Return `wanted` with any narrower integer types of `decoded`, since gathering widens those at no cost."""
 
     def narrowed(field: Field) -> Field:
         type, found = field.type, decoded.get(field.name, field.type)
@@ -137,7 +137,7 @@ def _keeping_narrow(wanted: Schema, decoded: Schema) -> Schema:
 
 
 class _SharedContent:
-    """Keeps its place in a compressed file from one read to the next. A copy starts from the beginning."""
+    """This keeps its place in a compressed file between reads. A pickled copy starts from the beginning."""
 
     def __init__(self, container: Container, file: InputFile, size: int) -> None:
         self._container, self._file, self._size, self._lock = container, file, size, threading.Lock()
@@ -148,7 +148,7 @@ class _SharedContent:
 
     def read_ranges(self, ranges: Sequence[ByteRange]) -> list[np.ndarray]:
         with self._lock:
-            # It is put back only after success, and not at the end: a dataset of many files would keep a block of each.
+            # The place is dropped after a failure, and at the end, or a dataset would hold a block for each file.
             content, self._content = self._content or self._container.content(self._file), None
             windows = [content.window(*range) for range in ranges]
             self._content = content if ranges and sum(ranges[-1]) < self._size else None
