@@ -68,7 +68,7 @@ def write(
     folder, metadata, schema = path_text(folder), checked_metadata(metadata), GrowingSchema(types)
     chosen, size = choose_format(folder, format, codec, is_sharded=True), parse_size(shard_size)
     with ShardFolder(Storage(storage_options), folder, overwrite) as shard_folder:
-        target = ShardTarget(shard_folder, folder, chosen, size)
+        target = ShardTarget(shard_folder, chosen, size)
         sink = _RecordKitDatasink(target.writer(metadata), types)
         with _own_errors():
             data.write_datasink(sink)
@@ -124,7 +124,7 @@ def _block_reader(shared: Any, first: int, stop: int, notes: Any) -> Callable[[]
     return read_blocks
 
 
-class _Done(NamedTuple):
+class _WriteResult(NamedTuple):
     task: int
     shards: list[Shard]
     schema: GrowingSchema
@@ -134,9 +134,9 @@ class _Done(NamedTuple):
 class _RecordKitDatasink(ray.data.Datasink):
     def __init__(self, writer: ShardWriter, types: Mapping[str, Any] | None) -> None:
         self._writer, self._types = writer, types
-        self.done: list[_Done] = []
+        self.done: list[_WriteResult] = []
 
-    def write(self, blocks: Iterable[Any], ctx: Any) -> _Done:
+    def write(self, blocks: Iterable[Any], ctx: Any) -> _WriteResult:
         """The shards are named after the task, so one that Ray runs again replaces its own."""
         schema, notes = GrowingSchema(self._types), {}
 
@@ -150,7 +150,7 @@ class _RecordKitDatasink(ray.data.Datasink):
                 except BadValueError as error:
                     raise error.at(place) from None
 
-        return _Done(ctx.task_idx, self._writer.write(rows(), ctx.task_idx), schema, notes)
+        return _WriteResult(ctx.task_idx, self._writer.write(rows(), ctx.task_idx), schema, notes)
 
     def on_write_complete(self, write_result: Any) -> None:
         self.done = write_result.write_returns
@@ -186,9 +186,11 @@ class _Task(NamedTuple):
     result: Callable[[], Any]
 
 
-class _Executor:
-    """Starts tasks only as the cluster has room for them, so that after an error the rest need no `ray.cancel`,
-    which kills the calling process if the task finishes at that moment."""
+class _RayTasks:
+    """A queue of tasks that start only as the cluster has room for them.
+
+    After an error the rest then need no `ray.cancel`, which kills the caller if its task finishes at that moment.
+    """
 
     def __init__(self) -> None:
         self._remote = ray.remote(_with_warnings)
@@ -206,7 +208,7 @@ class _Executor:
 
     def _result(self, number: int) -> Any:
         while number >= len(self._started) or self._started[number] in self._running:
-            # More than there are cores, so that none idles and an autoscaler sees demand.
+            # Start more tasks than there are cores, so that none idles and an autoscaler sees demand.
             room = int(1.5 * ray.cluster_resources().get("CPU", 0)) + 1 - len(self._running)
             for call in self._calls[len(self._started) :][: max(room, 0)]:
                 self._started.append(self._remote.remote(*call))
@@ -225,8 +227,8 @@ def _with_warnings(function: Callable[..., Any], *arguments: Any) -> tuple[Any, 
 
 
 @contextlib.contextmanager
-def cluster_executor(address: str | None) -> Iterator[_Executor]:
-    """Runs the tasks of `convert(ray=address)`."""
+def cluster_executor(address: str | None) -> Iterator[_RayTasks]:
+    """Connect to the cluster, and yield what runs the tasks of `convert(ray=address)`."""
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
             try:
@@ -237,9 +239,9 @@ def cluster_executor(address: str | None) -> Iterator[_Executor]:
                     "Start one with `ray start --head`, or convert without --ray."
                 ) from None
             stack.callback(ray.shutdown)
-        executor = _Executor()
+        executor = _RayTasks()
         try:
             yield executor
         except Exception:
-            executor.wait()  # or a task could write a shard after the folder has been tidied
+            executor.wait()  # Otherwise a task could write a shard after the folder has been tidied.
             raise

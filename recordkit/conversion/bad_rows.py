@@ -13,7 +13,7 @@ from recordkit.tensor.values.growth import GrowingSchema
 
 
 class BadRows:
-    """Writes a line of JSON for each."""
+    """The log of bad rows, which has a line of JSON for each."""
 
     def __init__(self, write: Callable[[bytes], Any]) -> None:
         self._write, self.count = write, 0
@@ -30,10 +30,10 @@ class BadRows:
 
 
 def admit_good_rows(rows: Rows, schema: GrowingSchema, reject: Reject) -> Iterator[Rows]:
-    """The stretches of `rows` that `schema` admits, in order. Each row between them is rejected."""
-    stretches = [(0, len(rows.batch))]
-    while stretches:
-        start, stop = stretches.pop()
+    """Yield the runs of `rows` that `schema` admits, in order. Each row between them is rejected."""
+    ranges = [(0, len(rows.batch))]
+    while ranges:
+        start, stop = ranges.pop()
         part = rows.part(start, stop)
         try:
             batch = schema.admit(part.batch, part.place)
@@ -46,6 +46,6 @@ def admit_good_rows(rows: Rows, schema: GrowingSchema, reject: Reject) -> Iterat
             # The rest is halved, or else a batch of bad rows would take time by the square of its length.
             bad = start + error.row
             middle = (bad + 1 + stop) // 2
-            stretches += [(a, b) for a, b in ((middle, stop), (bad + 1, middle), (bad, bad + 1), (start, bad)) if a < b]
+            ranges += [(a, b) for a, b in ((middle, stop), (bad + 1, middle), (bad, bad + 1), (start, bad)) if a < b]
         else:
             yield Rows(batch, part.place)

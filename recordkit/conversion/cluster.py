@@ -10,8 +10,7 @@ from typing import NamedTuple
 from recordkit.conversion.bad_rows import BadRows
 from recordkit.conversion.compression import uncounted
 from recordkit.conversion.inputs import Sides
-from recordkit.conversion.plan import Plan
-from recordkit.conversion.reading import Findings, Reader
+from recordkit.conversion.reading import Findings, Surveys, read_inputs, survey_inputs
 from recordkit.conversion.shard_folder import ShardTarget
 from recordkit.conversion.shard_writer import ShardWriter, after
 from recordkit.conversion.sources.base import Source
@@ -21,7 +20,7 @@ from recordkit.formats.base import Progress
 from recordkit.storage import is_url
 
 
-class _Done(NamedTuple):
+class _ConvertedFile(NamedTuple):
     shards: list[Shard]
     kept_shards: int
     findings: Findings
@@ -37,49 +36,47 @@ def check_spreadable(sides: Sides) -> None:
 
 
 def write_shards(
-    plan: Plan, sides: Sides, findings: Findings, bad_rows: BadRows | None, advance: Progress, target: ShardTarget
+    address: str, sides: Sides, findings: Findings, bad_rows: BadRows | None, advance: Progress, target: ShardTarget
 ) -> None:
+    """Have the cluster fill `target`, and add what its workers find to `findings` and `bad_rows`, in input order."""
+    ((name, sources),) = sides.items()
+    # The tasks start from blank findings, since a task may be sent after others have been merged into `findings`.
+    blank = Findings(findings.fields, findings.options, findings.given_metadata)
+    shared = (survey_inputs(sides, bad_rows), blank, bad_rows is not None, target.writer({}), target.folder.is_resumed)
+
     from recordkit.ray import cluster_executor
 
-    ((name, sources),) = sides.items()
-    writer = target.writer({})
-    with cluster_executor(plan.ray) as executor:
-        tasks = [
-            executor.submit(_convert, plan, name, _anywhere(source), writer, unit, target.folder.is_resumed)
-            for unit, source in enumerate(sources)
-        ]
+    with cluster_executor(address) as executor:
+        tasks = [executor.submit(_convert, {name: [_portable(s)]}, unit, *shared) for unit, s in enumerate(sources)]
         for source, task in zip(sources, tasks, strict=True):
-            done: _Done = task.result()
-            findings.merge(done.findings, source.name)
-            target.shards += done.shards
-            target.kept_shards += done.kept_shards
+            result: _ConvertedFile = task.result()
+            findings.merge(result.findings, source.name)
+            target.shards += result.shards
+            target.kept_shards += result.kept_shards
             if bad_rows is not None:
-                bad_rows.add(done.bad_rows)
+                bad_rows.add(result.bad_rows)
             advance(source.size or 0)
 
 
-def _convert(plan: Plan, name: str, source: Source, writer: ShardWriter, unit: int, is_resumed: bool) -> _Done:
-    findings = Findings(plan.fields, plan.options)
+def _convert(
+    sides: Sides, unit: int, surveys: Surveys, findings: Findings, skips_bad: bool, writer: ShardWriter, resumes: bool
+) -> _ConvertedFile:
+    """Convert one input on a worker, which has its own copy of each argument."""
     lines: list[bytes] = []
-    bad_rows = None if plan.bad_rows is None else BadRows(lines.append)
-    read = Reader(findings, plan.options, bad_rows, uncounted).rows({name: [source]}, is_whole=False)
-    first = list(itertools.islice(read, 1))
-    writer = dataclasses.replace(writer, metadata=plan.output_metadata(findings.metadata))
-    kept = writer.finished(unit) if is_resumed else []
+    read = read_inputs(sides, surveys, findings, BadRows(lines.append) if skips_bad else None, uncounted, is_all=False)
+    first = list(itertools.islice(read, 1))  # The first rows bring the metadata, with which a shard starts.
+    writer = dataclasses.replace(writer, metadata=findings.output_metadata())
+    kept = writer.finished(unit) if resumes else []
     rows = after(itertools.chain(first, read), sum(shard.records for shard in kept))
-    shards = writer.write(map(plan.fields.finish, rows), unit, len(kept))
-    return _Done(kept + shards, len(kept), findings, lines)
+    shards = writer.write(map(findings.fields.finish, rows), unit, len(kept))
+    return _ConvertedFile(kept + shards, len(kept), findings, lines)
 
 
-def _anywhere(source: Source) -> Source:
-    """With paths that do not depend on the working directory, and one thread, as each task is given one core."""
+def _portable(source: Source) -> Source:
+    """Make the paths independent of the working directory, and ask for one thread, as a task is given one core."""
 
     def absolute(path: str) -> str:
         return path if is_url(path) else os.path.join(os.getcwd(), path)
 
-    return dataclasses.replace(
-        source,
-        path=absolute(source.path),
-        files=tuple(map(absolute, source.files)),
-        options=dataclasses.replace(source.options, jobs=1),
-    )
+    files, options = tuple(map(absolute, source.files)), dataclasses.replace(source.options, jobs=1)
+    return dataclasses.replace(source, path=absolute(source.path), files=files, options=options)

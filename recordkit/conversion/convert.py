@@ -1,21 +1,46 @@
-"""`convert`, and the checking of its arguments."""
+"""A conversion from start to end: check the arguments, find the inputs, read, shuffle, tokenize and write."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import hashlib
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from recordkit.arguments import whole_number
+from recordkit.conversion import cluster
+from recordkit.conversion.bad_rows import BadRows
+from recordkit.conversion.exporting import ExportFile, ExportFolder
+from recordkit.conversion.fields import Fields
+from recordkit.conversion.handover import consume_behind
+from recordkit.conversion.inputs import Inputs, Sides
+from recordkit.conversion.options import Options
+from recordkit.conversion.protection import protect_inputs
+from recordkit.conversion.reading import Findings, read_inputs, survey_inputs
+from recordkit.conversion.shard_folder import ShardFolder, ShardTarget
+from recordkit.conversion.shard_writer import after
+from recordkit.conversion.shuffle import shuffled
+from recordkit.conversion.sizes import parse_size
+from recordkit.conversion.sources.base import Rows, Source, numbered, parts_below
+from recordkit.conversion.spool import Spool, scratch_folder
+from recordkit.conversion.targets import Format, RecordFile, Target, choose_format
+from recordkit.conversion.tokens import Tokenizer
+from recordkit.dataset.shards import MANIFEST
 from recordkit.dataset.writer import checked_metadata
 from recordkit.errors import UsageError
-from recordkit.storage import Storage
+from recordkit.storage import Storage, base_name, is_url, join
+from recordkit.storage.failures import existing
+from recordkit.storage.files import OutputFile
 from recordkit.storage.paths import AnyPath, path_text
 from recordkit.tensor.schema import Schema
 from recordkit.tensor.values.conform import checked_types
 from recordkit.threads import usable_cores
 
-_MOST_JOBS = 16  # by default: each holds a few batches, and more would only wait for the writer
+_MOST_JOBS = 16  # This caps the default, as each thread holds a few batches and more would only wait for the writer.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,12 +53,12 @@ class Summary:
     metadata: dict[str, Any]
     records: int
     input_bytes: int | None
-    """As stored. None for an input that is a Python object."""
+    """The inputs took this many bytes as they were stored. It is None if an input is a Python object."""
     output_bytes: int
     files: list[str]
     bad_rows: int
     kept_shards: int
-    """Those that an earlier run had finished."""
+    """An earlier run had finished this many of the shards."""
 
 
 def convert(
@@ -89,15 +114,6 @@ def convert(
         storage_options: For the fsspec file system of a URL.
         progress: Told the input's bytes done so far, and their total if that is known.
     """
-    # Loaded here, so that a program that only streams does not wait for them.
-    from recordkit.conversion.fields import Fields
-    from recordkit.conversion.options import Options
-    from recordkit.conversion.pipeline import run
-    from recordkit.conversion.plan import Plan
-    from recordkit.conversion.sizes import parse_size
-    from recordkit.conversion.targets import choose_format
-    from recordkit.conversion.tokens import Tokenizer
-
     storage, output = Storage(storage_options), path_text(output)
     chosen = choose_format(output, format, codec, is_sharded=shard_size is not None)
     tokenizers = {name: Tokenizer(model, storage) for name, model in _models(tokenize).items()}
@@ -116,7 +132,7 @@ def convert(
     )
     if isinstance(shuffle, bool):
         raise UsageError("shuffle takes a seed, such as shuffle=0. Leave it out to keep the order.")
-    plan = Plan(
+    return _Conversion(
         storage=storage,
         output=output,
         format=chosen,
@@ -129,8 +145,161 @@ def convert(
         shard_size=None if shard_size is None else parse_size(shard_size),
         shuffle=None if shuffle is None else whole_number("shuffle", shuffle),
         ray=ray,
-    )
-    return run(plan, inputs, progress)
+        progress=progress,
+    ).run(inputs)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Conversion:
+    """The checked arguments of `convert`, but for the inputs, and the steps that carry them out."""
+
+    storage: Storage
+    output: str
+    format: Format
+    overwrite: bool
+    fields: Fields
+    options: Options
+    metadata: dict[str, Any]
+    input_format: str | None
+    bad_rows: str | None
+    shard_size: int | None
+    shuffle: int | None
+    ray: str | None
+    progress: Callable[[int, int | None], None] | None
+
+    def run(self, inputs: Any) -> Summary:
+        with contextlib.ExitStack() as stack:
+            sides = Inputs(self.storage, self.input_format, self.output, stack).sides(inputs, self.options)
+            sources = [source for side in sides.values() for source in side]
+            is_files, is_sharded = self.format.name == "files", self.shard_size is not None
+            protect_inputs(sources, self.storage, self.output, self.bad_rows, is_files=is_files, is_sharded=is_sharded)
+            if self.ray is not None:
+                cluster.check_spreadable(sides)
+                if not is_sharded or self.shuffle is not None:
+                    return self._in_two_passes(sides, sources)
+            return self._in_one_pass(sides, sources)
+
+    def _in_one_pass(self, sides: Sides, sources: list[Source]) -> Summary:
+        with contextlib.ExitStack() as stack:
+            meter = _Meter(sources, self.progress)
+            target = self._open_target(sides, stack)
+            # A run that is being resumed may have been stopped after it wrote the file of bad rows.
+            is_resumed = isinstance(target, ShardTarget) and target.folder.is_resumed
+            bad_file = None if self.bad_rows is None else self._create(self.bad_rows, stack, is_resumed)
+            bad_rows = None if bad_file is None else BadRows(bad_file.write)
+            findings = Findings(self.fields, self.options, self.metadata)
+
+            if self.ray is None:
+                rows = read_inputs(sides, survey_inputs(sides, bad_rows), findings, bad_rows, meter.advance)
+                self._write(stack.enter_context(contextlib.closing(rows)), findings, target)
+            else:
+                assert isinstance(target, ShardTarget)
+                cluster.write_shards(self.ray, sides, findings, bad_rows, meter.advance, target)
+
+            schema, metadata = findings.output_schema(), findings.output_metadata()
+            target.finish(schema, metadata)
+            if bad_file is not None:
+                bad_file.commit()
+            files, size = target.commit()
+        return Summary(
+            output=self.output,
+            format=self.format.name,
+            schema=schema,
+            metadata=metadata,
+            records=findings.records,
+            input_bytes=None if any(source.kind == "python" for source in sources) else meter.done,
+            output_bytes=size,
+            files=files,
+            bad_rows=0 if bad_rows is None else bad_rows.count,
+            kept_shards=target.kept_shards,
+        )
+
+    def _in_two_passes(self, sides: Sides, sources: list[Source]) -> Summary:
+        """Have the cluster write shards beside the output, and then make the output from those in this process."""
+        folder = f"{self.output.rstrip('/')}.ray-parts"
+        if self.shard_size is None and not self.overwrite and self.storage.exists(self.output):
+            raise existing(self.output)
+        native = choose_format(folder, "native", None, is_sharded=True)
+        spread = dataclasses.replace(self, output=folder, format=native, shard_size=1 << 30, shuffle=None)
+        first = spread._in_one_pass(sides, sources)
+        try:
+            options = dataclasses.replace(self.options, types={}, columns=None, payload=None)
+            local = dataclasses.replace(self, fields=Fields({}, None, {}), options=options, input_format=None)
+            second = dataclasses.replace(local, ray=None, bad_rows=None, progress=None).run(folder)
+        finally:
+            for path in (join(folder, MANIFEST), *first.files, *([] if is_url(folder) else [folder])):
+                self.storage.remove(path)
+        return dataclasses.replace(second, input_bytes=first.input_bytes, bad_rows=first.bad_rows)
+
+    def _write(self, rows: Iterator[Rows], findings: Findings, target: Target) -> None:
+        first = list(itertools.islice(rows, 1))  # The first rows bring the metadata, with which a file starts.
+        rows, metadata = itertools.chain(first, rows), findings.output_metadata()
+        if self.shuffle is not None:
+            batches = shuffled((each.batch for each in rows), self.shuffle, scratch_folder(self.output))
+            rows = numbered(batches, self.output)
+        finished = map(self.fields.finish, after(rows, target.kept_records))
+        consume_behind(lambda rows: target.write(rows, metadata), finished)
+
+    def _open_target(self, sides: Sides, stack: contextlib.ExitStack) -> Target:
+        path, format = self.output, self.format
+        if self.shard_size is not None:
+            folder = stack.enter_context(ShardFolder(self.storage, path, self.overwrite, self._job(sides)))
+            return ShardTarget(folder, format, self.shard_size, self.options.jobs)
+        if format.dialect is not None:
+            return RecordFile(self._create(path, stack), format.dialect, str(format.codec), self.options.jobs)
+        has_schema = all(len(side) == 1 and side[0].kind == "recordio" for side in sides.values())
+        spool = None if has_schema else stack.enter_context(contextlib.closing(Spool(scratch_folder(path))))
+        if format.name == "files":
+            return ExportFolder(self.storage, path, self.overwrite, spool, stack)
+        return ExportFile(self._create(path, stack), format, self.options, spool)
+
+    def _create(self, path: str, stack: contextlib.ExitStack, is_resumed: bool = False) -> OutputFile:
+        output = self.storage.create(path, self.overwrite or is_resumed)
+        stack.callback(output.discard)
+        return output
+
+    def _job(self, sides: Sides) -> dict[str, str] | None:
+        """Return digests of all that decides the shards, or None if there is no telling whether an input has changed.
+
+        An unfinished folder of shards stores them, and resumes only if they are equal. So what goes into them must
+        not change between releases, and that includes the `repr` of `Options`.
+        """
+        sources = [(name, source) for name, side in sides.items() for source in side]
+        if not all(source.is_stored for _, source in sources):
+            return None
+        inputs = (
+            (name, source.partition, parts_below(os.path.dirname(source.path), path), self.storage.version(path))
+            for name, source in sources
+            for path in source.files or [source.path]
+        )
+        options = dataclasses.replace(self.options, jobs=1, types=dict(sorted(self.options.types.items())))
+        settings = [self.format.name, self.format.codec, self.shard_size, self.shuffle, self.input_format]
+        choices = [self.bad_rows and base_name(self.bad_rows), self.ray is None]
+        parts = [options, self.fields.description(), self.metadata, *settings, *choices]
+        return {"inputs": _digest(inputs), "options": _digest(parts)}
+
+
+class _Meter:
+    """The count of the input bytes that are done, which any thread may add to and `progress` is told."""
+
+    def __init__(self, sources: list[Source], progress: Callable[[int, int | None], None] | None) -> None:
+        sizes = [source.size for source in sources if source.size is not None]
+        self.done, self._total = 0, sum(sizes) if len(sizes) == len(sources) else None
+        self._progress, self._lock = progress, threading.Lock()
+        self.advance(0)
+
+    def advance(self, size: int) -> None:
+        with self._lock:
+            self.done += size
+            if self._progress is not None:
+                self._progress(self.done, self._total)
+
+
+def _digest(parts: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(ascii(part).encode() + b"\n")
+    return digest.hexdigest()
 
 
 def _texts(option: str, given: str | Sequence[str]) -> tuple[str, ...]:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from recordkit.conversion.sources.base import Rows
+from recordkit.conversion.sources.base import Rows, batch_from_columns
 from recordkit.conversion.tokens import SUFFIX, Tokenizer
 from recordkit.errors import BadValueError, UnknownFieldError, UsageError, suggest
-from recordkit.tensor.batch import Batch, assemble_batch, columns_of, empty_batch
-from recordkit.tensor.nesting import Column
+from recordkit.tensor.batch import Batch, columns_of, empty_batch
 from recordkit.tensor.schema import Schema
 from recordkit.tensor.types import FieldType
 from recordkit.tensor.values.cast import cast
@@ -28,7 +27,7 @@ class Fields:
         self.read_columns = None if columns is None else (*(c for c in columns if c not in self._made), *tokenizers)
 
     def description(self) -> tuple[Any, ...]:
-        """Equal wherever the same fields would be written."""
+        """Return a value that is equal for conversions that would write the same fields."""
         vocabularies = [(name, tokenizer.fingerprint) for name, tokenizer in self.tokenizers.items()]
         return sorted(self._types.items()), self._columns, vocabularies
 
@@ -43,7 +42,7 @@ class Fields:
                 raise UnknownFieldError(f"The input has no field {name!r}. {suggest(name, found)}")
 
     def finish(self, rows: Rows) -> Rows:
-        """Rows as they were read, with their tokens, and with the selected columns in the order given."""
+        """Add the tokens to rows as they were read, and keep the selected columns in the order given."""
         try:
             return Rows(selected(self._with_tokens(rows.batch), self._columns), rows.place)
         except BadValueError as error:
@@ -65,14 +64,10 @@ class Fields:
 
 
 def selected(batch: Batch, columns: Sequence[str] | None) -> Batch:
-    """Those of the columns that have come so far."""
+    """Keep those of the columns that the input has shown so far."""
     return batch if columns is None else conform(batch, selected_so_far(batch.schema, columns))
 
 
 def names_in(schema: Schema) -> dict[str, None]:
-    """The dotted names of all fields and of the objects around them, in order."""
+    """Return the dotted names of all fields and of the objects around them, in order."""
     return {".".join(field.path[: keys + 1]): None for field in schema.fields for keys in range(len(field.path))}
-
-
-def batch_from_columns(columns: Sequence[Column], length: int) -> Batch:
-    return assemble_batch(Schema(field for field, _ in columns), [tensor for _, tensor in columns], length)

@@ -5,15 +5,14 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-import warnings
 from collections.abc import Callable, Sequence
 
 from recordkit.conversion.compression import split_ending
 from recordkit.conversion.sources import huggingface
-from recordkit.conversion.sources.base import Source, parts_below
+from recordkit.conversion.sources.base import Source, parts_below, warn
 from recordkit.conversion.sources.kinds import kind_by_extension
 from recordkit.dataset.shards import is_data, is_own, list_folder
-from recordkit.errors import RecordKitError, RecordKitWarning, UsageError
+from recordkit.errors import RecordKitError, UsageError
 from recordkit.storage import Storage, base_name, is_url, join
 from recordkit.storage.paths import is_web
 
@@ -23,7 +22,7 @@ _SPLIT = re.compile(r"(?<![a-z])(?:train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?
 def sources_in(
     storage: Storage, folder: str, kind: str | None, output: str, source_of: Callable[[str], Source]
 ) -> list[Source]:
-    """`kind` is what the user said that it holds, and `source_of` tells what one file is."""
+    """Return the inputs in a folder. `kind` is what the user said that it holds, and `source_of` describes a file."""
     if storage.same_file(folder, output):
         raise UsageError(f"{output} is both an input and the output. Write to another path.")
     if is_web(folder) or any(is_own(base_name(path)) for path in storage.list(folder)):
@@ -38,11 +37,10 @@ def sources_in(
     paths = [path for path in paths if os.path.dirname(path) not in sharded]
     images = [path for path in paths if kind_by_extension(split_ending(path)[0]) == "images"]
     if images and (kind == "images" or (kind is None and 2 * len(images) >= len(paths))):
-        if all(_SPLIT.fullmatch(parts_below(folder, path)[0]) for path in images):  # and not just a class "train"
+        if all(_SPLIT.fullmatch(parts_below(folder, path)[0]) for path in images):  # One class may be named "train".
             _refuse_splits(folder, images)
         if others := sorted(set(paths) - set(images)):
-            message = f"{folder}: files that are not images are left out, {len(others):,} in all, such as {others[0]}."
-            warnings.warn(message, RecordKitWarning, stacklevel=2)
+            warn(f"{folder}: files that are not images are left out, {len(others):,} in all, such as {others[0]}.")
         return [_whole(storage, folder, "images", images)]
 
     _refuse_splits(folder, paths)
@@ -98,5 +96,6 @@ def _sharded(storage: Storage, folder: str) -> Source:
 
 
 def _whole(storage: Storage, folder: str, kind: str, paths: Sequence[str]) -> Source:
-    size = None if is_url(folder) else sum(storage.open(path).size for path in paths)  # else a request for each
+    # The size of a remote folder stays unknown, as it would take a request for each file.
+    size = None if is_url(folder) else sum(storage.open(path).size for path in paths)
     return Source(folder, folder, kind, storage=storage, size=size, files=tuple(paths))

@@ -28,9 +28,9 @@ from recordkit.storage.failures import explained
 from recordkit.storage.paths import has_wildcards, path_text
 
 Sides = dict[str, list[Source]]
-"""Inputs by their NAME, or by "" if they have none. Those of one name go end to end, and the names side by side."""
+"""Inputs are kept under their NAME, or under "". Those of one name go end to end, and the names side by side."""
 
-_PIPE_HEAD_BYTES = 1 << 20  # bzip2 gives nothing before the end of its first block
+_PIPE_HEAD_BYTES = 1 << 20  # This much is needed, as bzip2 gives nothing before its first block ends.
 
 
 class Inputs:
@@ -67,7 +67,7 @@ class Inputs:
             yield self._pipe(pattern, pipe)
         else:
             paths = self._storage.glob(pattern)
-            if pattern.endswith("*"):  # which asks for no kind of file in particular
+            if pattern.endswith("*"):  # Such a pattern asks for no kind of file in particular.
                 paths = [path for path in paths if _may_be_input(base_name(path))] or paths
             for path in paths:
                 if self._storage.is_folder(path):
@@ -80,7 +80,7 @@ class Inputs:
         file = self._storage.open(path)
         source = Source(path, path, "", storage=self._storage, size=file.size, dialect=self._dialect)
         extension, _ = split_ending(base_name(path))
-        is_native = file.read(0, min(file.size, len(MAGIC))) == MAGIC  # which is written under any name
+        is_native = file.read(0, min(file.size, len(MAGIC))) == MAGIC  # Native files may have any name.
         kind = self._kind or (None if is_native else kinds.kind_by_extension(extension))
         kind = kind or ("recordio" if is_recordio(file) else None)
         if kind is None:
@@ -88,7 +88,7 @@ class Inputs:
                 kind = kinds.kind_by_content(content.read(kinds.HEAD_BYTES))
         if kind is None:
             try:
-                detect(file)  # which knows a file that has lost its head
+                detect(file)  # This also knows a RecordIO file that has lost its head.
             except RecordKitError:
                 raise _unknown_kind(path, file.size) from None
         return dataclasses.replace(source, kind=kind or "recordio")
@@ -98,7 +98,7 @@ class Inputs:
             head = pipe.read(_PIPE_HEAD_BYTES)
         source = Source(name, "", "", dialect=self._dialect)
         with contextlib.suppress(OSError):
-            source.descriptor = pipe.fileno()
+            source = dataclasses.replace(source, descriptor=pipe.fileno())
         whole = io.BufferedReader(Counted(pipe, name, head))
         kind = self._kind or kinds.kind_by_extension(split_ending(name)[0]) or _kind_of_pipe(name, head)
         if kind is not None and not KINDS[kind].seeks:
@@ -110,7 +110,7 @@ class Inputs:
 
 
 def _start_of(pattern: str, path: str) -> str:
-    """Where the wildcards start in a glob that has matched `path`."""
+    """Return the part before the first wildcard of a glob that has matched `path`."""
     start = "/".join(itertools.takewhile(lambda part: not has_wildcards(part), pattern.split("/")))
     return start if path != pattern and path.startswith(start) else path
 
@@ -122,7 +122,7 @@ def _kind_of_pipe(name: str, head: bytes) -> str | None:
 
 
 def _by_name(inputs: Any) -> Iterator[tuple[str, Any]]:
-    """Each input, as a path or as a Python object that holds records, after its NAME."""
+    """Yield the NAME of each input, and its path or the Python object that holds its records."""
     if isinstance(inputs, Mapping):
         for name, given in inputs.items():
             if not isinstance(name, str) or not name:
@@ -145,7 +145,7 @@ def _paths_or_data(given: Any) -> Iterable[Any]:
         return [*first, *items]
     if isinstance(given, Iterator):
         return [itertools.chain(first, items)]
-    return [given] if first else []  # an empty list is more likely a search that found no files than no records
+    return [given] if first else []  # An empty list most likely comes from a search that found no files.
 
 
 def _may_be_input(name: str) -> bool:
@@ -165,7 +165,7 @@ def _names_a_data_file(given: Any) -> bool:
 
 
 def _within(name: str, options: Options) -> Options:
-    """The options as the input with this NAME sees them."""
+    """Return the options as the input with this NAME sees them."""
     if not name:
         return options
     types = {key.removeprefix(f"{name}."): type for key, type in options.types.items() if key.startswith(f"{name}.")}
@@ -173,7 +173,7 @@ def _within(name: str, options: Options) -> Options:
 
 
 def _kind_named(input_format: str | None) -> tuple[str | None, str | None]:
-    """The kind and the RecordIO dialect that `--input-format` names."""
+    """Return the kind and the RecordIO dialect that `--input-format` names."""
     kind = kinds.ALIASES.get(input_format or "", input_format)
     if kind is None or (kind in KINDS and kind != "python"):
         return kind, None

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from recordkit.conversion.fields import batch_from_columns
-from recordkit.conversion.sources.base import Rows
+from recordkit.conversion.sources.base import Rows, batch_from_columns
 from recordkit.errors import RecordKitError, UsageError
 from recordkit.tensor.batch import columns_of
 from recordkit.tensor.schema import Field
@@ -28,9 +27,9 @@ def named(side: Iterable[Rows], name: str) -> Iterator[Rows]:
 
 
 def side_by_side(sides: Mapping[str, Iterable[Rows]]) -> Iterator[Rows]:
-    """Record i of every side as one record. The keys are for messages."""
+    """Join record i of every side into one record. Messages call the sides by their keys."""
     streams = {label: (rows for rows in side if len(rows.batch)) for label, side in sides.items()}
-    waiting: dict[str, tuple[Rows, int]] = {}  # each side's current rows, and how many of them are used
+    waiting: dict[str, tuple[Rows, int]] = {}  # Each side has its current rows here, and how many are used.
     done = 0
     while True:
         for label, stream in streams.items():

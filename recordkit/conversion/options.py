@@ -10,24 +10,26 @@ from recordkit.tensor.types import FieldType
 
 @dataclass(frozen=True)
 class Options:
+    """Unfinished conversions store a digest of this class's `repr`. Any change to it keeps them from resuming."""
+
     types: Mapping[str, FieldType] = field(default_factory=dict)
     """A source may parse straight into these. The pipeline casts whatever comes in another type."""
     columns: tuple[str, ...] | None = None
     """A source may leave out what is not named. The pipeline drops whatever else comes."""
     jobs: int = 1
-    """How many threads a source may keep busy. Its batches must be the same for any number."""
+    """A source may keep this many threads busy. Its batches must be the same for any number."""
     payload: str | None = None
     encoding: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
     header: int | None = None
-    """The line that names the columns, or 0 if none does."""
+    """This line names the columns. It is 0 if none does."""
     null: tuple[str, ...] = ()
-    """Cells that mean null, such as NA."""
+    """These cells, such as NA, mean null."""
     quotes: bool = True
 
     def wants(self, name: str) -> bool:
-        """Whether the key with this dotted name is selected, holds a selected field, or lies in a selected object.
+        """Tell whether the key with this dotted name is selected, holds a selected field, or lies in a selected object.
 
         >>> [Options(columns=("meta.id",)).wants(name) for name in ("meta", "meta.id", "meta.url")]
         [True, True, False]
@@ -37,7 +39,7 @@ class Options:
         )
 
     def finds_columns(self, names: Iterable[str]) -> bool:
-        """Whether all the selected columns are among these keys. If not, a source should leave none of them out,
+        """Tell whether all the selected columns are among these keys. If not, a source should leave no key out,
         so that the nearest name can be suggested."""
         dotted = [f"{name}." for name in names]
         columns = [f"{column}." for column in self.columns or ()]

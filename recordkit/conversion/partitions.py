@@ -7,8 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from urllib.parse import unquote
 
-from recordkit.conversion.fields import batch_from_columns
-from recordkit.conversion.sources.base import Rows, Source, parts_below
+from recordkit.conversion.sources.base import Rows, Source, batch_from_columns, parts_below
 from recordkit.tensor.batch import columns_of
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -24,7 +23,7 @@ def with_partitions(sources: Sequence[Source]) -> list[Source]:
 
 
 def with_constants(rows: Rows, constants: Mapping[str, int | str | None]) -> Rows:
-    """The rows with a field for each of these keys that they lack."""
+    """Give the rows a field for each of these keys that they lack."""
     keys = {field.path[0] for field in rows.batch.schema.fields}
     if constants.keys() <= keys:
         return rows

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any
 
 from recordkit.conversion.bad_rows import BadRows, admit_good_rows
@@ -12,19 +11,22 @@ from recordkit.conversion.inputs import Sides
 from recordkit.conversion.joining import named, side_by_side
 from recordkit.conversion.options import Options
 from recordkit.conversion.partitions import with_constants
-from recordkit.conversion.sources.base import Rows, Source, class_names_key, stop_at
-from recordkit.conversion.sources.kinds import KINDS, reader_of
+from recordkit.conversion.sources.base import Reading, Rows, Source, class_names_key, stop_at
+from recordkit.conversion.sources.kinds import KINDS, module_of
 from recordkit.errors import BadValueError, RecordKitError
 from recordkit.formats.base import Progress
 from recordkit.tensor.schema import Schema
 from recordkit.tensor.values.growth import GrowingSchema
 
+Surveys = dict[tuple[str, str], Any]
+"""The result of each `survey` is kept under the NAME of the inputs that it saw and the name of its module."""
+
 
 class Findings:
-    """What the inputs have shown so far. It pickles, so that those of several workers can be merged."""
+    """What the inputs have shown so far. It pickles, so that the findings of several workers can be merged."""
 
-    def __init__(self, fields: Fields, options: Options) -> None:
-        self._fields = fields
+    def __init__(self, fields: Fields, options: Options, given_metadata: Mapping[str, Any]) -> None:
+        self.fields, self.options, self.given_metadata = fields, options, given_metadata
         self._types = {name: type for name, type in options.types.items() if options.wants(name)}
         self.growing = GrowingSchema(self._types)
         self.names: dict[str, None] = {}
@@ -48,85 +50,86 @@ class Findings:
 
     def check_names(self) -> None:
         if self.names:
-            self._fields.check_names(self._types, self.names)
+            self.fields.check_names(self._types, self.names)
 
-    def final_schema(self) -> Schema:
-        """Of the output, once every input is read."""
+    def output_schema(self) -> Schema:
+        """Return the output's schema. Call this once every input is read."""
         self.check_names()
-        return self._fields.schema(self.growing.schema)
+        return self.fields.schema(self.growing.schema)
+
+    def output_metadata(self) -> dict[str, Any]:
+        """Return the inputs' metadata, the tokenizers' names and the user's metadata. The later of those wins."""
+        return {**self.metadata, **self.fields.metadata(), **self.given_metadata}
 
 
-def surveyed(sides: Sides, skips_bad_rows: bool) -> Sides:
-    """The same inputs, once each kind that needs to has seen all of its own."""
-    result = {}
-    for name, sources in sides.items():
-        surveys = {}
-        for reader in dict.fromkeys(reader_of(source.kind) for source in sources):
-            if hasattr(reader, "survey"):
-                reject = (lambda error, text: None) if skips_bad_rows else stop_at
-                own = [source for source in sources if reader_of(source.kind) is reader]
-                surveys[reader] = reader.survey(
-                    [dataclasses.replace(source, reject=reject, skips_bad_rows=skips_bad_rows) for source in own]
-                )
-        result[name] = [dataclasses.replace(source, survey=surveys.get(reader_of(source.kind))) for source in sources]
-    return result
+def survey_inputs(sides: Sides, bad_rows: BadRows | None) -> Surveys:
+    """Let each module that has a `survey` see all of its inputs. Bad rows are logged later, when they are read."""
+    reading = Reading(reject=(lambda error, text: None) if bad_rows else stop_at)
+    return {
+        (name, module.__name__): module.survey([each for each in side if module_of(each.kind) is module], reading)
+        for name, side in sides.items()
+        for module in dict.fromkeys(module_of(source.kind) for source in side)
+        if hasattr(module, "survey")
+    }
 
 
-class Reader:
-    def __init__(self, findings: Findings, options: Options, bad_rows: BadRows | None, advance: Progress) -> None:
-        self._findings, self._options, self._bad_rows, self._advance = findings, options, bad_rows, advance
+def read_inputs(
+    sides: Sides, surveys: Surveys, findings: Findings, bad_rows: BadRows | None, advance: Progress, is_all: bool = True
+) -> Generator[Rows, None, None]:
+    """Yield the inputs' rows in a schema that only ever grows, and note in `findings` what they show.
 
-    def rows(self, sides: Sides, is_whole: bool = True) -> Generator[Rows, None, None]:
-        """With `is_whole`, there are no other inputs, so a misspelt name can often be refused at once."""
-        is_settled = is_whole and all(len(side) == 1 and not KINDS[side[0].kind].grows for side in sides.values())
-        schema = None
-        for rows in self._joined(sides):
-            if rows.batch.schema != schema:
-                schema = rows.batch.schema
-                self._findings.names |= names_in(schema)
-                if is_settled:
-                    self._findings.check_names()
-            for admitted in self._admitted(rows._replace(batch=selected(rows.batch, self._options.columns))):
-                self._findings.records += len(admitted.batch)
-                yield admitted
+    `is_all` says that the conversion has no other inputs, so that a misspelt name can often be refused at once.
+    """
+    # A row that was dropped from one side would shift it against the others, so those are rejected only once joined.
+    reject = bad_rows.reject if bad_rows and len(sides) == 1 else stop_at
 
-    def _admitted(self, rows: Rows) -> Iterable[Rows]:
-        if self._bad_rows:
-            return admit_good_rows(rows, self._findings.growing, self._bad_rows.reject)
-        try:
-            return [Rows(self._findings.growing.admit(rows.batch, rows.place), rows.place)]
-        except BadValueError as error:
-            raise error.at(rows.place) from None
-
-    def _joined(self, sides: Sides) -> Iterable[Rows]:
-        streams = {}
-        for name, sources in sides.items():
-            hooks: dict[str, Any] = {} if name else {"schema_so_far": lambda: self._findings.growing.schema}
-            if self._bad_rows and len(sides) == 1:  # a row dropped from one side would shift it against the others
-                hooks |= {"reject": self._bad_rows.reject, "skips_bad_rows": True}
-            side = self._end_to_end(sources, hooks)
-            streams[f"{name}={sources[0].name}" if name else sources[0].name] = named(side, name) if name else side
-        return side_by_side(streams) if len(streams) > 1 else next(iter(streams.values()))
-
-    def _end_to_end(self, sources: Sequence[Source], hooks: Mapping[str, Any]) -> Iterator[Rows]:
+    def end_to_end(name: str, sources: list[Source]) -> Iterator[Rows]:
+        schema_so_far = Schema if name else lambda: findings.growing.schema  # A named input's fields are renamed later.
         for source in sources:
-            share = _Share(source.size, self._advance)
-            source = dataclasses.replace(source, metadata=dict(source.metadata), advance=share.advance, **hooks)
-            for number, rows in enumerate(reader_of(source.kind).read(source)):
+            module, progress = module_of(source.kind), _capped(advance, source.size)
+            survey = surveys.get((name, module.__name__))
+            reading = Reading(survey, dict(source.metadata), reject, progress, schema_so_far)
+            for number, rows in enumerate(module.read(source, reading)):
                 if not number:
-                    self._findings.add_metadata(source.metadata, source.name)
+                    findings.add_metadata(reading.metadata, source.name)
                 yield with_constants(rows, source.partition)
-            share.advance(source.size or 0)
+            progress(source.size or 0)
+
+    streams = {}
+    for name, sources in sides.items():
+        side = end_to_end(name, sources)
+        streams[f"{name}={sources[0].name}" if name else sources[0].name] = named(side, name) if name else side
+    is_settled = is_all and all(len(side) == 1 and not KINDS[side[0].kind].grows for side in sides.values())
+    schema = None
+    for rows in side_by_side(streams) if len(streams) > 1 else next(iter(streams.values())):
+        if rows.batch.schema != schema:
+            schema = rows.batch.schema
+            findings.names |= names_in(schema)
+            if is_settled:
+                findings.check_names()
+        wanted = rows._replace(batch=selected(rows.batch, findings.options.columns))
+        for admitted in _admitted(wanted, findings.growing, bad_rows):
+            findings.records += len(admitted.batch)
+            yield admitted
 
 
-class _Share:
-    """Keeps an input's progress within its size, however often it is read."""
+def _admitted(rows: Rows, schema: GrowingSchema, bad_rows: BadRows | None) -> Iterable[Rows]:
+    if bad_rows:
+        return admit_good_rows(rows, schema, bad_rows.reject)
+    try:
+        return [Rows(schema.admit(rows.batch, rows.place), rows.place)]
+    except BadValueError as error:
+        raise error.at(rows.place) from None
 
-    def __init__(self, size: int | None, advance: Progress) -> None:
-        self._left, self._advance = size, advance
 
-    def advance(self, size: int) -> None:
-        if self._left is not None:
-            size = min(size, self._left)
-            self._left -= size
-        self._advance(size)
+def _capped(advance: Progress, left: int | None) -> Progress:
+    """Pass on at most `left` bytes of progress, since a module may read its input more than once."""
+
+    def capped(size: int) -> None:
+        nonlocal left
+        if left is not None:
+            size = min(size, left)
+            left -= size
+        advance(size)
+
+    return capped

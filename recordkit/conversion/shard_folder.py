@@ -16,7 +16,6 @@ from recordkit.conversion.targets import Format, Target, Written
 from recordkit.dataset import shards
 from recordkit.dataset.shards import MANIFEST, UNFINISHED, Manifest, Shard, generation_of
 from recordkit.errors import CorruptionError, RecordKitError, StorageError, UsageError
-from recordkit.formats.registry import dialect_named
 from recordkit.storage import Storage, base_name, is_url, join
 from recordkit.storage.failures import ExistingFileError, existing
 from recordkit.tensor.schema import Schema
@@ -34,7 +33,7 @@ class ShardFolder:
     def __init__(
         self, storage: Storage, folder: str, overwrite: bool = False, job: Mapping[str, str] | None = None
     ) -> None:
-        self._storage, self._folder, self._job = storage, folder, job
+        self._storage, self.path, self._job = storage, folder, job
         self._is_new = not storage.exists(folder)
         if not self._is_new and not storage.is_folder(folder):
             raise UsageError(f"{folder} is a file, and shards need a folder. Choose another name.")
@@ -60,21 +59,20 @@ class ShardFolder:
     def __enter__(self) -> ShardFolder:
         for name in self._names():
             if name in self._leftovers or ((match := _TEMPORARY.fullmatch(name)) and shards.is_own(match[1])):
-                self._storage.remove(join(self._folder, name))
-        with self._storage.create(join(self._folder, UNFINISHED), overwrite=True) as output:
+                self._storage.remove(join(self.path, name))
+        with self._storage.create(join(self.path, UNFINISHED), overwrite=True) as output:
             output.write(json.dumps({"version": 1, "generation": self._generation, "job": self._job}).encode())
         return self
 
-    def writer(self, format: str, codec: str | None, shard_size: int, metadata: Mapping[str, Any]) -> ShardWriter:
-        folder = self._folder if is_url(self._folder) else os.path.abspath(self._folder)
-        codec = codec or dialect_named(format).codecs[0]
-        return ShardWriter(self._storage, folder, self._generation, format, codec, shard_size, metadata)
+    def writer(self, format: Format, shard_size: int, metadata: Mapping[str, Any]) -> ShardWriter:
+        path = self.path if is_url(self.path) else os.path.abspath(self.path)
+        return ShardWriter(self._storage, path, self._generation, format.name, str(format.codec), shard_size, metadata)
 
     def commit(self, manifest: Manifest) -> None:
         """Make these shards the dataset, and then remove all others."""
-        self._is_live = True  # from here on, the manifest may name them
-        shards.write_manifest(self._storage, self._folder, manifest)
-        listed = {os.path.splitext(shard.name)[0] for shard in manifest.shards}  # by stem, to keep MXNet's .idx
+        self._is_live = True  # From here on, the manifest may name these shards.
+        shards.write_manifest(self._storage, self.path, manifest)
+        listed = {os.path.splitext(shard.name)[0] for shard in manifest.shards}  # Stems keep MXNet's .idx too.
         self._remove(
             [name for name in self._names() if generation_of(name) and os.path.splitext(name)[0] not in listed]
         )
@@ -88,19 +86,19 @@ class ShardFolder:
             is_bad_input = isinstance(error, RecordKitError) and not isinstance(error, StorageError)
             if is_bad_input or self._job is None or not own:
                 self._remove(own)
-                if self._is_new and not is_url(self._folder):
-                    self._storage.remove(self._folder)
+                if self._is_new and not is_url(self.path):
+                    self._storage.remove(self.path)
 
     def _remove(self, names: list[str]) -> None:
         for name in (*names, UNFINISHED):
-            self._storage.remove(join(self._folder, name))
+            self._storage.remove(join(self.path, name))
 
     def _names(self) -> list[str]:
-        paths = self._storage.list(self._folder) if self._storage.exists(self._folder) else []
+        paths = self._storage.list(self.path) if self._storage.exists(self.path) else []
         return [base_name(path) for path in paths]
 
     def _earlier_run(self) -> dict[str, Any]:
-        file = self._storage.open(join(self._folder, UNFINISHED))
+        file = self._storage.open(join(self.path, UNFINISHED))
         with contextlib.suppress(ValueError):
             match json.loads(file.read(0, file.size)):
                 case {"version": 1, "generation": int(), "job": dict() | None} as earlier:
@@ -109,7 +107,7 @@ class ShardFolder:
 
     def _live_generation(self) -> int | None:
         with contextlib.suppress(CorruptionError):
-            for shard in shards.read_manifest(self._storage, self._folder).shards:
+            for shard in shards.read_manifest(self._storage, self.path).shards:
                 return generation_of(shard.name)
         return None
 
@@ -120,30 +118,29 @@ class ShardFolder:
     def _changed(self, earlier: Mapping[str, str]) -> ExistingFileError:
         changed = [key for key in earlier if (self._job or {}).get(key) != earlier[key]] or ["options"]
         return ExistingFileError(
-            f"{self._folder} holds an unfinished conversion, but the {' and '.join(changed)} have changed since. "
+            f"{self.path} holds an unfinished conversion, but the {' and '.join(changed)} have changed since. "
             "Run it as before to finish it, or pass overwrite=True (--overwrite) to start again."
         )
 
 
 class ShardTarget(Target):
-    def __init__(self, folder: ShardFolder, path: str, format: Format, shard_size: int, threads: int = 1) -> None:
-        self.folder, self._path, self._format, self._shard_size = folder, path, format, shard_size
-        self._threads = threads
+    def __init__(self, folder: ShardFolder, format: Format, shard_size: int, threads: int = 1) -> None:
+        self.folder, self._format, self._shard_size, self._threads = folder, format, shard_size, threads
         self.shards: list[Shard] = self.writer({}).finished() if folder.is_resumed else []
         self.kept_shards, self.kept_records = len(self.shards), sum(shard.records for shard in self.shards)
 
     def writer(self, metadata: Mapping[str, Any]) -> ShardWriter:
-        return self.folder.writer(self._format.name, self._format.codec, self._shard_size, metadata)
+        return self.folder.writer(self._format, self._shard_size, metadata)
 
     def write(self, rows: Iterator[Rows], metadata: Mapping[str, Any]) -> None:
         self.shards += self.writer(metadata).write(rows, first=len(self.shards), threads=self._threads)
 
     def finish(self, schema: Schema, metadata: Mapping[str, Any]) -> None:
         self.shards = self.shards or [self.writer(metadata).write_empty(schema)]
-        is_native = self._format.name == "native"  # the other dialects read back in types of their own
+        is_native = self._format.name == "native"  # The other dialects read back in types of their own.
         self._manifest = Manifest(self.shards, schema if is_native else None, dict(metadata))
 
     def commit(self) -> Written:
         self.folder.commit(self._manifest)
-        paths = [join(self._path, shard.name) for shard in self.shards]
+        paths = [join(self.folder.path, shard.name) for shard in self.shards]
         return Written(paths, sum(shard.size for shard in self.shards))

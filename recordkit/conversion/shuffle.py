@@ -1,6 +1,6 @@
 """A shuffle of all records in bounded memory: each gets a random key, and they are sorted by it.
 
-What does not fit in memory is dealt into piles on disk by the keys' leading bits, and each pile is sorted in turn.
+What does not fit in memory is spilled into piles on disk by the keys' leading bits, and each pile is sorted in turn.
 So the order depends on the seed and the number of records alone.
 """
 
@@ -24,13 +24,13 @@ from recordkit.tensor.values.conform import conform
 
 MEMORY_BYTES = 64 << 20
 _PILE_BITS = 6
-_SORTING_BYTES = 40  # per record: its key, its rank and its reference, and copies of those
+_SORTING_BYTES = 40  # Sorting takes this much for each record: its key, rank and reference, and copies of those.
 
 Keyed = tuple[np.ndarray, Batch]
 
 
 def shuffled(batches: Iterable[Batch], seed: int, folder: str) -> Iterator[Batch]:
-    """The records of batches whose schema only ever grows, in the last one's schema. The piles go in `folder`."""
+    """Shuffle batches whose schema only ever grows. The result has the last schema, and the piles go in `folder`."""
     return _sorted(_with_keys(batches, seed), 64 - _PILE_BITS, folder)
 
 
@@ -45,25 +45,25 @@ def _with_keys(batches: Iterable[Batch], seed: int) -> Iterator[Keyed]:
 
 
 def _sorted(parts: Iterable[Keyed], shift: int, folder: str, schema: Schema | None = None) -> Iterator[Batch]:
-    """`parts` have keys that agree in all bits above `shift + _PILE_BITS`."""
+    """Sort `parts` by their keys, which agree in all bits above `shift + _PILE_BITS`."""
     piles: list[list[Ticket]] = [[] for _ in range(1 << _PILE_BITS)]
-    run = _Run()
+    buffer = _SortBuffer()
     with contextlib.closing(Spool(folder)) as spool:
         for keys, batch in parts:
-            if run.size >= MEMORY_BYTES and shift >= 0:
-                run.deal(shift, piles, spool)
-                run = _Run()
-            run.add(keys, batch if schema is None else conform(batch, schema))
+            if buffer.size >= MEMORY_BYTES and shift >= 0:
+                buffer.spill(shift, piles, spool)
+                buffer = _SortBuffer()
+            buffer.add(keys, batch if schema is None else conform(batch, schema))
         if not any(piles):
-            yield from run.in_order()
+            yield from buffer.in_order()
             return
-        run.deal(shift, piles, spool)
-        schema, run = run.schema, _Run()
+        buffer.spill(shift, piles, spool)
+        schema, buffer = buffer.schema, _SortBuffer()
         for pile in piles:
             yield from _sorted(map(spool.get, pile), shift - _PILE_BITS, folder, schema)
 
 
-class _Run:
+class _SortBuffer:
     """As many records as fit in memory."""
 
     def __init__(self) -> None:
@@ -82,7 +82,7 @@ class _Run:
             for start in range(0, len(keys), step):
                 yield self._gather(gatherer, references[start : start + step])
 
-    def deal(self, shift: int, piles: list[list[Ticket]], spool: Spool) -> None:
+    def spill(self, shift: int, piles: list[list[Ticket]], spool: Spool) -> None:
         keys, references, gatherer = self._sort()
         numbers = (keys >> np.uint64(shift)).astype(np.int64) % len(piles)
         cuts = np.searchsorted(numbers, np.arange(len(piles) + 1)).tolist()

@@ -14,7 +14,7 @@ from recordkit.storage.local import LocalStore
 def quick_processes():
     """Forked from a server that has done the imports, and not from the tests' process, which has threads."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pytest", "recordkit.conversion.pipeline", "recordkit.conversion.sources.json"])
+    context.set_forkserver_preload(["pytest", "recordkit.conversion.convert", "recordkit.conversion.sources.json"])
     return context
 
 

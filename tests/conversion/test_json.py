@@ -9,7 +9,7 @@ import recordkit as rk
 from recordkit.conversion.options import Options
 from recordkit.conversion.sources import json as json_source
 from recordkit.conversion.sources import json_layout
-from recordkit.conversion.sources.base import Source
+from recordkit.conversion.sources.base import Reading, Source
 from recordkit.tensor.values.conform import conform
 from tests.conversion.helpers import read_lines, records_in, reviews, write_lines
 from tests.tensor.records import RECORDS, completed, projected, same
@@ -36,15 +36,16 @@ LAYOUTS = {
 
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
-    """The source alone, in stretches of a chosen size."""
+    """The source alone, in blocks of a chosen size."""
     path = tmp_path_factory.mktemp("json") / "in.jsonl"
 
     def read(text, size=1 << 20, rejected=None, **options):
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
         source = Source(path.name, str(path), "json", Options(**options))
+        reading = Reading()
         if rejected is not None:
-            source.reject = lambda error, text: rejected.append((error.place, text))
-        return list(json_source.read(source, size))
+            reading.reject = lambda error, text: rejected.append((error.place, text))
+        return list(json_source.read(source, reading, size))
 
     return read
 
@@ -64,7 +65,7 @@ def test_no_records(read, text):
     assert read(text) == []
 
 
-def test_an_array_is_read_a_stretch_at_a_time(read):
+def test_an_array_is_read_a_block_at_a_time(read):
     assert max(len(part.batch) for part in read(json.dumps(reviews(2000)), 1000)) < 50
 
 

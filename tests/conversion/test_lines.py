@@ -8,13 +8,12 @@ from hypothesis import strategies as st
 import recordkit as rk
 from recordkit.conversion.options import Options
 from recordkit.conversion.sources import lines
-from recordkit.conversion.sources.base import Source
+from recordkit.conversion.sources.base import Reading, Source
 
 
 def blocks(data, size=8, encoding=None, **hooks):
-    return list(
-        lines.line_blocks(Source("in", "", "text", Options(encoding=encoding), pipe=io.BytesIO(data), **hooks), size)
-    )
+    source = Source("in", "", "text", Options(encoding=encoding), pipe=io.BytesIO(data))
+    return list(lines.line_blocks(source, Reading(**hooks), size))
 
 
 @given(st.text("aé😀\r\n"), st.integers(1, 9), st.sampled_from([None, "utf-8-sig", "utf-16", "utf-32"]))

@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 import random
 import shutil
@@ -12,6 +13,7 @@ import recordkit as rk
 from recordkit.dataset.shards import MANIFEST, UNFINISHED
 from recordkit.storage import failures
 from recordkit.storage.atomic import AtomicOutput
+from recordkit.storage.local import LocalStore
 from tests.builders import flip
 from tests.conversion.helpers import contents, make_files, read_lines, records_in, reviews, write_lines
 from tests.conversion.killing import convert_until, quick_processes
@@ -196,6 +198,44 @@ def test_the_golden_mark_of_an_unfinished_run_is_understood(monkeypatch, inputs,
     shutil.copy(Path(__file__).parents[1] / "golden" / "unfinished-v1.json", out / UNFINISHED)
     with pytest.raises(rk.RecordKitError, match="the inputs and options have changed"):
         rk.convert(inputs, out, shard_size=3000)
+
+
+@pytest.mark.parametrize(
+    ("options", "digest"),
+    [
+        ({}, "3b47ac8abe70bdef503737460a635f0a76563fddf118d6f14812fb9185c8e88a"),
+        (
+            {
+                "types": {"tokens": "int32[*]", "id": "float64"},
+                "columns": ["id", "tokens"],
+                "metadata": {"by": "é"},
+                "codec": "zstd",
+                "input_format": "jsonl",
+                "encoding": "utf-8",
+                "null": "NA",
+                "bad_rows": "bad.jsonl",
+                "shuffle": 7,
+                "jobs": 3,
+            },
+            "4cd2193f5545edfec1a869df9629ead6b0bb346f9c1b42d57bca500973a2fedb",
+        ),
+    ],
+    ids=["defaults", "options"],
+)
+def test_an_unfinished_run_has_the_digests_that_release_1_0_gave_it(monkeypatch, tmp_path, out, options, digest):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(LocalStore, "version", lambda store, path: "1")  # A real version holds the file's times.
+    (tmp_path / "in" / "year=2024").mkdir(parents=True)
+    write_lines(tmp_path / "in" / "year=2024" / "a.jsonl", OLD)
+    marks = []
+
+    def read_mark(done, total):
+        if done and not marks:
+            marks.append(json.loads((out / UNFINISHED).read_text()))
+
+    rk.convert("in", out, shard_size=3000, progress=read_mark, **options)
+    inputs = "4c36d918b27d901b5bfe77c73ba90689eea8ee34f0ab559ea82ada47f23da805"
+    assert marks[0]["job"] == {"inputs": inputs, "options": digest}
 
 
 def test_an_unreadable_mark_of_an_unfinished_run_is_not_trusted(monkeypatch, inputs, out):

@@ -14,8 +14,8 @@ def order(tmp_path, count, step, seed=0):
 @pytest.mark.parametrize(("count", "memory"), [(70_000, 400_000), (1500, 1500)])
 def test_the_order_depends_on_neither_memory_nor_batches(monkeypatch, tmp_path, count, memory):
     in_memory, held = order(tmp_path, count, count), []
-    sort = shuffle._Run._sort
-    monkeypatch.setattr(shuffle._Run, "_sort", lambda run: held.append(run.size) or sort(run))
+    sort = shuffle._SortBuffer._sort
+    monkeypatch.setattr(shuffle._SortBuffer, "_sort", lambda run: held.append(run.size) or sort(run))
     monkeypatch.setattr(shuffle, "MEMORY_BYTES", memory)
     assert order(tmp_path, count, count // 70) == in_memory
     assert sorted(in_memory) == list(range(count)) and max(held) < 3 * memory

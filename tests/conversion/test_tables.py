@@ -10,7 +10,7 @@ from hypothesis import given
 import recordkit as rk
 from recordkit.conversion.options import Options
 from recordkit.conversion.sources import tables as source_module
-from recordkit.conversion.sources.base import BATCH_BYTES, Source
+from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Source
 from tests.conversion.helpers import records_in, reviews
 from tests.conversion.tables import AWKWARD_COLUMNS, same, tables
 
@@ -60,7 +60,7 @@ def test_batches_stay_small_however_far_a_dictionary_expands(tmp_path):
     text = pa.DictionaryArray.from_arrays(np.zeros(3000, np.int32), ["x" * 10_000])
     pq.write_table(pa.table({"text": text.cast(pa.string())}), path := tmp_path / "a.parquet")
     with path.open("rb") as stream:
-        _, batches = source_module._parquet(Source("a", str(path), "parquet", Options()), stream)
+        _, batches = source_module._parquet(Source("a", str(path), "parquet", Options()), Reading(), stream)
         sizes = [batch.nbytes for batch in batches]
     assert sum(sizes) > 30_000_000 and max(sizes) <= 1.1 * BATCH_BYTES and len(sizes) < 15
 

@@ -30,16 +30,16 @@ def write(export: Export, batches: Iterator[Batch]) -> None:
             f"{export.name}: the field {empty[0]!r} holds only objects with no keys, which Parquet cannot store. "
             f"Declare it as json: --type {empty[0]}:json"
         )
-    sink = _Sink(export.write)
+    output = _BufferedOutput(export.write)
     try:
-        with pa.parquet.ParquetWriter(sink, schema, compression=export.codec, write_page_checksum=True) as writer:
+        with pa.parquet.ParquetWriter(output, schema, compression=export.codec, write_page_checksum=True) as writer:
             for group in _row_groups(arrow_from_batch(batch, notes) for batch in filter(len, batches)):
                 writer.write_table(pa.Table.from_batches(group, schema))
     except pa.ArrowException as error:
         raise RecordKitError(
             f"{export.name}: Parquet cannot hold this data ({error}). Change the field with --type, or leave it out."
         ) from None
-    sink.send()
+    output.send()
 
 
 def _row_groups(batches: Iterator[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
@@ -53,8 +53,8 @@ def _row_groups(batches: Iterator[pa.RecordBatch]) -> Iterator[list[pa.RecordBat
         yield group
 
 
-class _Sink(io.RawIOBase):
-    """Gathers Arrow's many small writes."""
+class _BufferedOutput(io.RawIOBase):
+    """A file that joins Arrow's many small writes into large ones."""
 
     def __init__(self, write: Callable[[bytes], Any]) -> None:
         self._write, self._pending = write, bytearray()

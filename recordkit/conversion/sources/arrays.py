@@ -13,22 +13,22 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from recordkit.conversion.sources.base import BATCH_BYTES, Rows, Source
+from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Rows, Source
 from recordkit.conversion.spool import temporary_copy
 from recordkit.errors import RecordKitError
 from recordkit.limits import MAX_RECORD_BYTES
 from recordkit.tensor.batch import Batch
 
 FIELD = "data"
-"""The name for an array that has none."""
+"""An array that has no name gets this one."""
 _IDX_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
 class _Array(NamedTuple):
     name: str
-    """For messages."""
+    """Messages call the array by this name."""
     stream: BinaryIO
-    """At the first value."""
+    """The stream stands at the first value."""
     dtype: np.dtype
     shape: tuple[int, ...]
     is_fortran: bool = False
@@ -38,11 +38,11 @@ class _Array(NamedTuple):
         return self.dtype.itemsize * math.prod(self.shape[1:])
 
 
-def read(source: Source) -> Iterator[Rows]:
+def read(source: Source, reading: Reading) -> Iterator[Rows]:
     if source.kind == "npz":
-        yield from _npz(source)
+        yield from _npz(source, reading)
         return
-    with source.open() as stream:
+    with source.open(reading.advance) as stream:
         array = (_npy if source.kind == "npy" else _idx)(source.name, stream)
         if not array.shape:
             raise RecordKitError(f"{source.name} holds a single value. Save an array with a row for each record.")
@@ -50,13 +50,17 @@ def read(source: Source) -> Iterator[Rows]:
 
 
 def columns_of_array(array: np.ndarray) -> Any:
-    """An array as `Batch` takes it, with a structured one's members as fields."""
+    """Return an array as `Batch` takes it, with a structured one's members as fields."""
     return {name: columns_of_array(array[name]) for name in array.dtype.names} if array.dtype.names else array
 
 
-def _npz(source: Source) -> Iterator[Rows]:
+def _npz(source: Source, reading: Reading) -> Iterator[Rows]:
     try:
-        with source.open_seekable() as stream, zipfile.ZipFile(stream) as archive, contextlib.ExitStack() as stack:
+        with (
+            source.open_seekable(reading.advance) as stream,
+            zipfile.ZipFile(stream) as archive,
+            contextlib.ExitStack() as stack,
+        ):
             members = {name.removesuffix(".npy"): name for name in archive.namelist() if name.endswith(".npy")}
             arrays = {}
             for key in filter(source.options.wants, members) if source.options.finds_columns(members) else members:
@@ -67,7 +71,7 @@ def _npz(source: Source) -> Iterator[Rows]:
                 else:
                     (value,) = next(_blocks(array._replace(shape=(1,)), 1)).tolist()
                     value = value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
-                    source.metadata[key] = value if isinstance(value, int | float | str) else str(value)
+                    reading.metadata[key] = value if isinstance(value, int | float | str) else str(value)
             if len({array.shape[0] for array in arrays.values()}) != 1:
                 lengths = (
                     ", ".join(f"{key} has {array.shape[0]:,}" for key, array in arrays.items()) or "there are none"
@@ -77,7 +81,7 @@ def _npz(source: Source) -> Iterator[Rows]:
                     "Choose equally long ones with --columns."
                 )
             for rows in _rows(source, arrays):
-                source.advance((source.size or 0) * len(rows.batch) // max(next(iter(arrays.values())).shape[0], 1))
+                reading.advance((source.size or 0) * len(rows.batch) // max(next(iter(arrays.values())).shape[0], 1))
                 yield rows
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
         raise RecordKitError(f"{source.name} is not an intact .npz file ({error}). Copy it again.") from None
@@ -93,17 +97,17 @@ def _rows(source: Source, arrays: Mapping[str, _Array]) -> Iterator[Rows]:
 
 
 def _blocks(array: _Array, step: int) -> Iterator[np.ndarray]:
-    """`step` rows at a time, and at least one block."""
+    """Yield `step` rows at a time. An empty array yields one empty block."""
     count, *row = array.shape
     if min(array.shape) < 0 or not 0 < array.row_bytes <= MAX_RECORD_BYTES:
         raise RecordKitError(
             f"{array.name}: a row of shape {tuple(row)} must hold something, and at most the limit of "
             f"{MAX_RECORD_BYTES >> 20} MiB. Save it with the records along its first axis."
         )
-    if array.is_fortran and row and count:  # a record's values lie all over the file
+    if array.is_fortran and row and count:  # A record's values lie all over the file.
         with temporary_copy(array.stream, array.name) as copy:
             _check_size(array, copy.seek(0, 2))
-            for start in range(0, count, step):  # mapped anew each time, so that its pages do not stay resident
+            for start in range(0, count, step):  # Map it anew each time, so that its pages do not stay resident.
                 yield np.array(np.memmap(copy, array.dtype, "r", 0, array.shape, "F")[start : start + step], order="C")
         return
     for start in range(0, max(count, 1), step):
@@ -133,7 +137,7 @@ def _npy(name: str, stream: BinaryIO) -> _Array:
         shape, is_fortran, dtype = read_header(stream)
     except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
         raise RecordKitError(f"{name} is not a NumPy array ({error!s:.100}). Save it again with np.save.") from None
-    if major > 2 and dtype.names:  # this version differs only in having names in UTF-8
+    if major > 2 and dtype.names:  # This version differs only in having names in UTF-8.
         dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)
     if dtype.hasobject:
         raise RecordKitError(

@@ -1,16 +1,16 @@
 """What a source module receives, and what it gives.
 
-A module offers `read(source: Source) -> Iterator[Rows]`, and has a line in `sources/kinds.py`. It may also offer
-`survey(sources: Sequence[Source]) -> Any`, which sees all the inputs of its kind before the first is read. Each
-`read` then finds the result, which must pickle, in `source.survey`.
+A module offers `read(source: Source, reading: Reading) -> Iterator[Rows]`, and has a line in `sources/kinds.py`. It
+may also offer `survey(sources: Sequence[Source], reading: Reading) -> Any`, which sees all the inputs of its kind
+before the first is read. Each `read` then finds the result, which must pickle, in `reading.survey`.
 """
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
-from collections.abc import Callable, Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -18,15 +18,16 @@ import numpy as np
 from recordkit.conversion.compression import MAGIC_BYTES, compression_of, decompressed, uncounted
 from recordkit.conversion.options import Options
 from recordkit.conversion.spool import temporary_copy
-from recordkit.errors import BadValueError, Place, RecordKitError
+from recordkit.errors import BadValueError, Place, RecordKitError, RecordKitWarning
 from recordkit.formats.base import Progress
 from recordkit.storage import Storage
-from recordkit.tensor.batch import Batch, record_sizes
+from recordkit.tensor.batch import Batch, assemble_batch, record_sizes
+from recordkit.tensor.nesting import Column
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Schema
 
 BATCH_BYTES = 4 << 20
-"""How much input a batch should stand for: enough to hide Python's overhead, and little enough to keep many at once."""
+"""A batch stands for about this much input: enough to hide Python's overhead, and little enough to keep many."""
 
 
 class Rows(NamedTuple):
@@ -38,7 +39,7 @@ class Rows(NamedTuple):
     batch: Batch
     place: Place
     text: Callable[[int], str] | None = None
-    """A row as the input spelt it, for `--bad-rows`. Without this, the row's values are written there."""
+    """This returns a row as the input spelt it, for `--bad-rows`. Without it, the row's values are written there."""
 
     def part(self, start: int, stop: int) -> Rows:
         batch, place, text = self
@@ -51,80 +52,98 @@ Reject = Callable[[BadValueError, "str | bytes | None"], None]
 
 
 def stop_at(error: BadValueError, text: str | bytes | None = None) -> None:
-    """What becomes of a bad row unless `--bad-rows` is given."""
+    """Stop the conversion at a bad row, which is what happens unless `--bad-rows` is given."""
     raise error from None
 
 
+def warn(message: str) -> None:
+    """Tell the user of something in an input that was guessed or left out."""
+    warnings.warn(message, RecordKitWarning, stacklevel=2)
+
+
 @dataclasses.dataclass
+class Reading:
+    """The state of one pass over an input. Use it only from the thread that runs `read`."""
+
+    survey: Any = None
+    """This is what the module's `survey` returned, if it has one."""
+    metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The module adds the input's metadata to this before it yields its first rows."""
+    reject: Reject = stop_at
+    """Call this with a bad row's located error and its text. It raises the error, or notes the row and returns."""
+    advance: Progress = uncounted
+    """Call this with the number of stored bytes that were read since the last call."""
+    schema_so_far: Callable[[], Schema] = Schema
+    """This returns the schema of all earlier rows of any input, which tells which of two conflicting rows is bad."""
+
+    @property
+    def skips_bad_rows(self) -> bool:
+        return self.reject is not stop_at
+
+
+@dataclasses.dataclass(frozen=True)
 class Source:
-    """One input, while it is being read. Use it only from the thread that runs `read`."""
+    """The description of one input. It pickles if the input `is_stored`."""
 
     name: str
-    """For messages."""
+    """Messages call the input by this name."""
     path: str
-    """A file or folder in `storage`."""
+    """The input is this file or folder in `storage`, unless it is a `pipe` or `data`."""
     kind: str
-    """Its key in `kinds.KINDS`, which tells "csv" from "tsv"."""
+    """This is a key of `kinds.KINDS`. A module that reads several kinds, such as "csv" and "tsv", looks at it."""
     options: Options = dataclasses.field(default_factory=Options)
     storage: Storage = dataclasses.field(default_factory=Storage)
-    pipe: BinaryIO | None = None
-    """Stands in for `path`, and can be read only once. Never so for a kind that `seeks`."""
-    descriptor: int | None = None
-    """That of the open file which the input came as, as with `- < FILE`."""
-    is_copy: bool = False
-    """Whether `path` is only a temporary copy of a pipe."""
-    data: Any = None
-    """Stands in for `path`, if the input is a Python object."""
     size: int | None = None
-    """Its stored bytes, if they are known beforehand."""
-    folder: str | None = None
-    """The path that the user gave, up to any wildcard."""
-    partition: dict[str, int | str | None] = dataclasses.field(default_factory=dict)
-    """The columns in the names of the folders from there down. The pipeline adds them."""
+    """The input takes this many bytes as it is stored, if that is known beforehand."""
     files: tuple[str, ...] = ()
-    """What it holds, if `path` is a folder."""
+    """If `path` is a folder, these are the files to read in it."""
     dialect: str | None = None
-    """The RecordIO dialect, if the user named one."""
+    """The user named this RecordIO dialect."""
     is_named: bool = False
-    """Whether it came as `NAME=PATH`, or in a dict."""
-    survey: Any = None
-    metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
-    """For the output. Fill it in before giving the first rows."""
-    reject: Reject = stop_at
-    """Takes a located error and the row's text. It raises the error, or else notes the row, and reading goes on."""
-    skips_bad_rows: bool = False
-    """Whether `reject` returns."""
-    schema_so_far: Callable[[], Schema] = Schema
-    """Of all rows given until now, from earlier inputs too. It tells which of two conflicting rows is the bad one."""
-    advance: Progress = uncounted
-    """Takes how many more of the input's stored bytes are done. `open` calls it by itself."""
+    """The user gave the input as `NAME=PATH`, or in a dict."""
+
+    folder: str | None = None
+    """The user gave this path, up to any wildcard, and the input was found at or below it."""
+    partition: Mapping[str, int | str | None] = dataclasses.field(default_factory=dict)
+    """The names of the folders below `folder` state these columns. They are added after the module has read."""
+    metadata: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """Files beside the input state this metadata. Each reading starts with a copy of it."""
+
+    data: Any = None
+    """The input is this Python object."""
+    pipe: BinaryIO | None = None
+    """The input is this stream, which can be read only once. A kind that `seeks` gets a copy in a file instead."""
+    is_copy: bool = False
+    """The file at `path` is only a temporary copy of a pipe."""
+    descriptor: int | None = None
+    """The input came as the open file with this descriptor, as with `- < FILE`."""
 
     @property
     def is_stored(self) -> bool:
-        """Whether another process, or a later one, can read it too."""
+        """Tell whether another process, or a later one, can read the input too."""
         return self.pipe is None and self.data is None and not self.is_copy
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[BinaryIO]:
-        """The input from its start, decompressed. `read(n)` gives n bytes unless the input ends first."""
+    def open(self, advance: Progress = uncounted) -> Iterator[BinaryIO]:
+        """Open the input at its start, decompressed. `read(n)` returns n bytes unless the input ends first."""
         stored = contextlib.nullcontext(self.pipe) if self.pipe else self.storage.open(self.path).stream()
-        with stored as stream, decompressed(stream, self.name, self.advance) as content:
+        with stored as stream, decompressed(stream, self.name, advance) as content:
             yield content
 
     @contextlib.contextmanager
-    def open_seekable(self) -> Iterator[BinaryIO]:
-        """Like `open`, but it does not call `advance`, and a compressed input takes a temporary copy."""
+    def open_seekable(self, advance: Progress) -> Iterator[BinaryIO]:
+        """Open the input for random access. A compressed one is copied first, and only that copying calls `advance`."""
         file = self.storage.open(self.path)
         if compression_of(file.read(0, min(file.size, MAGIC_BYTES))) is None:
             with file.stream() as stream:
                 yield stream
         else:
-            with self.open() as content, temporary_copy(content, self.name) as copy:
+            with self.open(advance) as content, temporary_copy(content, self.name) as copy:
                 yield copy
 
     @contextlib.contextmanager
     def blamed(self, first: int) -> Iterator[None]:
-        """Around code that makes a batch, from record `first` on, and does not know of which input."""
+        """Add the input's name to errors from code that makes a batch of its records, from number `first` on."""
         try:
             yield
         except BadValueError as error:
@@ -133,23 +152,27 @@ class Source:
             raise RecordKitError(f"{self.name}: {error}") from None
 
     def lines_from(self, first: int) -> Place:
-        """The place of rows that take one line each."""
+        """Return the place of rows that take one line each."""
         return lambda row: f"{self.name}, line {first + row}"
 
+    def on_lines(self, lines: np.ndarray) -> Place:
+        """Return the place of rows that start on these lines."""
+        return lambda row: f"{self.name}, line {lines[row]}"
+
     def records_from(self, first: int) -> Place:
-        return functools.partial(_record, self.name, first)
+        return _records_from(self.name, first)
 
 
 def numbered(batches: Iterable[Batch], name: str) -> Iterator[Rows]:
-    """Batches whose only place is their position in `name`."""
+    """Yield the batches as rows whose place is their record number in `name`."""
     first = 0
     for batch in batches:
-        yield Rows(batch, functools.partial(_record, name, first))
+        yield Rows(batch, _records_from(name, first))
         first += len(batch)
 
 
 def in_pieces(batch: Batch) -> Iterator[Batch]:
-    """A batch of any size as at least one of about `BATCH_BYTES`."""
+    """Cut a batch of any size into one or more of about `BATCH_BYTES`."""
     ends, start = offsets_from_lengths(record_sizes(batch)), 0
     while ends[-1] - ends[start] > 2 * BATCH_BYTES and start + 1 < len(batch):
         stop = min(int(np.searchsorted(ends, ends[start] + BATCH_BYTES)), len(batch) - 1)
@@ -158,15 +181,19 @@ def in_pieces(batch: Batch) -> Iterator[Batch]:
     yield batch[start:] if start else batch
 
 
-def _record(name: str, first: int, row: int) -> str:
-    return f"{name}, record {first + row}"
+def batch_from_columns(columns: Sequence[Column], length: int) -> Batch:
+    return assemble_batch(Schema(field for field, _ in columns), [tensor for _, tensor in columns], length)
+
+
+def _records_from(name: str, first: int) -> Place:
+    return lambda row: f"{name}, record {first + row}"
 
 
 def class_names_key(field: str) -> str:
-    """The key in a dataset's metadata for the names of the classes that `field` numbers."""
+    """Return the key in a dataset's metadata for the names of the classes that `field` numbers."""
     return "class_names" if field == "label" else f"{field}_class_names"
 
 
 def parts_below(folder: str, path: str) -> list[str]:
-    """The names that lead from a folder down to a file in it."""
+    """Return the names that lead from a folder down to a file in it."""
     return path[len(folder.rstrip("/")) :].strip("/").split("/")

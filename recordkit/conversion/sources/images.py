@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from recordkit.conversion.sources.base import Rows, Source, class_names_key, parts_below
+from recordkit.conversion.sources.base import Reading, Rows, Source, class_names_key, parts_below, warn
 from recordkit.conversion.sources.python import Record, rows_of_records
-from recordkit.errors import BadValueError, RecordKitWarning
+from recordkit.errors import BadValueError
 from recordkit.kernels.order import derive_key, shuffle
 from recordkit.limits import MAX_RECORD_BYTES
 from recordkit.storage import is_url, join
@@ -18,28 +17,27 @@ from recordkit.threads import ordered_map
 _REQUESTS_AT_ONCE = 16
 
 
-def survey(sources: Sequence[Source]) -> list[str]:
-    """The classes, sorted as torchvision sorts them, so that their numbers agree with its."""
+def survey(sources: Sequence[Source], reading: Reading) -> list[str]:
+    """Return the classes, sorted as torchvision sorts them, so that their numbers agree with its."""
     folders = {tuple(parts_below(source.path, path)[:-1]) for source in sources for path in source.files}
     classes = sorted({parts[0] for parts in folders if parts})
     if len(classes) == 1 and len(folders) > 1 and () not in folders:
         inner = join(sources[0].path, classes[0])
-        message = f"The only class is {classes[0]!r}. If the folders inside it are the classes, convert {inner}."
-        warnings.warn(message, RecordKitWarning, stacklevel=2)
+        warn(f"The only class is {classes[0]!r}. If the folders inside it are the classes, convert {inner}.")
     return classes
 
 
-def read(source: Source) -> Iterator[Rows]:
-    numbers = {name: number for number, name in enumerate(source.survey)}
+def read(source: Source, reading: Reading) -> Iterator[Rows]:
+    numbers = {name: number for number, name in enumerate(reading.survey)}
     if numbers:
-        source.metadata[class_names_key("label")] = source.survey
+        reading.metadata[class_names_key("label")] = reading.survey
 
     def record(path: str) -> tuple[str, Record]:
         file, parts = source.storage.open(path), parts_below(source.path, path)
         if not 0 < file.size <= MAX_RECORD_BYTES:
             cause = f"beyond the limit of {MAX_RECORD_BYTES >> 20} MiB" if file.size else "empty"
             return path, BadValueError(None, 0, f"the file is {cause}. Replace it, or move it away.")
-        source.advance(file.size)
+        reading.advance(file.size)
         label = {"label": numbers[parts[0]] if parts[1:] else None} if numbers else {}
         return path, {"image": file.read(0, file.size), **label, "path": "/".join(parts)}
 
@@ -48,4 +46,4 @@ def read(source: Source) -> Iterator[Rows]:
     shuffle(order, derive_key(0))
     paths = (source.files[index] for index in order.tolist())
     records = ordered_map(record, paths, _REQUESTS_AT_ONCE) if is_url(source.path) else map(record, paths)
-    return rows_of_records(source, records)
+    return rows_of_records(source, reading, records)

@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from recordkit.conversion.sources.base import BATCH_BYTES, Rows, Source
-from recordkit.conversion.sources.json_layout import Stretch, stretches
+from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Rows, Source
+from recordkit.conversion.sources.json_layout import JsonBlock, json_blocks
 from recordkit.conversion.sources.lines import NOT_UTF8, open_utf8
 from recordkit.errors import BadValueError
 from recordkit.kernels.columns import ColumnBuilder, read_json
@@ -34,73 +34,73 @@ from recordkit.threads import ordered_map
 
 _TOKEN = re.compile(rb'[{}]|"([^"\\]*(?:\\.[^"\\]*)*)(?:"(\s*:)?|\\?\Z)', re.S)
 _ENOUGH_BYTES = 64 << 20
-"""Ends a batch early, as the nulls of many absent keys can far outweigh the text."""
+"""A batch ends early at this size, as the nulls of many absent keys can far outweigh the text."""
 _ENOUGH_WHILE_GROWING = 192 << 20
-"""More, so that endless new keys meet their limit before any column is made for them."""
+"""This is larger, so that endless new keys meet their limit before any column is made for them."""
 
 
-def read(source: Source, size: int = BATCH_BYTES) -> Iterator[Rows]:
+def read(source: Source, reading: Reading, size: int = BATCH_BYTES) -> Iterator[Rows]:
     # Without --bad-rows the pipeline stops at a conflict with an earlier input, and can name both lines.
-    earlier = tree_of(source.schema_so_far(), "an earlier input") if source.skips_bad_rows else EMPTY
+    earlier = tree_of(reading.schema_so_far(), "an earlier input") if reading.skips_bad_rows else EMPTY
     records = RecordBuilder(source.options.types, source.options.wants, earlier)
 
-    def parse_ahead(stretch: Stretch) -> tuple[Stretch, ColumnBuilder, int]:
+    def parse_ahead(block: JsonBlock) -> tuple[JsonBlock, ColumnBuilder, int]:
         columns = ColumnBuilder(records.columns.plan)
-        return stretch, columns, columns.parse(stretch.text, stretch.spans, 0, _ENOUGH_BYTES)
+        return block, columns, columns.parse(block.text, block.spans, 0, _ENOUGH_BYTES)
 
-    with open_utf8(source) as stream:
-        parsed = ordered_map(parse_ahead, stretches(stream, source.name, size), source.options.jobs)
+    with open_utf8(source, reading) as stream:
+        parsed = ordered_map(parse_ahead, json_blocks(stream, source.name, size), source.options.jobs)
         with contextlib.closing(parsed):
-            for stretch, columns, taken in parsed:
+            for block, columns, taken in parsed:
                 is_current = columns.plan is records.columns.plan
                 if is_current:
                     records.columns = columns
-                yield from _batches(source, records, stretch, taken if is_current else 0)
+                yield from _batches(source, reading, records, block, taken if is_current else 0)
 
 
-def _batches(source: Source, records: RecordBuilder, stretch: Stretch, index: int) -> Iterator[Rows]:
-    """The records of a stretch, of which `records` already has those before `index`."""
-    indices: list[range] = [range(index)]  # of each row's record in the stretch
-    while index < len(stretch.spans):
+def _batches(source: Source, reading: Reading, records: RecordBuilder, block: JsonBlock, index: int) -> Iterator[Rows]:
+    """Yield the records of a block, of which `records` already has those before `index`."""
+    indices: list[range] = [range(index)]  # These are the positions in the block of the rows' records.
+    while index < len(block.spans):
         if records.nbytes >= (_ENOUGH_BYTES if records.is_settled else _ENOUGH_WHILE_GROWING):
-            yield _rows(records, stretch, indices)
+            yield _rows(records, block, indices)
             indices = []
-        stop = records.columns.parse(stretch.text, stretch.spans, index, _ENOUGH_BYTES) if records.is_settled else index
+        stop = records.columns.parse(block.text, block.spans, index, _ENOUGH_BYTES) if records.is_settled else index
         if stop > index:
             indices.append(range(index, stop))
         else:
             stop = index + 1
-            indices += [range(index, stop)] * _append_slowly(source, records, stretch, index)
+            indices += [range(index, stop)] * _append_slowly(source, reading, records, block, index)
         index = stop
     if len(records):
-        yield _rows(records, stretch, indices)
+        yield _rows(records, block, indices)
 
 
-def _rows(records: RecordBuilder, stretch: Stretch, runs: list[range]) -> Rows:
+def _rows(records: RecordBuilder, block: JsonBlock, runs: list[range]) -> Rows:
     indices = np.concatenate([np.arange(run.start, run.stop) for run in runs])
     return Rows(
         records.take(),
-        lambda row: stretch.place(indices[row]),
-        lambda row: stretch.record(indices[row]).decode().rstrip(),
+        lambda row: block.place(indices[row]),
+        lambda row: block.record(indices[row]).decode().rstrip(),
     )
 
 
-def _append_slowly(source: Source, records: RecordBuilder, stretch: Stretch, index: int) -> int:
-    """Append what the kernel has refused, or else reject it. Returns how many records that made."""
-    text, before = stretch.record(index), len(records)
-    for piece in _pieces(text) if stretch.is_by_line else [text]:
+def _append_slowly(source: Source, reading: Reading, records: RecordBuilder, block: JsonBlock, index: int) -> int:
+    """Append what the kernel has refused, or else reject it. Return how many records that made."""
+    text, before = block.record(index), len(records)
+    for piece in _pieces(text) if block.is_by_line else [text]:
         if source.options.columns is None and piece.count(b":") > MAX_FIELDS:
-            _check_keys(piece, source.options.types, Sighting(index, stretch.place(index)))
+            _check_keys(piece, source.options.types, Sighting(index, block.place(index)))
         try:
-            records.append(_parsed(piece, stretch, index), lambda row: stretch.place(index))
+            records.append(_parsed(piece, block, index), lambda row: block.place(index))
         except BadValueError as error:
-            source.reject(error, piece.rstrip())
+            reading.reject(error, piece.rstrip())
     return len(records) - before
 
 
 def _check_keys(text: bytes, types: Mapping[str, FieldType], seen: Sighting) -> None:
     """Refuse an object with too many keys by its start, as parsing millions would take seconds and gigabytes."""
-    objects: list[tuple[list[bytes], dict[bytes, None]]] = []  # the path and the keys of each that is open
+    objects: list[tuple[list[bytes], dict[bytes, None]]] = []  # Each open object has its path and its keys here.
     for token in itertools.islice(_TOKEN.finditer(text, 0, 128 * MAX_FIELDS), 8 * MAX_FIELDS):
         if token[0] == b"{":
             objects.append(([*objects[-1][0], *itertools.islice(reversed(objects[-1][1]), 1)] if objects else [], {}))
@@ -119,7 +119,7 @@ def _check_keys(text: bytes, types: Mapping[str, FieldType], seen: Sighting) -> 
 
 
 def _pieces(line: bytes) -> list[bytes]:
-    """The records on a line. Where files were joined end to end, there may be several, or a BOM."""
+    """Return the records on a line. Where files were joined end to end, there may be several, or a BOM."""
     line = line.removeprefix(codecs.BOM_UTF8)
     spans, rest = value_spans(line, 0)
     pieces = [line[start:stop].removeprefix(codecs.BOM_UTF8) for start, stop in spans.tolist()]
@@ -127,7 +127,7 @@ def _pieces(line: bytes) -> list[bytes]:
     return pieces if are_objects else [line]
 
 
-def _parsed(text: bytes, stretch: Stretch, index: int) -> Any:
+def _parsed(text: bytes, block: JsonBlock, index: int) -> Any:
     further_lines = 0
     try:
         if text.count(b",") <= MAX_RECORD_BYTES // 8:
@@ -141,7 +141,7 @@ def _parsed(text: bytes, stretch: Stretch, index: int) -> Any:
         problem = f"{error}."
     except RecursionError:
         problem = TOO_DEEP
-    raise BadValueError(None, index, problem, stretch.place(index, further_lines))
+    raise BadValueError(None, index, problem, block.place(index, further_lines))
 
 
 def _syntax_problem(error: json.JSONDecodeError) -> str:

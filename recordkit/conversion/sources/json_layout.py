@@ -20,7 +20,7 @@ _SAMPLE_BYTES = 64 << 10
 _ARRAY_START = re.compile(rb"[ \t\r\n]*\[")
 
 
-class Stretch:
+class JsonBlock:
     """Text that holds whole records, one to a line unless their `spans` are given."""
 
     def __init__(self, name: str, text: bytes, line: int, spans: np.ndarray | None = None, before: int = 0) -> None:
@@ -46,24 +46,24 @@ class Stretch:
         return np.flatnonzero(np.frombuffer(self.text, np.uint8) == ord("\n"))
 
 
-def stretches(stream: BinaryIO, name: str, size: int = BATCH_BYTES) -> Iterator[Stretch]:
-    """The input in stretches of about `size` bytes. Its first lines tell the layout."""
+def json_blocks(stream: BinaryIO, name: str, size: int = BATCH_BYTES) -> Iterator[JsonBlock]:
+    """Yield the input in blocks of about `size` bytes. Its first lines tell the layout."""
     head = stream.read(min(size, _SAMPLE_BYTES)) + stream.readline(size)
     while not head.strip(_SPACE) and len(head) < MAX_LINE_BYTES and (more := stream.read(len(head))):
         head += more
     if _is_by_line(head):
-        return (Stretch(name, *block) for block in unchecked_blocks(stream, name, size, head))
+        return (JsonBlock(name, *block) for block in unchecked_blocks(stream, name, size, head))
     return _by_brackets(stream, name, size, head)
 
 
 def _is_by_line(head: bytes) -> bool:
-    """Whether most lines are objects. Some may be broken, but none is the lone brace of pretty-printed JSON."""
+    """Tell whether most lines are objects. Some may be broken, but none is the lone brace of pretty-printed JSON."""
     lines = [line for line in (line.rstrip(_SPACE) for line in head.split(b"\n", 1000)[:-1]) if line]
     objects = sum(line.startswith(b"{") and line.endswith(b"}") for line in lines)
     return 2 * objects >= len(lines) > 0 and b"{" not in lines
 
 
-def _by_brackets(stream: BinaryIO, name: str, size: int, text: bytes) -> Iterator[Stretch]:
+def _by_brackets(stream: BinaryIO, name: str, size: int, text: bytes) -> Iterator[JsonBlock]:
     opening = _ARRAY_START.match(text)
     line, before, start = 1, 0, opening.end() if opening else 0
     while True:
@@ -73,9 +73,9 @@ def _by_brackets(stream: BinaryIO, name: str, size: int, text: bytes) -> Iterato
         wanted = min(max(size, unfinished), MAX_LINE_BYTES + 1 - unfinished)
         more = b"" if is_closed else stream.read(wanted)
         if wanted and not (more or is_closed) and (unfinished or opening):
-            spans = np.vstack([spans, [rest, len(text)]])  # the input is cut off, as parsing this will say
+            spans = np.vstack([spans, [rest, len(text)]])  # The input is cut off, as parsing this will say.
         if len(spans):
-            yield Stretch(name, text, line, spans, before)
+            yield JsonBlock(name, text, line, spans, before)
         line, before = line + count_lines(text[:rest]), before + len(spans)
         if is_closed:
             return _check_end(stream, f"{name}, line {line}", text[rest + 1 :], size, bool(opening))

@@ -12,11 +12,11 @@ class Kind(NamedTuple):
     module: str
     extensions: tuple[str, ...] = ()
     magic: bytes | None = None
-    """A pattern that the start of its content matches."""
+    """The start of its content matches this pattern."""
     seeks: bool = False
-    """Whether it is read twice or out of order, so that a pipe must be copied to a file first."""
+    """It is read twice or out of order, so that a pipe must be copied to a file first."""
     grows: bool = False
-    """Whether a field may first show after the input's first rows."""
+    """A field may first show after the input's first rows."""
 
 
 _PHOTOS = (".jpg", ".jpeg", ".jfif", ".jpe", ".jp2", ".jxl", ".webp", ".avif", ".heic", ".heif")
@@ -46,11 +46,11 @@ def kind_by_extension(extension: str) -> str | None:
 
 
 def kind_by_content(head: bytes) -> str | None:
-    # From the end, as a tar starts with a file's name, which may look like anything.
+    # The later kinds are tried first, as a tar starts with a file's name, which may look like anything.
     return next(
         (name for name, kind in reversed(KINDS.items()) if kind.magic and re.match(kind.magic, head, re.S)), None
     )
 
 
-def reader_of(kind: str) -> ModuleType:
+def module_of(kind: str) -> ModuleType:
     return importlib.import_module(f"{__package__}.{KINDS[kind].module}")

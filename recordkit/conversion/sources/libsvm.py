@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordkit.conversion.sources.base import Rows, Source
+from recordkit.conversion.sources.base import Reading, Rows, Source
 from recordkit.conversion.sources.cells import Cells, cells_of, first_misfit, matching, parts_of, to_numpy
 from recordkit.conversion.sources.lines import line_blocks
 from recordkit.conversion.sources.text import split_lines
@@ -27,10 +27,10 @@ _LABELS, _QUERY, _PAIR = rf"{_NUMBER}(?:,{_NUMBER})*", "qid:[0-9]{1,18}", rf"[0-
 _LINE = rf"(?:{_LABELS}(?:\s+{_QUERY})?|{_PAIR})(?:\s+{_PAIR})*"
 
 
-def read(source: Source) -> Iterator[Rows]:
+def read(source: Source, reading: Reading) -> Iterator[Rows]:
     label = source.options.types.get("label")
     many_labels = bool(label and (label.levels or label.shape))
-    for data, first_line in line_blocks(source):
+    for data, first_line in line_blocks(source, reading):
         lines = cells_of(*split_lines(data))
         halves = pc.split_pattern(lines, "#", max_splits=1)
         bodies = pc.ascii_trim_whitespace(pc.list_element(halves, 0))
@@ -39,7 +39,7 @@ def read(source: Source) -> Iterator[Rows]:
             sound = matching(bodies.take(rows), _LINE)
             for row in rows[~sound].tolist():
                 error = BadValueError(None, row, _problem(bodies[row].as_py()))
-                source.reject(error.at(source.lines_from(first_line)), lines[row].as_py())
+                reading.reject(error.at(source.lines_from(first_line)), lines[row].as_py())
             rows = rows[sound]
         if len(rows):
             fields = _fields(bodies.take(rows), many_labels) | _comments(halves.take(rows))
@@ -48,7 +48,7 @@ def read(source: Source) -> Iterator[Rows]:
 
 
 def _located(batch: Batch, source: Source, numbers: np.ndarray, lines: Cells) -> Rows:
-    return Rows(batch, lambda row: f"{source.name}, line {numbers[row]}", lambda row: lines[row].as_py())
+    return Rows(batch, source.on_lines(numbers), lambda row: lines[row].as_py())
 
 
 def _fields(lines: Cells, many_labels: bool) -> dict[str, LoDTensor]:

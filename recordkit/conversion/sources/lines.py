@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from recordkit.conversion.sources.base import BATCH_BYTES, Source
+from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Source
 from recordkit.errors import BadValueError, RecordKitError
 from recordkit.limits import MAX_LINE_BYTES
 
@@ -25,10 +25,10 @@ class Block(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_utf8(source: Source) -> Iterator[BinaryIO]:
-    """The input without its BOM, and recoded if `--encoding` is given. What claims to be UTF-8 is not yet checked."""
+def open_utf8(source: Source, reading: Reading) -> Iterator[BinaryIO]:
+    """Open the input past its BOM, recoded if `--encoding` is given. What claims to be UTF-8 is not yet checked."""
     encoding = source.options.encoding
-    with source.open() as stream:
+    with source.open(reading.advance) as stream:
         if encoding is not None and codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
             stream = io.BufferedReader(_Recoded(stream, source.name, encoding))
         if stream.peek(3).startswith(codecs.BOM_UTF8):  # type: ignore[attr-defined]
@@ -36,15 +36,15 @@ def open_utf8(source: Source) -> Iterator[BinaryIO]:
         yield stream
 
 
-def line_blocks(source: Source, size: int = BATCH_BYTES) -> Iterator[Block]:
-    """The input in blocks of about `size` bytes of valid UTF-8. Any other line goes to `source.reject`."""
-    with open_utf8(source) as stream:
+def line_blocks(source: Source, reading: Reading, size: int = BATCH_BYTES) -> Iterator[Block]:
+    """Yield the input in blocks of about `size` bytes of valid UTF-8. Any other line goes to `reading.reject`."""
+    with open_utf8(source, reading) as stream:
         for block in unchecked_blocks(stream, source.name, size):
-            yield from _valid_stretches(block, source)
+            yield from _valid_blocks(source, reading, block)
 
 
 def unchecked_blocks(stream: BinaryIO, name: str, size: int = BATCH_BYTES, head: bytes = b"") -> Iterator[Block]:
-    """Like `line_blocks`, for a parser that checks UTF-8 itself, and may have looked at the stream's `head`."""
+    """Do as `line_blocks` does, for a parser that checks UTF-8 itself, and may have read the stream's `head`."""
     line = 1
     while data := head + stream.read(size):
         head, last_start = b"", data.rfind(b"\n") + 1
@@ -63,11 +63,11 @@ def unchecked_blocks(stream: BinaryIO, name: str, size: int = BATCH_BYTES, head:
 
 
 def count_lines(data: bytes) -> int:
-    """How many line feeds there are. Several times faster than `bytes.count`, and without the GIL."""
+    """Count the line feeds, several times as fast as `bytes.count` and without the GIL."""
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
-def _valid_stretches(block: Block, source: Source) -> Iterator[Block]:
+def _valid_blocks(source: Source, reading: Reading, block: Block) -> Iterator[Block]:
     data, line = block
     start = 0
     while (bad := _first_invalid(data, start)) is not None:
@@ -76,7 +76,7 @@ def _valid_stretches(block: Block, source: Source) -> Iterator[Block]:
             yield Block(before, line)
             line += count_lines(before)
         error = BadValueError(None, 0, NOT_UTF8).at(source.lines_from(line))
-        source.reject(error, data[bad_start:bad_stop].rstrip(b"\r\n"))
+        reading.reject(error, data[bad_start:bad_stop].rstrip(b"\r\n"))
         start, line = bad_stop, line + 1
     if start < len(data):
         yield Block(data[start:], line)
@@ -85,7 +85,7 @@ def _valid_stretches(block: Block, source: Source) -> Iterator[Block]:
 def _first_invalid(data: bytes, start: int) -> int | None:
     if not start and data.isascii():
         return None
-    while start < len(data):  # in steps, as each error keeps a copy of all that the decoder was given
+    while start < len(data):  # Go in steps, as each error keeps a copy of all that the decoder was given
         stop = start + (64 << 10)
         try:
             start += codecs.utf_8_decode(data[start:stop], "strict", stop >= len(data))[1]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from recordkit.conversion.sources.arrays import FIELD, columns_of_array
-from recordkit.conversion.sources.base import BATCH_BYTES, Rows, Source, in_pieces, numbered
+from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Rows, Source, in_pieces, numbered
 from recordkit.conversion.sources.recordio import rows_of_dataset
 from recordkit.dataset.dataset import Dataset
 from recordkit.errors import BadValueError, UsageError
@@ -22,26 +22,26 @@ from recordkit.tensor.values.from_python import RecordBuilder
 _ROWS_AT_ONCE = 256
 
 Record = Mapping[str, Any] | BadValueError
-"""A record, or the reason why there is none."""
+"""This is a record, or else the reason why there is none."""
 
 
-def read(source: Source) -> Iterator[Rows]:
+def read(source: Source, reading: Reading) -> Iterator[Rows]:
     data = source.data
     if isinstance(data, Dataset):
-        return rows_of_dataset(source, data)
+        return rows_of_dataset(source, reading, data)
     if _is_instance(data, "pandas", "DataFrame"):
         from recordkit.conversion.sources.frames import rows_of_frame
 
-        return rows_of_frame(source, data)
+        return rows_of_frame(source, reading, data)
     if _is_arrow(data) or (_is_instance(data, "datasets", "Dataset") and data.format["type"] != "custom"):
-        return _rows_of_arrow(source, data)
+        return _rows_of_arrow(source, reading, data)
     if isinstance(data, np.ndarray | Tensor | Batch) or _is_instance(data, "torch", "Tensor"):
         columns = columns_of_array(data) if isinstance(data, np.ndarray) else data
         batch = data if isinstance(data, Batch) else Batch(columns if isinstance(columns, dict) else {FIELD: columns})
         return numbered(in_pieces(batch), source.name)
     if not isinstance(data, Iterable) or isinstance(data, bytes | Mapping):
         raise UsageError(f"A {type(data).__name__} cannot be converted. Give a path, a table or an iterable of dicts.")
-    return _rows_of_items(source, iter(data))
+    return _rows_of_items(source, reading, iter(data))
 
 
 def _is_arrow(data: Any) -> bool:
@@ -49,35 +49,35 @@ def _is_arrow(data: Any) -> bool:
     return is_stream or _is_instance(data, "pyarrow", "Array")
 
 
-def _rows_of_arrow(source: Source, data: Any) -> Iterator[Rows]:
+def _rows_of_arrow(source: Source, reading: Reading, data: Any) -> Iterator[Rows]:
     import pyarrow as pa
 
     from recordkit.conversion.sources.table_quirks import with_range_index
     from recordkit.conversion.sources.tables import rows_of_tables
 
-    if not _is_arrow(data):  # a Hugging Face dataset, whose own rows have lost their types and decoded their images
+    if not _is_arrow(data):  # A Hugging Face dataset's own rows lose their types and decode their images.
         data = data.with_format("arrow")
-        return rows_of_tables(source, data.features.arrow_schema, data.iter(_ROWS_AT_ONCE))
+        return rows_of_tables(source, reading, data.features.arrow_schema, data.iter(_ROWS_AT_ONCE))
     if isinstance(data, pa.Array | pa.ChunkedArray):
         data = pa.table({FIELD: data})
     if isinstance(data, pa.Table | pa.RecordBatch):
-        return rows_of_tables(source, *with_range_index(data.schema, [data], data.__len__))
+        return rows_of_tables(source, reading, *with_range_index(data.schema, [data], data.__len__))
     try:
         reader = pa.RecordBatchReader.from_stream(data)
     except pa.ArrowInvalid:
         raise UsageError(f"{source.name} is one column, not a table. Put it in a table, or give an array.") from None
-    return rows_of_tables(source, reader.schema, reader)
+    return rows_of_tables(source, reading, reader.schema, reader)
 
 
-def _rows_of_items(source: Source, items: Iterator[Any]) -> Iterator[Rows]:
+def _rows_of_items(source: Source, reading: Reading, items: Iterator[Any]) -> Iterator[Rows]:
     first = list(itertools.islice(items, 1))
     items, place = itertools.chain(first, items), source.records_from(0)
     if first and _is_table(first[0]):
-        parts = (rows.batch for table in items for rows in read(dataclasses.replace(source, data=table)))
+        parts = (rows.batch for table in items for rows in read(dataclasses.replace(source, data=table), reading))
         return numbered(parts, source.name)
     if first and source.is_named and not isinstance(first[0], Mapping):
         items = ({FIELD: value} for value in items)
-    return rows_of_records(source, ((place(number), record) for number, record in enumerate(items)))
+    return rows_of_records(source, reading, ((place(number), record) for number, record in enumerate(items)))
 
 
 def _is_table(item: Any) -> bool:
@@ -85,17 +85,17 @@ def _is_table(item: Any) -> bool:
     return isinstance(item, Batch) or any(_is_instance(item, *kind) for kind in kinds)
 
 
-def rows_of_records(source: Source, records: Iterable[tuple[str, Record]]) -> Iterator[Rows]:
-    """Records that each come with their place."""
+def rows_of_records(source: Source, reading: Reading, records: Iterable[tuple[str, Record]]) -> Iterator[Rows]:
+    """Make batches of records that each come with their place."""
     builder, places = RecordBuilder(source.options.types, source.options.wants), []
     for place, record in records:
         try:
             if isinstance(record, BadValueError):
                 raise record
-            builder.append(record, lambda _: place)  # noqa: B023 - called at once, if at all
+            builder.append(record, lambda _: place)  # noqa: B023 - It is called at once, if at all.
         except BadValueError as error:
-            text = None if record is error or not source.skips_bad_rows else repr(record)
-            source.reject(BadValueError(error.field, error.row, error.problem, place), text)
+            text = None if record is error or not reading.skips_bad_rows else repr(record)
+            reading.reject(BadValueError(error.field, error.row, error.problem, place), text)
             continue
         places.append(place)
         if builder.nbytes >= BATCH_BYTES or len(places) >= 1 << 16:
@@ -106,5 +106,5 @@ def rows_of_records(source: Source, records: Iterable[tuple[str, Record]]) -> It
 
 
 def _is_instance(data: Any, module: str, name: str) -> bool:
-    """Without loading a module that cannot have made `data`."""
+    """Do as `isinstance` does, without loading the module: if it is not loaded, it cannot have made `data`."""
     return isinstance(data, getattr(sys.modules.get(module), name, ()))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from recordkit.conversion.sources.base import BATCH_BYTES, Rows, Source, numbered
+from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Rows, Source, numbered
 from recordkit.dataset import opening
 from recordkit.dataset.dataset import Dataset, view_of
 from recordkit.tensor.batch import Batch
@@ -13,14 +13,14 @@ from recordkit.threads import ordered_map
 from recordkit.views.reading import chunk_ranges, read_chunks
 
 
-def read(source: Source) -> Iterator[Rows]:
+def read(source: Source, reading: Reading) -> Iterator[Rows]:
     options = source.storage.options
     dataset = opening.open(source.path, format=source.dialect, payload=source.options.payload, storage_options=options)
-    return rows_of_dataset(source, dataset)
+    return rows_of_dataset(source, reading, dataset)
 
 
-def rows_of_dataset(source: Source, dataset: Dataset) -> Iterator[Rows]:
-    source.metadata.update(dataset.metadata)
+def rows_of_dataset(source: Source, reading: Reading, dataset: Dataset) -> Iterator[Rows]:
+    reading.metadata.update(dataset.metadata)
     view = view_of(dataset)
     if source.options.finds_columns(dataset.schema):
         view = view.with_schema(Schema(field for field in dataset.schema.fields if source.options.wants(field.name)))
@@ -28,7 +28,7 @@ def rows_of_dataset(source: Source, dataset: Dataset) -> Iterator[Rows]:
     def batches() -> Iterator[Batch]:
         jobs = source.options.jobs if view.is_seekable else 1
         for batch in ordered_map(lambda span: read_chunks(view, *span), chunk_ranges(view, BATCH_BYTES), jobs):
-            source.advance((source.size or 0) * len(batch) // max(len(dataset), 1))
+            reading.advance((source.size or 0) * len(batch) // max(len(dataset), 1))
             yield batch
 
     return numbered(batches(), source.name)

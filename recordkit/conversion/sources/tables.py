@@ -12,22 +12,22 @@ import pyarrow.ipc
 import pyarrow.parquet
 
 from recordkit.conversion.sources import huggingface
-from recordkit.conversion.sources.base import BATCH_BYTES, Rows, Source
+from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Rows, Source
 from recordkit.conversion.sources.table_quirks import int96_unit, with_range_index
 from recordkit.errors import RecordKitError
 from recordkit.limits import MAX_RECORD_BYTES
 from recordkit.tensor.arrow import NOTES_KEY, arrow_notes, batch_from_arrow
 
 METADATA_KEY = b"recordkit"
-"""Where an Arrow or Parquet schema keeps a dataset's metadata."""
+"""An Arrow or Parquet schema keeps a dataset's metadata under this key."""
 
 
-def read(source: Source) -> Iterator[Rows]:
+def read(source: Source, reading: Reading) -> Iterator[Rows]:
     format, open_tables = ("Parquet", _parquet) if source.kind == "parquet" else ("Arrow", _ipc)
-    with source.open_seekable() as stream:
+    with source.open_seekable(reading.advance) as stream:
         try:
-            schema, tables = open_tables(source, stream)
-            yield from rows_of_tables(source, schema, tables)
+            schema, tables = open_tables(source, reading, stream)
+            yield from rows_of_tables(source, reading, schema, tables)
         except RecordKitError:
             raise
         except MemoryError:
@@ -43,9 +43,11 @@ def read(source: Source) -> Iterator[Rows]:
             ) from None
 
 
-def rows_of_tables(source: Source, schema: pa.Schema, tables: Iterable[pa.Table | pa.RecordBatch]) -> Iterator[Rows]:
-    """Also gives the source the metadata of `schema`, and gives its fields even if there is no record."""
-    source.metadata.update(_metadata(schema) | source.metadata)
+def rows_of_tables(
+    source: Source, reading: Reading, schema: pa.Schema, tables: Iterable[pa.Table | pa.RecordBatch]
+) -> Iterator[Rows]:
+    """Note the metadata of `schema`, and yield the tables' rows. If there are none, yield the fields all the same."""
+    reading.metadata.update(_metadata(schema) | reading.metadata)
     columns, first = _wanted(source, schema), 0
     for table in tables:
         table = table if columns is None else table.select(columns)
@@ -63,7 +65,7 @@ def _rows(source: Source, table: Any, first: int) -> Rows:
         return Rows(batch_from_arrow(table), source.records_from(first))
 
 
-def _parquet(source: Source, stream: BinaryIO) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
+def _parquet(source: Source, reading: Reading, stream: BinaryIO) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
     file = pa.parquet.ParquetFile(
         stream,
         buffer_size=1 << 16,
@@ -74,7 +76,7 @@ def _parquet(source: Source, stream: BinaryIO) -> tuple[pa.Schema, Iterable[pa.R
 
     def batches() -> Iterator[pa.RecordBatch]:
         columns = _wanted(source, file.schema_arrow)
-        for group in range(file.num_row_groups):  # one reader for all of them would keep each that it has read
+        for group in range(file.num_row_groups):  # One reader for all groups would keep each that it has read.
             if columns is None:
                 _check_size(source, file.metadata.row_group(group), group)
             # The stored sizes say little of what a dictionary expands to, so the batches start small and adapt.
@@ -82,14 +84,14 @@ def _parquet(source: Source, stream: BinaryIO) -> tuple[pa.Schema, Iterable[pa.R
                 batch.validate(full=True)
                 fitting = batch.num_rows * BATCH_BYTES // max(_decoded_bytes(batch), 1)
                 file.reader.set_batch_size(max(1, min(fitting, 32 * batch.num_rows, 1 << 16)))
-                source.advance((source.size or 0) * batch.num_rows // max(file.metadata.num_rows, 1))
+                reading.advance((source.size or 0) * batch.num_rows // max(file.metadata.num_rows, 1))
                 yield batch
 
     return with_range_index(file.schema_arrow, batches(), lambda: file.metadata.num_rows)
 
 
 def _check_size(source: Source, group: Any, number: int) -> None:
-    # Not by column: Arrow aborts the process when it is asked about a column chunk whose metadata is damaged.
+    # Only the whole group is checked, as Arrow aborts the process if asked about a column chunk with damaged metadata.
     if group.total_byte_size > max(group.num_rows, 1) * MAX_RECORD_BYTES:
         raise RecordKitError(
             f"{source.name}, row group {number}: a record is beyond the limit of {MAX_RECORD_BYTES >> 20} MiB. "
@@ -97,7 +99,7 @@ def _check_size(source: Source, group: Any, number: int) -> None:
         )
 
 
-def _ipc(source: Source, stream: BinaryIO) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
+def _ipc(source: Source, reading: Reading, stream: BinaryIO) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
     is_file = stream.read(6) == b"ARROW1"
 
     def opened() -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
@@ -107,15 +109,15 @@ def _ipc(source: Source, stream: BinaryIO) -> tuple[pa.Schema, Iterable[pa.Recor
 
     def batches() -> Iterator[pa.RecordBatch]:
         for batch in opened()[1]:
-            batch.validate(full=True)  # Arrow takes a file's offsets on trust, and would read out of bounds
-            source.advance(batch.nbytes)
+            batch.validate(full=True)  # Arrow takes a file's offsets on trust, and would read out of bounds.
+            reading.advance(batch.nbytes)
             yield batch
 
     return with_range_index(opened()[0], batches(), lambda: sum(map(len, opened()[1])))
 
 
 def _decoded_bytes(table: Any) -> int:
-    """About what a table takes once its dictionaries are expanded, and its nulls and bools have a byte each."""
+    """Estimate what a table takes once its dictionaries are expanded, and its nulls and bools have a byte each."""
     size = table.nbytes + table.num_rows * table.num_columns
     for column in table.columns:
         if pa.types.is_dictionary(column.type):
@@ -133,7 +135,7 @@ def _wanted(source: Source, schema: pa.Schema) -> list[str] | None:
 def _metadata(schema: pa.Schema) -> dict[str, Any]:
     stored = schema.metadata or {}
     metadata: dict[str, Any] = {}
-    with contextlib.suppress(ValueError, TypeError, KeyError):  # what another program wrote there is only a hint
+    with contextlib.suppress(ValueError, TypeError, KeyError):  # What another program wrote there is only a hint.
         metadata |= huggingface.class_names(json.loads(stored[b"huggingface"])["info"]["features"])
     with contextlib.suppress(ValueError, TypeError, KeyError):
         metadata |= json.loads(stored[METADATA_KEY])

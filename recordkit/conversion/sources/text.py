@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from recordkit.conversion.sources.base import BATCH_BYTES, Rows, Source
+from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Rows, Source
 from recordkit.conversion.sources.lines import line_blocks
 from recordkit.errors import Place
 from recordkit.tensor.batch import Batch, empty_batch
@@ -17,10 +17,10 @@ from recordkit.tensor.schema import Schema
 SCHEMA = Schema({"text": "string"})
 
 
-def read(source: Source) -> Iterator[Rows]:
+def read(source: Source, reading: Reading) -> Iterator[Rows]:
     yield Rows(empty_batch(SCHEMA), source.lines_from(1))
-    held = 0  # empty lines, until text shows that they are not the last
-    for data, first_line in line_blocks(source):
+    held = 0  # Empty lines are held back until text shows that they are not the last.
+    for data, first_line in line_blocks(source, reading):
         text, offsets = split_lines(data)
         count = int(offsets.searchsorted(len(text)))
         while count and held:
@@ -37,7 +37,7 @@ def _rows(text: np.ndarray, offsets: np.ndarray, place: Place) -> Rows:
 
 
 def split_lines(data: bytes) -> tuple[np.ndarray, np.ndarray]:
-    r"""The lines without their endings, end to end, and their offsets. A lone CR ends a line only if no LF does.
+    r"""Return the lines without their endings, end to end, and their offsets. A lone CR ends a line only if no LF does.
 
     >>> text, offsets = split_lines(b"a\r\n\nb\rc")
     >>> text.tobytes(), offsets.tolist()

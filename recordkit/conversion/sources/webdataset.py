@@ -8,8 +8,7 @@ import tarfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from recordkit.conversion.fields import batch_from_columns
-from recordkit.conversion.sources.base import Rows, Source
+from recordkit.conversion.sources.base import Reading, Rows, Source, batch_from_columns
 from recordkit.conversion.sources.python import Record, rows_of_records
 from recordkit.errors import BadValueError, RecordKitError
 from recordkit.limits import MAX_RECORD_BYTES
@@ -25,10 +24,12 @@ _WATCHED_SAMPLES = 1 << 16
 _MEMBER = re.compile(r"((?:.*/)?[^./][^./]*)(?:\.([^/]*))?", re.S)
 
 
-def read(source: Source) -> Iterator[Rows]:
+def read(source: Source, reading: Reading) -> Iterator[Rows]:
     types = source.options.types
-    records = ((f"{source.name}, sample {key!r}", _record(key, files, types)) for key, files in _samples(source))
-    for rows in rows_of_records(source, records):
+    records = (
+        (f"{source.name}, sample {key!r}", _record(key, files, types)) for key, files in _samples(source, reading)
+    )
+    for rows in rows_of_records(source, reading, records):
         columns = [
             _as_json(*column) if _is_json(column[0].name, types) else column for column in columns_of(rows.batch)
         ]
@@ -57,7 +58,7 @@ def _natural_type(name: str) -> str:
 
 
 def _is_json(name: str, types: Mapping[str, FieldType]) -> bool:
-    """Whether the file is JSON that keeps its own spelling, and so passes for a string until it is in a batch."""
+    """Tell whether the file is JSON that keeps its own spelling, and so passes for a string until it is in a batch."""
     return name not in types and _natural_type(name) == "json"
 
 
@@ -68,17 +69,19 @@ def _as_json(field: Field, text: LoDTensor) -> Column:
     )
 
 
-def _samples(source: Source) -> Iterator[tuple[str, list[tuple[str, bytes]]]]:
+def _samples(source: Source, reading: Reading) -> Iterator[tuple[str, list[tuple[str, bytes]]]]:
     files: list[tuple[str, bytes]] = []
     key, size = None, 0
-    openers: dict[str, str] = {}  # the first file of each early sample
-    with source.open() as stream:
+    openers: dict[str, str] = {}  # This holds the first file of each early sample.
+    with source.open(reading.advance) as stream:
         try:
-            with tarfile.open(fileobj=stream, mode="r|", tarinfo=_Header, ignore_zeros=True, encoding="utf-8") as tar:
+            with tarfile.open(
+                fileobj=stream, mode="r|", tarinfo=_StrictTarInfo, ignore_zeros=True, encoding="utf-8"
+            ) as tar:
                 while member := tar.next():
-                    tar.members.clear()  # type: ignore[attr-defined]  # or memory would grow with the archive
+                    tar.members.clear()  # type: ignore[attr-defined]  # The list would grow with the archive.
                     if member.isdir() or not (match := _MEMBER.fullmatch(member.name)):
-                        continue  # a hidden file, such as those that macOS adds
+                        continue  # Skip folders, and hidden files such as those that macOS adds.
                     if not member.isfile():
                         raise tarfile.ReadError(f"{member.name!r} is a link or a device; tar -h stores what links name")
                     if match[1] != key:
@@ -112,11 +115,11 @@ def _check_size(name: str, size: int) -> None:
         raise tarfile.ReadError(f"{name!r} takes its record beyond the limit of {MAX_RECORD_BYTES >> 20} MiB")
 
 
-class _Header(tarfile.TarInfo):
+class _StrictTarInfo(tarfile.TarInfo):
     """tarfile takes a damaged or cut-off header for the archive's end, unless it is told otherwise."""
 
     @classmethod
-    def fromtarfile(cls, tar: Any) -> _Header:
+    def fromtarfile(cls, tar: Any) -> _StrictTarInfo:
         try:
             header = super().fromtarfile(tar)
         except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
@@ -131,5 +134,5 @@ class _Header(tarfile.TarInfo):
         return header
 
     def _proc_member(self, tar: Any) -> Any:
-        _check_size(self.name, self.size)  # before a long name or other extended header is read whole
+        _check_size(self.name, self.size)  # A long name or other extended header is about to be read whole.
         return super()._proc_member(tar)  # type: ignore[misc]

@@ -14,7 +14,9 @@ from tests.conversion.csv.helpers import read
 
 @pytest.fixture(params=[7, 1 << 20], ids=["tiny blocks", "one block"])
 def blocks(request, monkeypatch):
-    monkeypatch.setattr(rows, "line_blocks", lambda source, size: lines.line_blocks(source, request.param))
+    monkeypatch.setattr(
+        rows, "line_blocks", lambda source, reading, size: lines.line_blocks(source, reading, request.param)
+    )
 
 
 @given(

@@ -12,16 +12,14 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
 from recordkit.conversion.options import Options
-from recordkit.conversion.sources.base import Rows, Source
+from recordkit.conversion.sources.base import Reading, Rows, Source, warn
 from recordkit.conversion.sources.csv import forms
-from recordkit.conversion.sources.csv.evidence import Evidence, Reading, examine, is_one_number, judge
+from recordkit.conversion.sources.csv.evidence import ColumnSpec, Evidence, examine, is_one_number, judge
 from recordkit.conversion.sources.csv.layout import Layout, find_layout
-from recordkit.conversion.sources.csv.rows import BadRow, Stretch, Table, split, stretches
+from recordkit.conversion.sources.csv.rows import BadRow, ScannedBlock, Table, scanned_blocks, split
 from recordkit.conversion.sources.csv.values import Misfits, column_tensor
-from recordkit.errors import BadValueError, Place, RecordKitWarning, UsageError
+from recordkit.errors import BadValueError, RecordKitWarning, UsageError
 from recordkit.tensor.batch import Batch, assemble_batch, empty_batch
 from recordkit.tensor.lod import LoDTensor
 from recordkit.tensor.schema import Schema
@@ -32,16 +30,16 @@ Result = TypeVar("Result")
 _TOTALS = re.compile(r'\W*(?:(?:grand )?totals?|summe|gesamt|sum):?"? *[,;\t|]', re.IGNORECASE)
 
 
-class Survey(NamedTuple):
+class CsvSurvey(NamedTuple):
     layouts: dict[str, Layout]
-    """By path."""
-    readings: dict[str, Reading]
+    """Each input has its layout here, under its path."""
+    columns: dict[str, ColumnSpec]
 
 
-def survey(sources: Sequence[Source]) -> Survey:
+def survey(sources: Sequence[Source], reading: Reading) -> CsvSurvey:
     options = sources[0].options
     check_options(options)
-    layouts = {source.path: find_layout(source) for source in sources}
+    layouts = {source.path: find_layout(source, reading) for source in sources}
     columns: dict[str, Evidence] = collections.defaultdict(Evidence)
     for source in sources:
         layout = layouts[source.path]
@@ -51,23 +49,22 @@ def survey(sources: Sequence[Source]) -> Survey:
         # Even a declared number may have a decimal comma.
         open_ones = [name for name in known if name not in options.types or is_one_number(options.types[name])]
         if open_ones:
-            for found in _map_tables(functools.partial(_examine, source, known), source, layout, open_ones):
+            for found in _map_tables(functools.partial(_examine, source, known), source, reading, layout, open_ones):
                 for name, evidence in found.items():
                     known[name].add(evidence)
-    return Survey(layouts, judge(columns, options))
+    return CsvSurvey(layouts, judge(columns, options))
 
 
-def read(source: Source) -> Iterator[Rows]:
-    layout, readings = source.survey.layouts[source.path], source.survey.readings
+def read(source: Source, reading: Reading) -> Iterator[Rows]:
+    layout, specs = reading.survey.layouts[source.path], reading.survey.columns
     wanted = [name for name in layout.names if source.options.wants(name)]
-    # So that a file with a header and no rows still has its fields.
-    yield Rows(empty_batch(Schema({name: readings[name].type for name in wanted})), source.lines_from(0))
+    # The empty batch gives a file with a header and no rows its fields.
+    yield Rows(empty_batch(Schema({name: specs[name].type for name in wanted})), source.lines_from(0))
     rows = None
-    for rows in filter(None, _map_tables(functools.partial(_rows, source), source, layout, wanted)):
+    for rows in filter(None, _map_tables(functools.partial(_rows, source, specs), source, reading, layout, wanted)):
         yield rows
     if rows and rows.text and _TOTALS.match(rows.text(-1)):
-        message = f"{rows.place(-1)}: the last row looks like totals, but is kept as a record. Delete it if it is none."
-        warnings.warn(message, RecordKitWarning, stacklevel=2)
+        warn(f"{rows.place(-1)}: the last row looks like totals, but is kept as a record. Delete it if it is none.")
 
 
 def check_options(options: Options) -> None:
@@ -81,44 +78,39 @@ def check_options(options: Options) -> None:
 
 
 def _map_tables(
-    function: Callable[[Table], Result], source: Source, layout: Layout, wanted: list[str]
+    function: Callable[[Table], Result], source: Source, reading: Reading, layout: Layout, wanted: list[str]
 ) -> Iterator[Result]:
     """Apply `function`, which may add to a table's bad rows, on threads; and reject those rows in order."""
 
-    def work(stretch: Stretch) -> tuple[Result, list[BadRow]]:
-        table = split(stretch, layout, wanted)
+    def work(block: ScannedBlock) -> tuple[Result, list[BadRow]]:
+        table = split(block, layout, wanted)
         return function(table), table.bad_rows
 
-    for result, bad_rows in ordered_map(work, stretches(source, layout), source.options.jobs):
+    for result, bad_rows in ordered_map(work, scanned_blocks(source, reading, layout), source.options.jobs):
         for line, text, problem, field in sorted(bad_rows, key=lambda row: row.line):
-            source.reject(BadValueError(field, 0, problem).at(source.lines_from(line)), text.decode())
+            reading.reject(BadValueError(field, 0, problem).at(source.lines_from(line)), text.decode())
         yield result
-
-
-def _place(source: Source, lines: np.ndarray) -> Place:
-    return lambda row: f"{source.name}, line {lines[row]}"
 
 
 def _examine(source: Source, known: dict[str, Evidence], table: Table) -> dict[str, Evidence]:
     found = {}
     for name, cells in table.columns.items():
         present, rows = forms.without(forms.trimmed(cells), ("", *source.options.null))
-        found[name] = examine(present, _place(source, table.lines[rows]), known[name])
+        found[name] = examine(present, source.on_lines(table.lines[rows]), known[name])
     return found
 
 
-def _rows(source: Source, table: Table) -> Rows | None:
-    """The rows in which every cell fits its type. The others are added to the table's bad rows."""
+def _rows(source: Source, specs: dict[str, ColumnSpec], table: Table) -> Rows | None:
+    """Return the rows in which every cell fits its type. The others are added to the table's bad rows."""
     tensors: dict[str, LoDTensor] = {}
     while len(table.lines) and len(tensors) < len(table.columns):
         try:
             for name, cells in table.columns.items():
-                reading = source.survey.readings[name]
-                tensors[name] = column_tensor(cells, reading, ("", *source.options.null))
+                tensors[name] = column_tensor(cells, specs[name], ("", *source.options.null))
         except Misfits as misfits:
             for row in misfits.rows.tolist():
                 problem = (
-                    f"{cells[row].as_py()!r:.80} does not fit {reading.type}. Mend the cell, declare another type, "
+                    f"{cells[row].as_py()!r:.80} does not fit {specs[name].type}. Mend the cell, declare another type, "
                     "or name it with --null if it stands for a missing value."
                 )
                 table.bad_rows.append(BadRow(int(table.lines[row]), table.text(row), problem, name))
@@ -126,4 +118,4 @@ def _rows(source: Source, table: Table) -> Rows | None:
     if not len(table.lines):
         return None
     batch = Batch(tensors) if tensors else assemble_batch(Schema(), [], len(table.lines))
-    return Rows(batch, _place(source, table.lines), lambda row: table.text(row).decode())
+    return Rows(batch, source.on_lines(table.lines), lambda row: table.text(row).decode())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -15,9 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordkit.conversion.options import Options
+from recordkit.conversion.sources.base import warn
 from recordkit.conversion.sources.cells import Cells, first_misfit, matching, to_numpy
 from recordkit.conversion.sources.csv import forms
-from recordkit.errors import Place, RecordKitError, RecordKitWarning
+from recordkit.errors import Place, RecordKitError
 from recordkit.limits import MAX_NESTING
 from recordkit.tensor.types import FieldType
 
@@ -32,29 +32,29 @@ _OTHERS = {"bool": forms.BOOL, "list": forms.LIST, "texts": forms.LIST_OF_TEXTS}
 _TEXT = FieldType("string")
 
 
-class Sighting(NamedTuple):
+class PlacedCell(NamedTuple):
     place: str
     cell: str
 
 
-class Reading(NamedTuple):
+class ColumnSpec(NamedTuple):
     """How to read a column."""
 
     type: FieldType
     decimal: str | None = None
-    """The decimal mark, if its numbers may be spelt in another way than Python's."""
+    """This is the decimal mark, if the column's numbers may be spelt in another way than Python's."""
 
 
 @dataclass
 class Evidence:
-    misfits: dict[str, Sighting] = field(default_factory=dict)
-    """The first cell that is not of a form, or that a dtype cannot hold."""
+    misfits: dict[str, PlacedCell] = field(default_factory=dict)
+    """For each form or dtype that is ruled out, this has the first cell that does not fit it."""
     sample: list[str] = field(default_factory=list)
-    """The first cells that are not empty."""
+    """These are the first cells that are not empty."""
     items: Evidence | None = None
-    """Of what its lists hold."""
+    """This is the evidence about the items of the column's lists."""
     delimiters: set[str] = field(default_factory=set)
-    """Of the files that have this column."""
+    """The files that have this column use these delimiters."""
 
     def allows(self, *names: str) -> bool:
         return self.misfits.keys().isdisjoint(names)
@@ -68,7 +68,7 @@ class Evidence:
 
 
 def examine(cells: Cells, place: Place, known: Evidence, depth: int = 0) -> Evidence:
-    """What these cells, none of them null, add to what is `known`."""
+    """Return what these cells, none of them null, add to what is `known`."""
     found = Evidence(sample=pc.utf8_slice_codeunits(cells[:16], 0, 80).to_pylist())
     if not len(cells):
         return found
@@ -78,7 +78,7 @@ def examine(cells: Cells, place: Place, known: Evidence, depth: int = 0) -> Evid
 
     def rule_out(name: str, row: int | None) -> None:
         if row is not None:
-            found.misfits[name] = Sighting(place(row), cells[row].as_py()[:80])
+            found.misfits[name] = PlacedCell(place(row), cells[row].as_py()[:80])
 
     integers = _integers(cells) if holds(".") else None
     for name, pattern in (_OTHERS | _NUMBERS if integers is None else _OTHERS).items():
@@ -102,7 +102,7 @@ def examine(cells: Cells, place: Place, known: Evidence, depth: int = 0) -> Evid
 
 
 def _integers(cells: Cells) -> np.ndarray | None:
-    """The cells' values if each is an integer as Python would print it, which is cheaper to see than by a pattern."""
+    """Return the values if each cell is an integer as Python prints it. A cast sees that faster than a pattern."""
     if re.fullmatch(forms.WHOLE, cells[0].as_py()):
         for dtype in (pa.int64(), pa.uint64()):
             try:
@@ -114,7 +114,7 @@ def _integers(cells: Cells) -> np.ndarray | None:
 
 
 def _beyond_range(integers: np.ndarray) -> dict[str, int]:
-    """The first of the integers that each dtype cannot hold."""
+    """Return the row of the first integer that each dtype cannot hold."""
     large = np.flatnonzero((integers > 1 << 53) | (integers < 0) & (integers.view(np.int64) < -(1 << 53)))
     inexact = next((row for row in large if float(number := int(integers[row])) != number), None)
     wraps = integers.view(np.int64) < 0
@@ -123,7 +123,7 @@ def _beyond_range(integers: np.ndarray) -> dict[str, int]:
 
 
 def _beyond_reach(cells: Cells) -> dict[str, int]:
-    """Like `_beyond_range`, for numbers of any spelling. Only those that are long or have a vast exponent can be."""
+    """Do as `_beyond_range` does, for any spelling. Only long numbers and vast exponents need a close look."""
     negative = to_numpy(pc.starts_with(cells, "-"))
     rows = {"uint64": int(negative.argmax())} if negative.any() else {}
     extreme = r"[+-]?[0-9]{16,}(?:[.,]0*)?|.*[eE][+-]?0*(?:[3-9][0-9]{2}|[1-9][0-9]{3,})|.{200,}"
@@ -147,8 +147,8 @@ def _beyond_reach(cells: Cells) -> dict[str, int]:
     return rows
 
 
-def judge(columns: Mapping[str, Evidence], options: Options) -> dict[str, Reading]:
-    """How to read each column. One that may be read as two different numbers is an error."""
+def judge(columns: Mapping[str, Evidence], options: Options) -> dict[str, ColumnSpec]:
+    """Decide how to read each column. One that may be read as two different numbers is an error."""
     # The marks that some column can only be read with, such as the comma in 12,5.
     shown = {
         mark
@@ -156,20 +156,20 @@ def judge(columns: Mapping[str, Evidence], options: Options) -> dict[str, Readin
         for mark, other in (".,", ",.")
         if evidence.allows(f"grouped{mark}") and not evidence.allows(f"grouped{other}")
     }
-    readings = {}
+    specs = {}
     for name, evidence in columns.items():
         declared = options.types.get(name)
         if declared and not is_one_number(declared):
-            readings[name] = Reading(declared)
+            specs[name] = ColumnSpec(declared)
             continue
         mark = options.decimal or _decimal_mark(name, evidence, shown)
         type = declared or _type(evidence, mark)
         mark = mark or _likely_mark(evidence)
         plain = evidence.allows("whole") or (mark == "." and evidence.allows(".")) or not is_one_number(type)
-        readings[name] = Reading(type, None if plain else mark)
+        specs[name] = ColumnSpec(type, None if plain else mark)
         if type == _TEXT:
             _explain_text(name, evidence, mark or ".")
-    return readings
+    return specs
 
 
 def is_one_number(type: FieldType) -> bool:
@@ -202,7 +202,7 @@ def _decimal_mark(name: str, evidence: Evidence, shown: set[str]) -> str | None:
 
 
 def _likely_mark(evidence: Evidence) -> str | None:
-    """Of a column in which some cell is no number, so that this cell gets the blame, and not the first 12,5."""
+    """Guess the mark of a column in which some cell is no number, so that this cell is blamed and not a 12,5."""
     has_commas = any(re.fullmatch(r"-?[0-9]+,(?:[0-9]{1,2}|[0-9]{4,})", cell) for cell in evidence.sample)
     return "," if has_commas and "," not in evidence.delimiters else None
 
@@ -228,13 +228,12 @@ def _explain_text(name: str, evidence: Evidence, mark: str) -> None:
         return
     if evidence.allows("grouped whole,") and not evidence.allows("grouped."):
         mark = ","
-    if sighting := evidence.misfits.get(f"grouped{mark}"):
-        if re.fullmatch(r"[+0][0-9]+", sighting.cell):
+    if misfit := evidence.misfits.get(f"grouped{mark}"):
+        if re.fullmatch(r"[+0][0-9]+", misfit.cell):
             return  # a code, such as 007, which is meant as text
-        cause = f"is not a number. Mend the cell or, if it stands for a missing value, give --null {sighting.cell!r}"
-    elif sighting := evidence.misfits.get("int64" if evidence.allows(f"grouped whole{mark}") else "float64"):
+        cause = f"is not a number. Mend the cell or, if it stands for a missing value, give --null {misfit.cell!r}"
+    elif misfit := evidence.misfits.get("int64" if evidence.allows(f"grouped whole{mark}") else "float64"):
         cause = f"would not be kept exactly as a number. To round it, give --type '{name}:float64'"
     else:
-        sighting, cause = evidence.misfits["whole"], f"has groups of digits. If it is a number, give --decimal {mark}"
-    message = f"{sighting.place}: the field {name!r} is kept as text, because {sighting.cell!r} {cause}."
-    warnings.warn(message, RecordKitWarning, stacklevel=2)
+        misfit, cause = evidence.misfits["whole"], f"has groups of digits. If it is a number, give --decimal {mark}"
+    warn(f"{misfit.place}: the field {name!r} is kept as text, because {misfit.cell!r} {cause}.")

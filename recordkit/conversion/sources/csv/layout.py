@@ -7,13 +7,12 @@ import contextlib
 import csv
 import itertools
 import re
-import warnings
 from typing import Literal, NamedTuple
 
-from recordkit.conversion.sources.base import Source
+from recordkit.conversion.sources.base import Reading, Source, warn
 from recordkit.conversion.sources.csv.quoting import scan
 from recordkit.conversion.sources.lines import NOT_UTF8, open_utf8
-from recordkit.errors import RecordKitError, RecordKitWarning
+from recordkit.errors import RecordKitError
 from recordkit.limits import MAX_FIELDS
 
 DELIMITERS = "\t,;|"
@@ -49,9 +48,9 @@ class Row(NamedTuple):
         return len(self.cells) - next((n for n, cell in enumerate(reversed(self.cells)) if cell), len(self.cells))
 
 
-def find_layout(source: Source) -> Layout:
+def find_layout(source: Source, reading: Reading) -> Layout:
     options = source.options
-    with open_utf8(source) as stream:
+    with open_utf8(source, reading) as stream:
         head = stream.read(HEAD_BYTES)
     text, delimiter = head.decode("utf-8", "surrogateescape"), options.delimiter
     if stated := _EXCEL_DELIMITER.match(text):
@@ -75,7 +74,7 @@ def _header_and_records(source: Source, rows: list[Row]) -> tuple[Row, list[Row]
     given = source.options.header
     if titles := _count_titles(rows) if given is None else 0:
         rows = rows[titles:]
-        _warn(
+        warn(
             f"{source.name}: the table starts on line {rows[0].line}, so what stands above it is left out. "
             "If the names are on another line, give its number with --header."
         )
@@ -189,7 +188,7 @@ def _is_record(source: Source, rows: list[Row], has_title: bool) -> bool:
             f"{source.name}, line {first.line}: {', '.join(first.cells[:4])!r:.80} may be names or values. "
             f"Give --header {first.line} if this line names the columns, or --header 0 if no line does."
         )
-    _warn(
+    warn(
         f"{source.name}, line {first.line} holds numbers, so it is read as a record, and the columns are named "
         f"column1, column2, ... If it holds their names, give --header {first.line}."
     )
@@ -214,10 +213,6 @@ def _names(source: Source, header: Row, rows: list[Row]) -> list[str]:
             repeats[stem] += 1
             name = f"{stem}_{repeats[stem] + 1}"
         if given and name != given and repeats.total() <= 5:
-            _warn(f"{where}: the name {given!r:.80} comes again, so column {column} is named {name!r:.80}.")
+            warn(f"{where}: the name {given!r:.80} comes again, so column {column} is named {name!r:.80}.")
         names[name] = None
     return list(names)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RecordKitWarning, stacklevel=2)

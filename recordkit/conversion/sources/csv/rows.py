@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from recordkit.conversion.sources.base import BATCH_BYTES, Source
+from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Source
 from recordkit.conversion.sources.cells import Cells
 from recordkit.conversion.sources.csv.layout import Layout
 from recordkit.conversion.sources.csv.quoting import CR, LF, QUOTE, Scan, scan
@@ -25,7 +25,7 @@ from recordkit.errors import RecordKitError
 from recordkit.limits import MAX_FIELDS, MAX_LINE_BYTES
 
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)?")
-_NEAR_FAULTS = 32 << 10  # the size of blocks after a fault, as each further fault has its block scanned again
+_NEAR_FAULTS = 32 << 10  # Blocks after a fault are small, as each further fault has its block scanned again.
 _STRAY = "the next one is not at the cell's end"
 _QUOTE_REMEDY = 'Write a quote within a quoted cell twice (""), or give --no-quotes if quotes are plain text here.'
 
@@ -37,7 +37,7 @@ class BadRow(NamedTuple):
     field: str | None = None
 
 
-class Stretch(NamedTuple):
+class ScannedBlock(NamedTuple):
     """Whole rows with sound quotes, and perhaps the line after them whose quotes are not."""
 
     block: Block
@@ -48,10 +48,10 @@ class Stretch(NamedTuple):
 class Table(NamedTuple):
     columns: dict[str, Cells]
     lines: np.ndarray
-    """The line on which each row starts."""
+    """The rows start on these lines."""
     data: bytes
     spans: np.ndarray
-    """Where each row starts and stops in `data`."""
+    """Each row starts and stops at these offsets in `data`."""
     bad_rows: list[BadRow]
 
     def text(self, row: int) -> bytes:
@@ -63,8 +63,9 @@ class Table(NamedTuple):
         return self._replace(columns=columns, lines=self.lines[kept], spans=self.spans[kept])
 
 
-def stretches(source: Source, layout: Layout) -> Iterator[Stretch]:
-    blocks, ahead = _below_header(source, layout), list[Block]()  # what is ahead is read already, and comes last first
+def scanned_blocks(source: Source, reading: Reading, layout: Layout) -> Iterator[ScannedBlock]:
+    # `ahead` is a stack of blocks that were read already and are to be scanned again.
+    blocks, ahead = _below_header(source, reading, layout), list[Block]()
 
     def following() -> Block | None:
         return ahead.pop() if ahead else next(blocks, None)
@@ -78,20 +79,20 @@ def stretches(source: Source, layout: Layout) -> Iterator[Stretch]:
         if fault:  # Only the first line is lost: those that the quote swallowed are read again.
             line, rest = _cut(rest, _line_end(rest.data, 0))
             problem = f"a quote opens a cell, and {fault}. {_QUOTE_REMEDY}"
-            yield Stretch(sound, found, BadRow(line.first_line, line.data.rstrip(b"\r\n"), problem))
+            yield ScannedBlock(sound, found, BadRow(line.first_line, line.data.rstrip(b"\r\n"), problem))
             ahead += reversed([*_in_pieces(rest), *parts[1:]])
             continue
         if rest.data:
             ahead.append(Block(b"".join(part.data for part in parts), rest.first_line))
         if sound.data:
-            yield Stretch(sound, found, None)
+            yield ScannedBlock(sound, found, None)
 
 
 def _finish_row(parts: list[Block], following: Callable[[], Block | None], layout: Layout) -> str | None:
-    """Add blocks to `parts`, which ends within quotes, until its row ends. Or say why it does not."""
+    """Add blocks to `parts`, which ends within quotes, until its row ends. If it never does, return the reason."""
     while after := following():
         parts.append(after)
-        if after.first_line != _line_after(parts[-2]):  # a line between was rejected, as not being text
+        if after.first_line != _line_after(parts[-2]):  # A line between them was rejected as not being text.
             break
         if QUOTE in after.data:
             found = scan(after.data, layout.delimiter, quotes=True, starts_quoted=True)
@@ -104,9 +105,9 @@ def _finish_row(parts: list[Block], following: Callable[[], Block | None], layou
     return "none closes it"
 
 
-def split(stretch: Stretch, layout: Layout, wanted: list[str]) -> Table:
-    """The `wanted` columns of the rows that are not empty and have as many cells as the header."""
-    (data, first_line), found, fault = stretch
+def split(scanned: ScannedBlock, layout: Layout, wanted: list[str]) -> Table:
+    """Return the `wanted` columns of the rows that are not empty and have as many cells as the header."""
+    (data, first_line), found, fault = scanned
     width, ends = len(layout.names), found.row_ends[found.row_ends <= len(data) + (data[-1:] not in b"\r\n")]
     spans = np.stack([ends[:-1] + 1, ends[1:]], axis=1)
     spans = spans[_hold_content(found, spans)]
@@ -173,10 +174,10 @@ def _check_width(source: Source, layout: Layout, block: Block) -> None:
             )
 
 
-def _below_header(source: Source, layout: Layout) -> Iterator[Block]:
-    lone_returns = 0  # which end lines too, as on the old Macintosh, though `line_blocks` does not count them
-    size = min(max(BATCH_BYTES, 2000 * len(layout.names)), 8 * BATCH_BYTES)  # each column of a block has a fixed cost
-    for data, first_line in line_blocks(source, size):
+def _below_header(source: Source, reading: Reading, layout: Layout) -> Iterator[Block]:
+    lone_returns = 0  # A lone CR ends a line too, as on the old Macintosh, but `line_blocks` does not count it.
+    size = min(max(BATCH_BYTES, 2000 * len(layout.names)), 8 * BATCH_BYTES)  # Each column of a block has a fixed cost.
+    for data, first_line in line_blocks(source, reading, size):
         block, start = Block(data, first_line + lone_returns), 0
         if CR in data:
             lone_returns += int(np.count_nonzero(_line_breaks(data))) - count_lines(data)

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from recordkit.conversion.sources.cells import Cells, first_misfit, parts_of, to_numpy
 from recordkit.conversion.sources.csv import forms
-from recordkit.conversion.sources.csv.evidence import Reading
+from recordkit.conversion.sources.csv.evidence import ColumnSpec
 from recordkit.errors import BadValueError
 from recordkit.tensor.lod import NULL, LoDTensor, assemble, nulls_of
 from recordkit.tensor.offsets import offsets_from_lengths
@@ -33,13 +33,13 @@ class Misfits(Exception):
         self.rows = np.asarray(rows, np.int64)
 
 
-def column_tensor(cells: Cells, reading: Reading, nulls: Sequence[str]) -> LoDTensor:
-    """Or Misfits. What is only a matter of casting, such as a list's length, is left to the caller."""
-    type = reading.type
+def column_tensor(cells: Cells, spec: ColumnSpec, nulls: Sequence[str]) -> LoDTensor:
+    """Parse the cells, or raise Misfits. What a cast can check, such as a list's length, is left to the caller."""
+    type = spec.type
     if type.is_number or type.levels:
         cells = forms.trimmed(cells)
-    if reading.decimal:
-        cells = pc.if_else(pc.is_in(cells, pa.array(nulls)), cells, forms.with_plain_numbers(cells, reading.decimal))
+    if spec.decimal:
+        cells = pc.if_else(pc.is_in(cells, pa.array(nulls)), cells, forms.with_plain_numbers(cells, spec.decimal))
     return _tensor(cells, type, type.levels + len(type.shape), nulls)
 
 
