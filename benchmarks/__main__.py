@@ -10,8 +10,10 @@ from pathlib import Path
 
 import click
 
-from benchmarks.harness import Row, Settings, installed, rows_of
+from benchmarks.epochs import make_files
+from benchmarks.harness import Row, Settings, is_installed, rows_of
 from benchmarks.report import TABLE_HEAD, draw_chart, table_line
+from benchmarks.workloads import HEADLINE
 from recordkit import kernels
 
 HERE = Path(__file__).parent
@@ -26,7 +28,6 @@ BENCHMARKS = {
     "json_lines": "writing",
     "writer": "writing",
     "cold": "access",
-    "large": "access",
     "columns": "access",
     "random_access": "access",
     "startup": "processes",
@@ -43,11 +44,42 @@ QUIET_PEERS = {"HF_HUB_OFFLINE": "1", "AWS_EC2_METADATA_DISABLED": "true", "TF_C
 @click.option("--scale", default=1.0, help="The size of the data. The targets are set for 1.")
 @click.option("--rounds", default=5, type=click.IntRange(1), help="How many timings each median is of.")
 @click.option("--data", default=HERE / "data", type=click.Path(path_type=Path), help="Where the data is kept.")
-@click.option("--chart", type=click.Path(path_type=Path), help="Where to draw. At scale 1, docs/performance.svg.")
-def main(names: tuple[str, ...], scale: float, rounds: int, data: Path, chart: Path | None) -> None:
+@click.option("--chart", type=click.Path(path_type=Path), help="Where to draw. In a full run, docs/performance.svg.")
+@click.option(
+    "--workload",
+    "workloads",
+    multiple=True,
+    type=click.Choice(HEADLINE),
+    help="Keep to these, where a part has several.",
+)
+@click.option("--memmap-only", is_flag=True, help="Leave the other peers out of epochs.")
+@click.option(
+    "--baseline",
+    type=click.Path(path_type=Path, resolve_path=True),
+    help="A built checkout of recordkit, as one more peer in epochs.",
+)
+@click.option("--prepare", is_flag=True, help="Only make the workloads and the peers' files.")
+def main(
+    names: tuple[str, ...],
+    scale: float,
+    rounds: int,
+    data: Path,
+    chart: Path | None,
+    workloads: tuple[str, ...],
+    memmap_only: bool,
+    baseline: Path | None,
+    prepare: bool,
+) -> None:
     """Run the benchmarks, all of them by default. Exits with 1 if a target is missed at full scale."""
+    if baseline and not any(baseline.glob("recordkit/kernels/*.so")):
+        raise click.UsageError(f"{baseline} has no compiled recordkit. Run there: python setup.py build_ext --inplace")
     os.environ.update(QUIET_PEERS)
-    settings = Settings(scale, rounds, data.absolute() / f"scale-{scale:g}")
+    settings = Settings(scale, rounds, data.absolute() / f"scale-{scale:g}", workloads, memmap_only, baseline)
+    if prepare:
+        make_files(settings)
+        return
+    if not chart and scale == 1 and not (workloads or memmap_only):
+        chart = HERE.parent / "docs" / "performance.svg"
     kind = "compiled" if kernels.are_compiled() else "NOT COMPILED"
     click.echo(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores, kernels {kind}.\n\n{TABLE_HEAD}")
     rows: list[Row] = []
@@ -57,8 +89,8 @@ def main(names: tuple[str, ...], scale: float, rounds: int, data: Path, chart: P
             for row in process.submit(rows_of, f"benchmarks.{BENCHMARKS[name]}:{name}", settings).result():
                 click.echo(table_line(row))
                 rows.append(row)
-        if name == "epochs" and (chart or scale == 1) and installed("matplotlib"):
-            draw_chart(rows, chart or HERE.parent / "docs" / "performance.svg")
+        if name == "epochs" and chart and is_installed("matplotlib"):
+            draw_chart(rows, chart)
     sys.exit(scale == 1 and any(row.is_missed for row in rows))
 
 

@@ -1,45 +1,27 @@
-"""Reading that is unlike the headline: from a cold disk, large records, a few of many columns, and at random."""
+"""Reading that is unlike the headline: from a cold disk, a few of many columns, and at random."""
 
 from __future__ import annotations
 
-import os
-import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import recordkit as rk
-from benchmarks.harness import Row, Settings, cached, installed, medians, rate_of, rates
-from benchmarks.peers import MEMMAP, PEERS, drain_peer, gather, shuffled_indices, write_parquet
-from benchmarks.workloads import drain, mapped_columns, workload
+from benchmarks.fresh import evict, race, warm
+from benchmarks.harness import Row, Settings, cached, rates
+from benchmarks.peers import MEMMAP, PEERS, gather, shuffled_indices, write_parquet
+from benchmarks.workloads import Workload, workload
+
+RANDOM_RECORDS = 1024
 
 
 def cold(settings: Settings) -> Iterator[Row]:
     work = workload("tokens", settings)
-    # Copied, because the workload's own arrays are mapped, and the system does not drop mapped pages.
-    arrays = cached(work.folder / "cold", partial(shutil.copytree, work.arrays))
-
-    def from_disk(paths: list[Path], epoch: Callable[[], int]) -> float:
-        for path in paths:
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        return rate_of(epoch)
-
-    contenders = {
-        "ours": lambda: from_disk([work.native()], work.epoch),
-        "theirs": lambda: from_disk(list(arrays.iterdir()), lambda: drain_peer(PEERS[MEMMAP].read(arrays, work))),
-    }
-    rate = medians(contenders, settings.rounds)
-    yield Row("Cold page cache, tokens", MEMMAP, rate["ours"], rate["theirs"])
-
-
-def large(settings: Settings) -> Iterator[Row]:
-    work = workload("large", settings)
-    rate = rates({"ours": work.epoch, "theirs": lambda: drain_peer(PEERS[MEMMAP].epoch(work))}, settings.rounds)
-    yield Row("Records of 100 KB", MEMMAP, rate["ours"], rate["theirs"])
+    contenders = {"ours": work.contender(work.native()), "theirs": PEERS[MEMMAP].contender(work)}
+    took = race(contenders, min(settings.rounds, 3), evict)
+    yield Row.of_epochs("Cold page cache, tokens", MEMMAP, took["ours"], took["theirs"])
 
 
 def columns(settings: Settings) -> Iterator[Row]:
@@ -53,34 +35,49 @@ def columns(settings: Settings) -> Iterator[Row]:
         writer.write_batch(batch)
 
     def ours() -> int:
-        return drain(rk.open(settings.folder / "columns.rio", columns=chosen).stream(batch_size=256, shuffle=True))
+        dataset = rk.open(settings.folder / "columns.rio", columns=chosen)
+        return sum(map(len, dataset.stream(batch_size=256, shuffle=True)))
 
     def theirs() -> int:
         table = pyarrow.parquet.read_table(parquet, columns=chosen).combine_chunks()
         return sum(len(table.take(rows)) for rows in shuffled_indices(count, 256))
 
     rate = rates({"ours": ours, "theirs": theirs}, settings.rounds)
-    yield Row("Two of a thousand columns", "Parquet", rate["ours"], rate["theirs"])
+    yield Row(f"Two of a thousand columns, {count:,} records", "Parquet", rate["ours"], rate["theirs"])
 
 
 def random_access(settings: Settings) -> Iterator[Row]:
-    work = workload("tokens", settings)
-    dataset, arrays = rk.open(work.native()), mapped_columns(work.arrays)
-    groups = np.random.default_rng(0).integers(0, len(dataset), (4, work.batch_size))
-    singles = groups.reshape(-1, 1)
+    for name in settings.chosen(["tokens", "documents"]):
+        yield from _at_random(name, workload(name, settings), settings.rounds)
 
-    def rate_over(picks: np.ndarray, readers: dict[str, Callable[[np.ndarray], object]]) -> dict[str, float]:
-        def read_all(read: Callable[[np.ndarray], object]) -> int:
-            for rows in picks:
-                read(rows)
-            return picks.size
 
-        return rates({name: partial(read_all, read) for name, read in readers.items()}, settings.rounds)
-
+def _at_random(name: str, work: Workload, rounds: int) -> Iterator[Row]:
+    dataset, arrays = rk.open(work.native()), work.mapped_columns()
     peers = {MEMMAP: lambda rows: [gather(values, offsets, rows) for values, offsets in arrays.values()]}
-    if lance := installed("lance"):
+    if PEERS["Lance"].is_installed:
+        import lance
+
         peers["Lance"] = lance.dataset(PEERS["Lance"].path(work)).take
-    for name, picks, ours in [("dataset[i]", singles, lambda rows: dataset[rows[0]]), ("take()", groups, dataset.take)]:
-        rate = rate_over(picks, {"ours": ours, **peers})
+    for path in [work.native(), *(PEERS[peer].path(work) for peer in peers)]:
+        warm(path)
+    for values, _ in arrays.values():
+        values.max()  # A long job has every page mapped already, so the peer is spared the faults.
+
+    def read_some(read: Callable[[Any], object], size: int, random: np.random.Generator) -> int:
+        # Each round draws new records, or it would measure a cache of the last round's.
+        for rows in random.integers(0, work.count, (RANDOM_RECORDS // size, size)):
+            read(rows)
+        return RANDOM_RECORDS
+
+    calls = [
+        ("dataset[i]", 1, lambda rows: dataset[rows[0]]),
+        (f"take() of {work.batch_size}", work.batch_size, dataset.take),
+    ]
+    for call, size, ours in calls:
+        readers = {"ours": ours, **peers}
+        rate = rates(
+            {label: partial(read_some, read, size, np.random.default_rng(size)) for label, read in readers.items()},
+            rounds,
+        )
         for peer in (MEMMAP, "Lance"):
-            yield Row(f"{name} at random, tokens", peer, rate["ours"], rate.get(peer))
+            yield Row(f"{call} at random, {name}", peer, rate["ours"], rate.get(peer))

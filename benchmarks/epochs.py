@@ -2,61 +2,55 @@
 
 from __future__ import annotations
 
-import contextlib
-import time
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
-import recordkit as rk
-from benchmarks.harness import Row, Settings, installed, medians, rate_of, rates
-from benchmarks.peers import MEMMAP, PEERS, Peer, drain_peer, read_tf_data
-from benchmarks.workloads import Workload, drain, workload
+from benchmarks.fresh import race
+from benchmarks.harness import Row, Settings
+from benchmarks.peers import MEMMAP, PEERS, Peer
+from benchmarks.workloads import HEADLINE, workload
 
 EPOCH = "Shuffled epoch"
-PATIENCE = 1.0
-"""Seconds after its first batch at which a peer is stopped, and the rest of its epoch reckoned at the same pace."""
-OVER_MEMMAP = {"tokens": 4, "clicks": 3, "images": 0.6}
-OVER_FRAMEWORKS = dict.fromkeys(["tf.data", "Hugging Face datasets", "Lance", "Grain + ArrayRecord"], 10)
+FRAMEWORKS = dict.fromkeys(["tf.data", "Hugging Face datasets", "Lance", "Grain + ArrayRecord"], 10)
+TARGETS = {
+    "tokens": {MEMMAP: 4, **FRAMEWORKS},
+    "clicks": {MEMMAP: 3, **FRAMEWORKS},
+    "images": {MEMMAP: 0.6, **FRAMEWORKS},
+    "documents": {MEMMAP: 1},
+    "photos": {MEMMAP: 1},
+}
 
 
 def epochs(settings: Settings) -> Iterator[Row]:
-    present = {name: peer for name, peer in PEERS.items() if installed(peer.module)}
-    for name, over_memmap in OVER_MEMMAP.items():
-        work, stopped = workload(name, settings), set[Peer]()
-        ours = {"default": partial(rate_of, work.epoch), "none": partial(rate_of, partial(work.epoch, "none"))}
-        theirs = {label: partial(_peer_rate, peer, work, stopped) for label, peer in present.items()}
-        contenders = {label: partial(_warmed, run, len(work.batch)) for label, run in (ours | theirs).items()}
-        rate = medians(contenders, settings.rounds)
-        for label, peer in PEERS.items():
-            target = over_memmap if label == MEMMAP else OVER_FRAMEWORKS.get(label)
-            note = f"peer's epoch reckoned from {PATIENCE:g} s of batches" if peer in stopped else ""
-            yield Row(f"{EPOCH}, {name}", label, rate["default"], rate.get(label), target=target, note=note)
+    peers = _chosen_peers(settings)
+    for name in settings.chosen(HEADLINE):
+        work = workload(name, settings)
+        contenders = {"default": work.contender(work.native()), "none": work.contender(work.native("none"))}
+        if settings.baseline:
+            contenders["baseline"] = contenders["default"]._replace(checkout=settings.baseline)
+        contenders |= {label: peer.contender(work) for label, peer in peers.items() if peer.is_installed}
+        took = race(contenders, settings.rounds)
+        for label in peers:
+            yield Row.of_epochs(f"{EPOCH}, {name}", label, took["default"], took.get(label), TARGETS[name].get(label))
         target = 1 if name == "images" else None
-        yield Row(f'The same with codec="none", {name}', MEMMAP, rate["none"], rate[MEMMAP], target=target)
+        yield Row.of_epochs(f'The same with codec="none", {name}', MEMMAP, took["none"], took[MEMMAP], target)
+        if settings.baseline:
+            yield Row.of_epochs(f"Against the baseline, {name}", "recordkit", took["default"], took["baseline"])
 
 
-def _warmed(run: Callable[[], float], records: int) -> float:
-    """A quick epoch is timed on its second go, or whichever came after a slow peer would pay for the cold caches."""
-    rate = run()
-    return run() if records / rate < PATIENCE else rate
+def make_files(settings: Settings) -> None:
+    """Make the workloads and the peers' files, and time nothing."""
+    for name in settings.chosen(HEADLINE):
+        for peer in _chosen_peers(settings).values():
+            if peer.is_installed:
+                peer.path(workload(name, settings))
 
 
-def _peer_rate(peer: Peer, work: Workload, stopped: set[Peer]) -> float:
-    with contextlib.closing(peer.epoch(work)) as batches:
-        start = time.perf_counter()
-        left = len(work.batch) - len(next(batches)["label"])
-        first, done = time.perf_counter(), 0
-        for batch in batches:
-            done += len(batch["label"])
-            if time.perf_counter() - first > PATIENCE:
-                stopped.add(peer)
-                break
-        rest = time.perf_counter() - first
-    return len(work.batch) / (first - start + rest * left / max(done, 1))
+def _chosen_peers(settings: Settings) -> dict[str, Peer]:
+    return {MEMMAP: PEERS[MEMMAP]} if settings.memmap_only else PEERS
 
 
 def sizes(settings: Settings) -> Iterator[Row]:
-    for name in OVER_MEMMAP:
+    for name in settings.chosen(HEADLINE):
         work = workload(name, settings)
         ours, theirs = (path.stat().st_size / 1e6 for path in (work.native(), PEERS["Parquet"].path(work)))
         yield Row(f"File size, {name}", "Parquet", ours, theirs, "MB", at_most=1 if name == "tokens" else None)
@@ -64,15 +58,11 @@ def sizes(settings: Settings) -> Iterator[Row]:
 
 def tfrecord(settings: Settings) -> Iterator[Row]:
     """Both read the same plain TFRecord. Our time includes the scan that indexes it."""
-    work = workload("tokens", settings)
-    path = PEERS["tf.data"].path(work)
-
-    def ours(shuffle: bool) -> int:
-        return drain(rk.open(path).stream(batch_size=work.batch_size, shuffle=shuffle))
-
+    work, peer = workload("sample", settings), PEERS["tf.data"]
     for shuffle, order in [(False, "in order"), (True, "shuffled")]:
-        contenders = {"ours": partial(ours, shuffle)}
-        if installed("tensorflow"):
-            contenders["theirs"] = partial(lambda shuffle: drain_peer(read_tf_data(path, work, shuffle)), shuffle)
-        rate = rates(contenders, min(settings.rounds, 3))
-        yield Row(f"TFRecord of tokens, {order}", "tf.data", rate["ours"], rate.get("theirs"), target=3)
+        contenders = {"ours": work.contender(peer.path(work), shuffle=shuffle)}
+        if peer.is_installed:
+            contenders["theirs"] = peer.contender(work, shuffle=shuffle)
+        took = race(contenders, min(settings.rounds, 3))
+        title = f"TFRecord of {work.count:,} records of tokens, {order}"
+        yield Row.of_epochs(title, "tf.data", took["ours"], took.get("theirs"), target=3)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import gc
-import importlib
+import importlib.util
 import pkgutil
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from benchmarks.fresh import Timing
 
 
 class Settings(NamedTuple):
@@ -20,6 +22,14 @@ class Settings(NamedTuple):
     rounds: int
     folder: Path
     """Where data of this scale is kept between runs."""
+    workloads: tuple[str, ...] = ()
+    """Those that a benchmark with several should keep to. Empty means all."""
+    memmap_only: bool = False
+    baseline: Path | None = None
+    """Another checkout of recordkit, to run as one more peer."""
+
+    def chosen(self, workloads: Iterable[str]) -> list[str]:
+        return [name for name in workloads if name in self.workloads or not self.workloads]
 
     def scaled(self, count: int) -> int:
         return max(1, round(count * self.scale))
@@ -38,6 +48,18 @@ class Row(NamedTuple):
     at_most: float | None = None
     """The most that it should be, where less is better."""
     note: str = ""
+    timings: tuple[Timing | None, Timing | None] = (None, None)
+    """Ours and theirs, where the figures are those of an epoch in a fresh process."""
+
+    @classmethod
+    def of_epochs(cls, work: str, peer: str, ours: Timing, theirs: Timing | None, target: float | None = None) -> Row:
+        notes = []
+        if theirs and theirs.is_reckoned:
+            notes.append("peer stopped early, and the rest of its epoch reckoned")
+        if theirs and theirs.rounds < ours.rounds:
+            notes.append(f"peer ran in {theirs.rounds} of {ours.rounds} rounds")
+        rate = theirs.rate if theirs else None
+        return cls(work, peer, ours.rate, rate, target=target, note="; ".join(notes), timings=(ours, theirs))
 
     @property
     def ratio(self) -> float | None:
@@ -50,7 +72,7 @@ class Row(NamedTuple):
 
 
 def medians(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
-    """The median of the figure that each contender returns.
+    """Return the median of the figure that each contender returns, for work that is repeated in this process.
 
     They take turns, so that a busy spell of the machine falls on all alike. A first round warms up and is not counted.
     """
@@ -64,10 +86,10 @@ def medians(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[
 
 def rates(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
     """Each contender's median work per second. A contender does its work, and returns how much that was."""
-    return medians({name: functools.partial(rate_of, run) for name, run in contenders.items()}, rounds)
+    return medians({name: functools.partial(_rate_of, run) for name, run in contenders.items()}, rounds)
 
 
-def rate_of(run: Callable[[], float]) -> float:
+def _rate_of(run: Callable[[], float]) -> float:
     start = time.perf_counter()
     return run() / (time.perf_counter() - start)
 
@@ -82,12 +104,8 @@ def cached(path: Path, write: Callable[[Path], object]) -> Path:
     return path
 
 
-def installed(module: str) -> Any:
-    """The module, or None."""
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError:
-        return None
+def is_installed(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
 
 
 def rows_of(benchmark: str, settings: Settings) -> list[Row]:

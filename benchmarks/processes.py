@@ -61,18 +61,19 @@ def startup(settings: Settings) -> Iterator[Row]:
 
 
 def scaling(settings: Settings) -> Iterator[Row]:
-    work = workload("tokens", settings)
+    work = workload("sample", settings)
     stream = "for _ in rk.open(sys.argv[1]).stream(batch_size=256, shuffle=True): pass"
     convert = "rk.convert(sys.argv[1], sys.argv[2], overwrite=True)"
-    quarter = len(work.batch) // 4
-    for name, code, paths in [
-        ("Streaming", stream, [work.native(), work.native(copies=10)]),
-        ("Converting", convert, [work.json_lines(quarter), work.json_lines(10 * quarter)]),
+    quarter = work.count // 4
+    for name, count, code, paths in [
+        ("Streaming", work.count, stream, [work.native(), work.native(copies=10)]),
+        ("Converting", quarter, convert, [work.json_lines(quarter), work.json_lines(10 * quarter)]),
     ]:
         output = work.folder / "converted.rio"
         runs = [[seconds_and_megabytes(code, path, output) for path in paths] for _ in range(min(settings.rounds, 3))]
         (seconds, megabytes), (ten_seconds, ten_megabytes) = np.median(runs, axis=0)
-        yield Row(f"{name} ten times the data, time", "the data once", ten_seconds, seconds, "s", at_most=12)
-        yield Row(f"{name} ten times the data, memory", "the data once", ten_megabytes, megabytes, "MB", at_most=1.3)
+        title, once = f"{name} {10 * count:,} records of tokens", "a tenth of them"
+        yield Row(f"{title}, time", once, ten_seconds, seconds, "s", at_most=12)
+        yield Row(f"{title}, memory", once, ten_megabytes, megabytes, "MB", at_most=1.3)
         if name == "Streaming":
             yield Row("Resident memory of a default stream", "the limit", ten_megabytes, 300, "MB", at_most=1)

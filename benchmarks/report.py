@@ -8,7 +8,10 @@ from pathlib import Path
 from benchmarks.epochs import EPOCH
 from benchmarks.harness import Row
 
-TABLE_HEAD = "| Work | Peer | recordkit | Peer's | Unit | Ratio | Target | Note |\n|---|---|--:|--:|---|--:|---|---|"
+TABLE_HEAD = (
+    "| Work | Peer | recordkit | Peer's | Unit | Ratio | Target | Our wall, CPU s | Peer's wall, CPU s | Note |\n"
+    "|---|---|--:|--:|---|--:|---|--:|--:|---|"
+)
 
 
 def table_line(row: Row) -> str:
@@ -16,7 +19,8 @@ def table_line(row: Row) -> str:
     ratio = "" if row.ratio is None else f"{_figure(row.ratio)}x"
     target = f"{row.target:g}x or more" if row.target else f"{row.at_most:g}x at most" if row.at_most else ""
     verdict = ": **missed**" if row.is_missed else ""
-    cells = [row.work, row.peer, _figure(row.ours), theirs, row.unit, ratio, target + verdict, row.note]
+    seconds = [f"{_figure(took.wall)}, {_figure(took.cpu)}" if took else "" for took in row.timings]
+    cells = [row.work, row.peer, _figure(row.ours), theirs, row.unit, ratio, target + verdict, *seconds, row.note]
     return f"| {' | '.join(cells)} |"
 
 
@@ -26,22 +30,26 @@ def _figure(value: float) -> str:
 
 
 def draw_chart(rows: Sequence[Row], path: Path) -> None:
-    """A panel of bars for each workload's shuffled epoch."""
+    """Draw a panel of bars for each workload's shuffled epoch, each panel to its own scale."""
     import matplotlib
     from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
 
+    abbreviated = EngFormatter(sep="")
     panels: dict[str, dict[str, float]] = {}
     for row in rows:
         if row.work.startswith(EPOCH) and row.theirs:
             panels.setdefault(row.work.removeprefix(f"{EPOCH}, "), {"recordkit": row.ours})[row.peer] = row.theirs
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "recordkit", "font.size": 10}):
-        figure = Figure(figsize=(10, 3.2), layout="constrained")
-        figure.suptitle("One shuffled epoch, in millions of records a second (longer is better)")
-        for axes, (title, bars) in zip(figure.subplots(1, len(panels), sharey=True), panels.items(), strict=True):
+        figure = Figure(figsize=(11, 3.2), layout="constrained")
+        figure.suptitle("One shuffled epoch, in records a second (longer is better, and each panel has its own scale)")
+        grid = figure.subplots(1, len(panels), sharey=True, squeeze=False)
+        for axes, (title, bars) in zip(grid.flat, panels.items(), strict=True):
             colours = ["#1a66c2" if name == "recordkit" else "#b4bcc6" for name in bars]
-            drawn = axes.barh(list(bars), [rate / 1e6 for rate in bars.values()], color=colours)
-            axes.bar_label(drawn, fmt="%.2f", padding=3)
-            axes.set(title=title, xticks=[], ylim=(len(bars) - 0.4, -0.6), xmargin=0.2)
+            drawn = axes.barh(list(bars), list(bars.values()), color=colours)
+            axes.bar_label(drawn, fmt=lambda rate: abbreviated(float(f"{rate:.2g}")), padding=3)
+            axes.set_title(title, loc="left")
+            axes.set(xticks=[], ylim=(len(bars) - 0.4, -0.6), xmargin=0.35)
             axes.spines[["top", "right", "bottom"]].set_visible(False)
             axes.tick_params(left=False)
         figure.savefig(path, metadata={"Date": None})

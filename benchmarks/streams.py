@@ -2,63 +2,68 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import recordkit as rk
-from benchmarks.harness import Row, Settings, installed, rates
-from benchmarks.peers import drain_peer, shuffled_indices
+from benchmarks.fresh import race
+from benchmarks.harness import Row, Settings, is_installed
+from benchmarks.peers import shuffled_indices
 from benchmarks.s3_server import serving
-from benchmarks.workloads import drain, workload
+from benchmarks.workloads import read_stream, workload
 
 DELAY = 0.03
 
 
 def features(settings: Settings) -> Iterator[Row]:
     work = workload("tokens", settings)
-    path, size = work.native(), work.batch_size
-    budget = round(size * work.batch["tokens"].lengths.mean())  # so that there are about as many batches
-
-    def by_budget() -> int:
-        return drain(rk.open(path).stream(max_tokens=budget, too_long="truncate", shuffle=True))
-
-    def mixed() -> int:
-        return drain(rk.mix([rk.open(path), rk.open(path)], weights=[0.7, 0.3]).stream(batch_size=size, shuffle=True))
-
-    def through_torch() -> int:
-        return drain_peer(iter(rk.open(path).stream(batch_size=size, shuffle=True).to_torch()))
-
-    contenders = {"Token budget": by_budget, "Mix of two sources": mixed}
-    if installed("torch"):
-        contenders["to_torch()"] = through_torch
-    rate = rates({"plain": work.epoch, **contenders}, settings.rounds)
+    path = work.native()
+    budget = round(work.batch_size * work.load()["tokens"].lengths.mean())  # This makes about as many batches.
+    contenders = {
+        "Token budget": work.contender(path, batch_size=None, max_tokens=budget, too_long="truncate"),
+        "Mix of two sources": work.contender(path, _read_mix, "recordkit:mix"),
+    }
+    if is_installed("torch"):
+        contenders["to_torch()"] = work.contender(path, _read_through_torch, "recordkit.torch")
+    took = race({"plain": work.contender(path), **contenders}, settings.rounds)
     for name in contenders:
-        yield Row(f"{name}, tokens", "stream()", rate[name], rate["plain"], target=0.75)
+        yield Row.of_epochs(f"{name}, tokens", "stream()", took[name], took["plain"], target=0.75)
+
+
+def _read_mix(path: Path, **options: Any) -> rk.Stream:
+    return rk.mix([rk.open(path), rk.open(path)], weights=[0.7, 0.3]).stream(**options)
+
+
+def _read_through_torch(path: Path, **options: Any) -> Iterable[Any]:
+    return read_stream(path, **options).to_torch()
 
 
 def s3(settings: Settings) -> Iterator[Row]:
-    if not installed("s3fs"):
+    if not is_installed("s3fs"):
         return
     work = workload("tokens", settings)
     path = work.native()
-
-    def epoch(endpoint: str) -> int:
-        dataset = rk.open(f"s3://bucket/{path.name}", storage_options={"anon": True, "endpoint_url": endpoint})
-        return drain(dataset.stream(batch_size=work.batch_size, shuffle=True))
-
     with serving(path.parent, 0) as near, serving(path.parent, DELAY) as far:
-        rate = rates({"near": lambda: epoch(near), "far": lambda: epoch(far)}, min(settings.rounds, 3))
-    work_done = f"From S3 with {DELAY * 1000:g} ms a request, tokens"
-    yield Row(work_done, "the same server, no delay", rate["far"], rate["near"], target=0.5)
+        contenders = {endpoint: work.contender(path, _read_s3, "s3fs", endpoint=endpoint) for endpoint in (near, far)}
+        took = race(contenders, min(settings.rounds, 3))
+    title = f"From S3 with {DELAY * 1000:g} ms a request, tokens"
+    yield Row.of_epochs(title, "the same server, no delay", took[far], took[near], target=0.5)
+
+
+def _read_s3(path: Path, endpoint: str, **options: Any) -> rk.Stream:
+    dataset = rk.open(f"s3://bucket/{path.name}", storage_options={"anon": True, "endpoint_url": endpoint})
+    return dataset.stream(**options)
 
 
 def mixing(settings: Settings) -> Iterator[Row]:
     """The worst case for a shuffle by windows: the images, in classes of equal size, stored class by class."""
     work = workload("images", settings)
-    count, path = len(work.batch), work.folder / "sorted.rio"
+    count, path = work.count, work.folder / "sorted.rio"
     with rk.Writer(path, overwrite=True) as writer:
-        writer.write_batch({"image": work.batch["image"], "position": np.arange(count)})
+        writer.write_batch({"image": work.load()["image"], "position": np.arange(count)})
     stream = rk.open(path, columns=["position"]).stream(batch_size=work.batch_size, shuffle=True)
     orders = [batch["position"].data for batch in stream], list(shuffled_indices(count, work.batch_size))
     for classes in (10, 100, 1000):

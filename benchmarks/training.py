@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import recordkit as rk
-from benchmarks.harness import Row, Settings, installed, rates
+from benchmarks.fresh import race
+from benchmarks.harness import Row, Settings, is_installed, rates
 from benchmarks.workloads import workload
 from recordkit import layers, ops, optim
 from recordkit import runtime as rt
@@ -23,7 +25,7 @@ BATCH_SIZE = 256
 def training(settings: Settings) -> Iterator[Row]:
     yield _sparse_steps(settings)
     yield _mlp_steps(settings)
-    for name in ("tokens", "clicks", "images"):
+    for name in settings.chosen(["tokens", "clicks", "images"]):
         yield _reader_op(name, settings)
 
 
@@ -98,7 +100,9 @@ def _compare(
     settings: Settings,
 ) -> Row:
     steps, note = {"ours": ours}, ""
-    if torch := installed("torch"):
+    if is_installed("torch"):
+        import torch
+
         steps[peer] = theirs(torch)
         losses = [[step(batch) for batch in batches[:20]] for step in steps.values()]
         np.testing.assert_allclose(*losses, rtol=2e-3, err_msg=f"{work}: the losses differ from those of {peer}")
@@ -126,17 +130,20 @@ def _torch_step(torch: Any, scores: Callable[[Any], Any], optimizer: Any) -> Ste
 
 
 def _reader_op(name: str, settings: Settings) -> Row:
-    data = workload(name, settings)
+    work = workload(name, settings)
+    contenders = {
+        "executor": work.contender(work.native(), _read_through_executor),
+        "stream": work.contender(work.native()),
+    }
+    took = race(contenders, settings.rounds)
+    return Row.of_epochs(f"Reader op and Executor, {name}", "stream()", took["executor"], took["stream"], target=0.7)
 
-    def through_executor() -> int:
-        with rt.Program() as program:
-            reader = ops.batch(ops.shuffle(ops.create_recordio_file_reader(data.native())), data.batch_size)
-            fields = list(ops.read(reader).values())
-        executor, records = rt.Executor(rt.Scope()), 0
-        with contextlib.suppress(rk.EndOfData):
-            while True:
-                records += len(executor.run(program, fetch=fields)[0])
-        return records
 
-    figures = rates({"executor": through_executor, "stream": data.epoch}, settings.rounds)
-    return Row(f"Reader op and Executor, {name}", "stream()", figures["executor"], figures["stream"], target=0.7)
+def _read_through_executor(path: Path, batch_size: int, shuffle: bool) -> Iterator[dict[str, Any]]:
+    with rt.Program() as program:
+        reader = ops.create_recordio_file_reader(path)
+        fields = ops.read(ops.batch(ops.shuffle(reader) if shuffle else reader, batch_size))
+    executor, fetch = rt.Executor(rt.Scope()), list(fields.values())
+    with contextlib.suppress(rk.EndOfData):
+        while True:
+            yield dict(zip(fields, executor.run(program, fetch=fetch), strict=True))

@@ -14,24 +14,25 @@ def json_lines(settings: Settings) -> Iterator[Row]:
     import pyarrow.json
     import pyarrow.parquet
 
-    work = workload("tokens", settings)
-    path = work.json_lines(len(work.batch))
+    work = workload("sample", settings)
+    path = work.json_lines(work.count)
 
     def ours() -> int:
         rk.convert(path, work.folder / "converted.rio", overwrite=True)
-        return len(work.batch)
+        return work.count
 
     def theirs() -> int:
         pyarrow.parquet.write_table(pyarrow.json.read_json(path), work.folder / "converted.parquet")
-        return len(work.batch)
+        return work.count
 
     rate = rates({"ours": ours, "theirs": theirs}, min(settings.rounds, 3))
-    yield Row("JSON Lines of tokens to a finished file", "pyarrow.json + Parquet", *rate.values(), target=2)
+    title = f"JSON Lines to a finished file, {work.count:,} records of tokens"
+    yield Row(title, "pyarrow.json + Parquet", *rate.values(), target=2)
 
 
 def writer(settings: Settings) -> Iterator[Row]:
-    work = workload("tokens", settings)
-    records = work.batch[: settings.scaled(50_000)].tolist()
+    work = workload("sample", settings)
+    records = work.load()[: settings.scaled(50_000)].tolist()
 
     def ours() -> int:
         with rk.Writer(work.folder / "written.rio", overwrite=True) as writer:
@@ -46,4 +47,4 @@ def writer(settings: Settings) -> Iterator[Row]:
         return len(records)
 
     rate = rates({"ours": ours, "theirs": theirs}, settings.rounds)
-    yield Row("Writer.write, record by record, tokens", "json.dumps to a file", *rate.values())
+    yield Row(f"Writer.write, one by one, {len(records):,} records of tokens", "json.dumps to a file", *rate.values())
