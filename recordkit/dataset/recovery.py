@@ -25,7 +25,7 @@ class Report:
     records: int = 0
     """Those that are intact."""
     damage: list[Damage] = field(default_factory=list)
-    """Each damaged stretch: its `path`, `offset`, `size`, `cause`, `first_record` and `records`."""
+    """Each damaged range: its `path`, `offset`, `size`, `cause`, `first_record` and `records`."""
 
     @property
     def ok(self) -> bool:

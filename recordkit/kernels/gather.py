@@ -29,7 +29,7 @@ class FieldBuffers(NamedTuple):
 
     offsets: list[np.ndarray]
     """Each LoD level has int64 offsets into the level below it."""
-    nulls: list[np.ndarray | None]
+    nulls: Sequence[np.ndarray | None]
     """Each null level has a uint8 code for every entry, or None if no entry is null."""
     values: np.ndarray | None
     """The values are flat, or None if only lengths were read. Integers may be narrow, and times are integers."""

@@ -51,7 +51,7 @@ class Cursor:
     def __init__(self, planner: Planner, batching: Batching, epochs: int | None) -> None:
         self.planner, self.batching, self.epochs = planner, batching, epochs
         self.followers: Followers | None = None
-        self._skipped_before_start = 0
+        self.skipped_records = self._skipped_before_start = 0
         self.move_to(self._start_of(0))
 
     @property

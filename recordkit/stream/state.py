@@ -104,6 +104,6 @@ def _check(state: State) -> None:
     if not all(type(count) is int and count >= 0 for count in counts):
         raise ValueError("a count is negative, or not a whole number")
     if bounds != sorted(bounds):
-        raise ValueError("its stretches overlap, or leave the epoch")
+        raise ValueError("its ranges overlap, or leave the epoch")
     if not sizes or batching.too_long not in TOO_LONG:
         raise ValueError("its batch settings are not valid")

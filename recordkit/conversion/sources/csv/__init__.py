@@ -8,7 +8,6 @@ from __future__ import annotations
 import collections
 import functools
 import re
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -19,7 +18,7 @@ from recordkit.conversion.sources.csv.evidence import ColumnSpec, Evidence, exam
 from recordkit.conversion.sources.csv.layout import Layout, find_layout
 from recordkit.conversion.sources.csv.rows import BadRow, ScannedBlock, Table, scanned_blocks, split
 from recordkit.conversion.sources.csv.values import Misfits, column_tensor
-from recordkit.errors import BadValueError, RecordKitWarning, UsageError
+from recordkit.errors import BadValueError, UsageError
 from recordkit.tensor.batch import Batch, assemble_batch, empty_batch
 from recordkit.tensor.lod import LoDTensor
 from recordkit.tensor.schema import Schema
