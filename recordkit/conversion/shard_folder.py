@@ -125,7 +125,7 @@ class ShardFolder:
 
 class ShardTarget(Target):
     def __init__(self, folder: ShardFolder, format: Format, shard_size: int, threads: int = 1) -> None:
-        self.folder, self._format, self._shard_size, self._threads = folder, format, shard_size, threads
+        self.folder, self._format, self._shard_size, self._jobs = folder, format, shard_size, threads
         self.shards: list[Shard] = self.writer({}).finished() if folder.is_resumed else []
         self.kept_shards, self.kept_records = len(self.shards), sum(shard.records for shard in self.shards)
 
@@ -133,7 +133,7 @@ class ShardTarget(Target):
         return self.folder.writer(self._format, self._shard_size, metadata)
 
     def write(self, rows: Iterator[Rows], metadata: Mapping[str, Any]) -> None:
-        self.shards += self.writer(metadata).write(rows, first=len(self.shards), threads=self._threads)
+        self.shards += self.writer(metadata).write(rows, first=len(self.shards), threads=self._jobs)
 
     def finish(self, schema: Schema, metadata: Mapping[str, Any]) -> None:
         self.shards = self.shards or [self.writer(metadata).write_empty(schema)]

@@ -83,11 +83,11 @@ def write_rows(sink: Sink, rows: Rows) -> None:
 
 class RecordFile(Target):
     def __init__(self, output: OutputFile, dialect: Dialect, codec: str, threads: int) -> None:
-        self._output, self._dialect, self._codec, self._threads = output, dialect, codec, threads
+        self._output, self._dialect, self._codec, self._jobs = output, dialect, codec, threads
 
     def write(self, rows: Iterator[Rows], metadata: Mapping[str, Any]) -> None:
         self._sink = self._dialect.create(self._output, self._codec, metadata)
-        self._sink.threads = self._threads
+        self._sink.threads = self._jobs
         for each in rows:
             if len(each.batch):
                 write_rows(self._sink, each)
