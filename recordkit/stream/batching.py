@@ -48,5 +48,6 @@ def batched(segments: Iterator[Segment], epoch: Epoch, rank: int, seed: int) -> 
             if whole == len(starts):
                 break
             starts, stops, seeds = starts[whole:], stops[whole:], seeds[whole:]
-            segment = next(segments)
+            while not len((segment := next(segments)).references):
+                yield BatchReferences(*segment, np.zeros(1, np.int64), [])
             begin, end = end, end + len(segment.references)

@@ -24,6 +24,10 @@ OnSkip = Callable[[CorruptionError], None] | None
 _BYTES_PER_GATHER = 3 << 20  # Several small batches share one call of the kernel, and still fit in the cache.
 _MOST_GATHERERS = 4  # More would only wait for the GIL.
 
+# Once glibc has freed a block this large, it keeps the memory of smaller ones. Otherwise it returns that of each batch
+# to the system, and the next batch pays for new pages. The block is never touched, so it takes no memory.
+np.empty(16 << 20, np.uint8)
+
 
 def gathered(
     groups: Iterable[BatchReferences],
@@ -43,7 +47,11 @@ def gathered(
         windows = [WindowLoader(passes.view, passes.mean_window_bytes, loaders) for passes in order.passes]
         parts, lost = [], 0
         for group in groups:
-            chunks = [chunk for view, pair in group.windows.items() for chunk in windows[view].load(*pair)]
+            for view, pair in group.windows.items():
+                windows[view].move_to(*pair)
+            if not group.seeds:
+                continue
+            chunks = [chunk for view in group.windows for chunk in windows[view].chunks()]
             batches = _gather(group, chunks, order, gatherers, on_skip)
             for batch, size, seed in zip(batches, np.diff(group.cuts).tolist(), group.seeds, strict=True):
                 lost += size - len(batch)

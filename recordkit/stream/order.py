@@ -144,7 +144,10 @@ class EpochOrder:
 
 
 class Segment(NamedTuple):
-    """Consecutive records of the epoch order, among which no view leaves its window."""
+    """Consecutive records of the epoch order, among which no view leaves its window.
+
+    One with no records comes before each, so that its windows are being loaded while its records are shuffled.
+    """
 
     windows: dict[int, tuple[Window, Window | None]]
     """By view, the window that holds its records here, and the one that will be needed after it, if any."""
@@ -169,6 +172,7 @@ class Walk:
                 needed = [view for view, first in enumerate(firsts) if first < lasts[view]]
                 limits = {view: self._enter(view, firsts[view], ranges, later).stop for view in needed}
                 end = self._furthest(start, min(stop, start + _LONGEST_SEGMENT), limits)
+                yield Segment({view: self._windows[view] for view in needed}, np.empty(0, np.int64))
                 windows, parts, chunks = {}, [np.empty(0, np.int64)] * len(firsts), 0
                 for view, (first, last) in enumerate(zip(firsts, order.counts_before(end), strict=True)):
                     if first < last:

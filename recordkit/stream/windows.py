@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import NamedTuple
 
 import numpy as np
@@ -61,16 +61,21 @@ class WindowLoader:
         self._current: _Loading | None = None
         self._next: _Loading | None = None
 
-    def load(self, window: Window, following: Window | None) -> list[Buffers | CorruptionError]:
-        """Return the chunks of `window` once they are there, and start on those of `following`.
+    def move_to(self, window: Window, following: Window | None) -> None:
+        """Start loading `window`, unless that has begun, and then `following`.
 
         Moving on overwrites the chunks that were returned before, so every gather from them must have ended.
         """
         if self._current is None or self._current.window.start != window.start:
+            wait(self._current.tasks if self._current else [])  # A window that was passed over may still be loading.
             free = self._current and self._current.arena.reset()
             is_foreseen = self._next and self._next.window.start == window.start
             self._current = self._next if self._next and is_foreseen else self._start(window, None)
             self._next = following and self._start(following, free)
+
+    def chunks(self) -> list[Buffers | CorruptionError]:
+        """Return the chunks of the current window, once they are there."""
+        assert self._current
         return [chunk for task in self._current.tasks for chunk in task.result()]
 
     def _start(self, window: Window, arena: Arena | None) -> _Loading:

@@ -40,8 +40,9 @@ def references_to(view: View, chunks: np.ndarray) -> np.ndarray:
     """Return a reference to each record of those chunks, in stored order, for a Gatherer over just those chunks."""
     bounds = offsets_from_lengths(view.counts[chunks]).tolist()
     references = np.empty(bounds[-1], np.int64)
+    records = np.arange(view.counts[chunks].max(initial=0))
     for slot, (chunk, start, stop) in enumerate(zip(chunks.tolist(), bounds, bounds[1:], strict=False)):
-        np.add(view.rows(chunk, np.arange(stop - start)), slot << ROW_BITS, out=references[start:stop])
+        np.add(view.rows(chunk, records[: stop - start]), slot << ROW_BITS, out=references[start:stop])
     return references
 
 
