@@ -12,7 +12,6 @@ from recordkit.errors import BadValueError, CorruptionError
 from recordkit.kernels.gather import Buffers
 from recordkit.storage.files import Allocate, InputFile, OutputFile, new_block
 from recordkit.tensor.batch import Batch
-from recordkit.tensor.buffers import buffers_of
 from recordkit.tensor.schema import Schema
 from recordkit.tensor.values.conform import conform
 
@@ -51,12 +50,9 @@ class ChunkFile(ABC):
         Fields that are not needed to make up `schema` may be left out.
         """
 
+    @abstractmethod
     def load(self, chunks: Sequence[int], schema: Schema, allocate: Allocate) -> list[Buffers | CorruptionError]:
         """Return each chunk in exactly `schema`, ready to gather from, or the error if it is damaged."""
-        return [
-            batch if isinstance(batch, CorruptionError) else buffers_of(self.conformed(chunk, batch, schema))
-            for chunk, batch in zip(chunks, self.read(chunks, schema), strict=True)
-        ]
 
     def load_lengths(self, chunks: Sequence[int], schema: Schema) -> list[list[np.ndarray] | CorruptionError]:
         """Return each chunk's offsets, by level, for the one field of `schema`, or the error if it is damaged."""

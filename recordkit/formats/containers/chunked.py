@@ -11,19 +11,8 @@ import numpy as np
 
 from recordkit.formats.codecs import compress, decompress_into
 from recordkit.formats.containers import snappy
-from recordkit.formats.containers.base import (
-    Container,
-    OverLimit,
-    Packed,
-    Run,
-    Short,
-    Skip,
-    check_record_sizes,
-    find_magic,
-    first_outer,
-    numbers_at,
-    to_next_window,
-)
+from recordkit.formats.containers.base import Container, OverLimit, Packed, Run, Short, Skip, check_record_sizes
+from recordkit.formats.containers.resync import find_magic, first_outer, numbers_at, to_next_window
 from recordkit.kernels.checksum import crc32c
 from recordkit.kernels.frames import walk_prefixed
 from recordkit.kernels.spans import Spans, joined

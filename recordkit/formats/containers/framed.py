@@ -7,18 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from recordkit.formats.containers.base import (
-    Container,
-    OverLimit,
-    Packed,
-    Run,
-    Short,
-    Skip,
-    check_record_sizes,
-    find_magic,
-    numbers_at,
-    to_next_window,
-)
+from recordkit.formats.containers.base import Container, OverLimit, Packed, Run, Short, Skip, check_record_sizes
+from recordkit.formats.containers.resync import find_magic, numbers_at, to_next_window
 from recordkit.kernels.frames import FIRST, FLAG_SHIFT, LAST, MIDDLE, PART_MAGIC, walk_parts
 from recordkit.kernels.spans import Spans, joined
 from recordkit.limits import MAX_CHUNK_BYTES

@@ -7,18 +7,9 @@ import zlib
 
 import numpy as np
 
-from recordkit.formats.containers.base import (
-    Container,
-    OverLimit,
-    Packed,
-    Run,
-    Short,
-    Skip,
-    first_outer,
-    numbers_at,
-    to_next_window,
-)
+from recordkit.formats.containers.base import Container, OverLimit, Packed, Run, Short, Skip
 from recordkit.formats.containers.content import GZIP_MAGIC, FileContent, InflatedContent
+from recordkit.formats.containers.resync import first_outer, numbers_at, to_next_window
 from recordkit.kernels.checksum import crc32c
 from recordkit.kernels.frames import find_tfrecords, masked, masked_crcs, walk_tfrecords
 from recordkit.kernels.spans import Spans, joined
