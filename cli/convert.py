@@ -91,6 +91,15 @@ def _delimiter(_: click.Context, __: click.Parameter, text: str | None) -> str |
     callback=lambda _, __, given: not given,
     help="CSV: a double quote is plain text.",
 )
+@click.option("--escape", metavar="CHAR", help="CSV: what comes before a quote within quotes, such as a backslash.")
+@click.option("--names", metavar="A,B", multiple=True, callback=options.name_list, help="CSV: name the columns.")
+@click.option("--verbatim", is_flag=True, help="CSV: keep the spaces around text, and the empty rows.")
+@click.option("--records", metavar="PATH", help="JSON: the dotted key under which a document holds its records.")
+@click.option(
+    "--orient",
+    type=click.Choice(["columns", "index", "split"]),
+    help="JSON: the layout in which pandas wrote a table.",
+)
 @options.storage
 def convert(inputs: tuple[str, ...], output: str, **settings: Any) -> None:
     """Convert JSON Lines, CSV, Parquet, Arrow, NumPy, IDX, text, LibSVM, image folders, WebDataset or any

@@ -43,7 +43,7 @@ def _types(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[
     return pairs(texts, lambda text: text.rpartition(":"), "'tokens:int32[*]'") or None
 
 
-def _columns(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> list[str] | None:
+def name_list(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> list[str] | None:
     import csv
 
     # As in a CSV header, a name that holds a comma goes in double quotes.
@@ -60,7 +60,7 @@ types = click.option(
     help="A field's type, as in 'tokens:int32[*]' or 'image:uint8[28,28]'. Repeat for more fields.",
 )
 columns = click.option(
-    "--columns", metavar="A,B", multiple=True, callback=_columns, help="Only these fields, in this order."
+    "--columns", metavar="A,B", multiple=True, callback=name_list, help="Only these fields, in this order."
 )
 dialect = click.option("--format", metavar="NAME", help=f"The dialect, if its content does not tell: {DIALECTS}.")
 payload = click.option(

@@ -43,7 +43,8 @@ def flags():
 
 
 def listed(section):
-    return GOLDEN.read_text().split(f"# {section}\n")[1].split("\n\n")[0].splitlines()
+    """A line that starts with + has parameters that were added to the signature above it."""
+    return GOLDEN.read_text().replace(")\n+ ", ", ").split(f"# {section}\n")[1].split("\n\n")[0].splitlines()
 
 
 @pytest.mark.parametrize("name", MODULES)

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from recordkit.arguments import whole_number
+from recordkit.arguments import one_of, whole_number
 from recordkit.conversion import cluster
 from recordkit.conversion.bad_rows import BadRows
 from recordkit.conversion.exporting import ExportFile, ExportFolder
@@ -87,6 +87,11 @@ def convert(
     ray: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
     progress: Callable[[int, int | None], None] | None = None,
+    records: str | None = None,
+    orient: str | None = None,
+    names: Sequence[str] | None = None,
+    verbatim: bool = False,
+    escape: str | None = None,
 ) -> Summary:
     """Convert a dataset from one format to another, in bounded memory. The output appears whole or not at all.
 
@@ -113,6 +118,10 @@ def convert(
         ray: The address of a Ray cluster to spread the input files over.
         storage_options: For the fsspec file system of a URL.
         progress: Told the input's bytes done so far, and their total if that is known.
+        records: For a JSON document: the dotted key under which its records lie.
+        orient: For a JSON document that pandas wrote: its layout, "columns", "index" or "split".
+        names, verbatim, escape: For CSV: the names of its columns, whether to keep its spaces and empty rows, and the
+            character that comes before a quote within quotes, if quotes are not doubled.
     """
     storage, output = Storage(storage_options), path_text(output)
     chosen = choose_format(output, format, codec, is_sharded=shard_size is not None)
@@ -129,6 +138,11 @@ def convert(
         header=header,
         null=_texts("null", null),
         quotes=quotes,
+        records=records,
+        orient=None if orient is None else one_of("orient", orient, ("columns", "index", "split")),
+        names=None if names is None else _texts("names", names),
+        verbatim=bool(verbatim),
+        escape=escape,
     )
     if isinstance(shuffle, bool):
         raise UsageError("shuffle takes a seed, such as shuffle=0. Leave it out to keep the order.")
@@ -262,7 +276,7 @@ class _Conversion:
         """Return digests of all that decides the shards, or None if there is no telling whether an input has changed.
 
         An unfinished folder of shards stores them, and resumes only if they are equal. So what goes into them must
-        not change between releases, and that includes the `repr` of `Options`.
+        not change between releases.
         """
         sources = [(name, source) for name, side in sides.items() for source in side]
         if not all(source.is_stored for _, source in sources):
@@ -272,10 +286,9 @@ class _Conversion:
             for name, source in sources
             for path in source.files or [source.path]
         )
-        options = dataclasses.replace(self.options, jobs=1, types=dict(sorted(self.options.types.items())))
         settings = [self.format.name, self.format.codec, self.shard_size, self.shuffle, self.input_format]
         choices = [self.bad_rows and base_name(self.bad_rows), self.ray is None]
-        parts = [options, self.fields.description(), self.metadata, *settings, *choices]
+        parts = [*self.options.description(), self.fields.description(), self.metadata, *settings, *choices]
         return {"inputs": _digest(inputs), "options": _digest(parts)}
 
 

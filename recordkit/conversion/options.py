@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 
 from recordkit.tensor.types import FieldType
 
 
 @dataclass(frozen=True)
 class Options:
-    """Unfinished conversions store a digest of this class's `repr`. Any change to it keeps them from resuming."""
+    """Unfinished conversions store a digest of `description`. Any change to that keeps them from resuming."""
 
     types: Mapping[str, FieldType] = field(default_factory=dict)
     """A source may parse straight into these. The pipeline casts whatever comes in another type."""
@@ -27,6 +27,22 @@ class Options:
     null: tuple[str, ...] = ()
     """These cells, such as NA, mean null."""
     quotes: bool = True
+    records: str | None = field(default=None, repr=False)
+    """The records of a JSON document lie under this dotted key."""
+    orient: str | None = field(default=None, repr=False)
+    """A JSON document is a table in this layout of pandas."""
+    names: tuple[str, ...] | None = field(default=None, repr=False)
+    """These are the names of a CSV file's columns."""
+    verbatim: bool = field(default=False, repr=False)
+    """A CSV file's spaces and empty rows are kept."""
+    escape: str | None = field(default=None, repr=False)
+    """Within a CSV file's quotes, this character takes the meaning from a quote, or from itself."""
+
+    def description(self) -> list[object]:
+        """Return all that decides the records. Options outside the `repr` count only where they are given."""
+        fixed = replace(self, jobs=1, types=dict(sorted(self.types.items())))
+        others = [(each.name, getattr(self, each.name), each.default) for each in fields(self) if not each.repr]
+        return [fixed, *((name, value) for name, value, default in others if value != default)]
 
     def wants(self, name: str) -> bool:
         """Tell whether the key with this dotted name is selected, holds a selected field, or lies in a selected object.
