@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import AsyncIterator
 
 from recordkit.storage.failures import explained
-from recordkit.storage.remote_input import Reply
+from recordkit.storage.remote_input import Reply, Request
 
 
 def version_of_range(sent: str, expected: str | None) -> str:
@@ -24,6 +24,8 @@ class Downloads:
     def __init__(self) -> None:
         self._end = 0
         self._places: dict[tuple[str, str], tuple[int, int]] = {}
+        self._renewed: set[tuple[str, str]] = set()
+        """A copy is fetched again only once, or a file with many damaged chunks would be fetched for each."""
         self._appending = asyncio.Lock()
 
     @functools.cached_property
@@ -32,31 +34,35 @@ class Downloads:
         os.unlink(path)
         return descriptor
 
-    def read(self, url: str, version: str, start: int, stop: int | None) -> Reply | None:
-        if (url, version) not in self._places:
+    def read(self, request: Request) -> Reply | None:
+        """Answer from a copy, if there is one that will do."""
+        url, start, stop, version, afresh = request
+        if version is None or (url, version) not in self._places or (afresh and (url, version) not in self._renewed):
             return None
         offset, size = self._places[url, version]
         start, stop, _ = slice(start, stop).indices(size)
         return Reply(os.pread(self._spool, stop - start, offset + start), start, size, version)
 
-    async def fetch(
-        self, url: str, expected: str | None, sent: str, body: AsyncIterator[bytes], start: int, stop: int
-    ) -> Reply:
-        """Keep `body`, and give that part of it. `sent` is the server's word for its version, if it has one."""
+    async def fetch(self, request: Request, sent: str, body: AsyncIterator[bytes]) -> Reply:
+        """Keep `body`, and answer from it. `sent` is the server's word for its version, if it has one."""
+        url, expected = request.url, request.version
         async with self._appending:
-            version = expected
-            if version is None or (url, version) not in self._places:  # or else another request has just fetched it
-                size, digest = 0, hashlib.sha256()
-                async for data in body:
-                    self._write(url, data, self._end + size)
-                    digest.update(data)
-                    size += len(data)
-                # A server that honours ranges only at times must keep the version that it gave then.
-                version = sent if sent == expected else f"{sent}\n{digest.hexdigest()}"
-                if (url, version) not in self._places:
-                    self._places[url, version] = self._end, size
-                    self._end += size
-        reply = self.read(url, version, start, stop)
+            if reply := self.read(request):  # Another request has just fetched it.
+                return reply
+            size, digest = 0, hashlib.sha256()
+            async for data in body:
+                self._write(url, data, self._end + size)
+                digest.update(data)
+                size += len(data)
+            # A server that honours ranges only at times must keep the version that it gave then.
+            version = sent if sent == expected else f"{sent}\n{digest.hexdigest()}"
+            if request.afresh and version_of_range(sent, expected) == expected:
+                version = expected  # Its digest may be that of the spoiled copy.
+                self._renewed.add((url, version))
+            if request.afresh or (url, version) not in self._places:
+                self._places[url, version] = self._end, size
+                self._end += size
+        reply = self.read(request._replace(version=version, afresh=False))
         assert reply
         return reply
 

@@ -49,6 +49,13 @@ class InputFile(ABC):
     def sibling(self, extension: str) -> InputFile | None:
         """Open the file that has the same name but the given extension, or return None if there is none."""
 
+    def afresh(self) -> InputFile:
+        """Return the same version of this file, whose reads go past every cache and replace what it holds.
+
+        Bytes that fail a checksum may have been spoiled on their way, and are worth reading once more like this.
+        """
+        return self
+
     def read(self, offset: int, size: int) -> bytes:
         return self.read_ranges([(offset, size)])[0].tobytes()
 

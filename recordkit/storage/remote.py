@@ -18,7 +18,7 @@ from recordkit.storage.atomic import AtomicOutput, Draft, temporary_name
 from recordkit.storage.cache import DiskCache
 from recordkit.storage.files import InputFile, OutputFile, Store
 from recordkit.storage.paths import base_name, join
-from recordkit.storage.remote_input import RemoteInput, Reply
+from recordkit.storage.remote_input import RemoteInput, Reply, Request
 
 T = TypeVar("T")
 
@@ -45,8 +45,9 @@ class RemoteStore(Store):
         # A remembered listing would hide shards that were written or removed since.
         return fsspec.filesystem(self.scheme, **{"use_listings_cache": False, **self.options})
 
-    async def get(self, url: str, start: int, stop: int | None, version: str | None) -> Reply:
-        """One attempt at the bytes `[start:stop]`. `version` is the one that the caller expects, if any."""
+    async def get(self, request: Request) -> Reply:
+        """Make one attempt at a range."""
+        url, start, stop = request[:3]
         data = await asyncio.to_thread(self.system.cat_file, url, start, stop)
         info = await asyncio.to_thread(self.system.info, url)  # afterwards, so that a change in between shows
         size = info["size"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import copy
 import errno
 import hashlib
 import io
@@ -47,12 +48,24 @@ class Reply(NamedTuple):
     version: str
 
 
-GetRange = Callable[[str, int, int | None, str | None], Awaitable[Reply]]
-"""This makes one request, given a URL, a start, a stop, and the version that the caller expects."""
+class Request(NamedTuple):
+    """The bytes `[start:stop]` of a URL. A negative start, with no stop, counts from the end."""
+
+    url: str
+    start: int
+    stop: int | None
+    version: str | None = None
+    """The version that the caller expects, if it has seen one."""
+    afresh: bool = False
+    """Whether a copy that was kept must not be used."""
+
+
+GetRange = Callable[[Request], Awaitable[Reply]]
 
 
 class RemoteInput(InputFile):
     is_remote = True
+    _is_afresh = False
 
     def __init__(self, url: str, get: GetRange, cache: DiskCache | None) -> None:
         self.name, self._get, self._cache = url, get, cache
@@ -63,8 +76,14 @@ class RemoteInput(InputFile):
         """Tells this file and version from any other."""
         _edges.append((self.key, edges))
 
+    def afresh(self) -> InputFile:
+        _edges.append((self.key, []))  # The last entry for a key is the one that counts.
+        file = copy.copy(self)
+        file._is_afresh = True
+        return file
+
     def read(self, offset: int, size: int) -> bytes:
-        for start, data in dict(_edges.copy()).get(self.key, ()):
+        for start, data in () if self._is_afresh else dict(_edges.copy()).get(self.key, ()):
             if start <= offset <= offset + size <= start + len(data):
                 return data[offset - start : offset - start + size].tobytes()
         return super().read(offset, size)
@@ -90,7 +109,7 @@ class RemoteInput(InputFile):
         numbers = {
             n for start, stop in spans if start < stop for n in range(start // BLOCK_BYTES, -(-stop // BLOCK_BYTES))
         }
-        kept = {n: block for n in numbers if (block := cache.get(self.key, n)) is not None}
+        kept = {n: block for n in numbers if not self._is_afresh and (block := cache.get(self.key, n)) is not None}
         absent = [(n * BLOCK_BYTES, min((n + 1) * BLOCK_BYTES, self.size)) for n in numbers - kept.keys()]
         fetched = {
             (start + at) // BLOCK_BYTES: data[at : at + BLOCK_BYTES]
@@ -116,7 +135,7 @@ class RemoteInput(InputFile):
 
     async def _attempt(self, start: int, stop: int) -> bytes:
         try:
-            reply = await self._get(self.name, start, stop, self._version)
+            reply = await self._get(Request(self.name, start, stop, self._version, self._is_afresh))
         except Exception as error:
             if isinstance(error, FileNotFoundError) or network.status_of(error) in (404, 410):
                 raise failures.changed(self.name) from None
@@ -129,12 +148,12 @@ class RemoteInput(InputFile):
         """Learn the size and version, and fetch both ends, in one round trip."""
 
         async def head() -> Reply:
-            reply = await self._get(self.name, 0, EDGE_BYTES, None)
+            reply = await self._get(Request(self.name, 0, EDGE_BYTES))
             return reply._replace(data=_wanted(reply, 0, EDGE_BYTES)) if reply.file_size else reply
 
         async def tail() -> Reply | None:
             try:
-                return await self._get(self.name, -EDGE_BYTES, None, None)
+                return await self._get(Request(self.name, -EDGE_BYTES, None))
             except Exception:  # not every server counts from the end, and `read` can ask again
                 return None
 

@@ -15,7 +15,7 @@ from recordkit.storage.atomic import AtomicOutput, Draft
 from recordkit.storage.cache import DiskCache
 from recordkit.storage.files import OutputFile
 from recordkit.storage.remote import RemoteStore
-from recordkit.storage.remote_input import Reply, parse_content_range, range_header
+from recordkit.storage.remote_input import Reply, Request, parse_content_range, range_header
 
 PART_BYTES = 8 << 20
 """Doubles after every thousand parts, since S3 takes ten thousand at most."""
@@ -48,7 +48,8 @@ class S3Store(RemoteStore):
             arguments["VersionId"] = version_id
         return await self.system._call_s3(method, Bucket=bucket, Key=key, **arguments)
 
-    async def get(self, url: str, start: int, stop: int | None, version: str | None) -> Reply:
+    async def get(self, request: Request) -> Reply:
+        url, start, stop = request[:3]
         try:
             reply = await self.request("get_object", url, Range=range_header(start, stop))
         except OSError as error:

@@ -12,7 +12,7 @@ from recordkit.errors import StorageError
 from recordkit.storage import failures, network
 from recordkit.storage.downloads import Downloads, version_of_range
 from recordkit.storage.remote import RemoteStore
-from recordkit.storage.remote_input import Reply, parse_content_range, range_header
+from recordkit.storage.remote_input import Reply, Request, parse_content_range, range_header
 
 
 class WebStore(RemoteStore):
@@ -26,9 +26,10 @@ class WebStore(RemoteStore):
         options = self.options | {"client_kwargs": {"timeout": timeout} | self.options.get("client_kwargs", {})}
         return fsspec.filesystem("https", loop=network.event_loop(), skip_instance_cache=True, **options)
 
-    async def get(self, url: str, start: int, stop: int | None, version: str | None) -> Reply:
+    async def get(self, request: Request) -> Reply:
+        url, start, stop, version, _ = request
         downloads = network.per_process("downloads", Downloads)
-        if version is not None and (reply := downloads.read(url, version, start, stop)):
+        if reply := downloads.read(request):
             return reply
         async with await self._request(url, start, stop) as response:
             sent = response.headers.get("ETag") or response.headers.get("Last-Modified", "")
@@ -40,7 +41,7 @@ class WebStore(RemoteStore):
                 return Reply(await response.read(), *parse_content_range(span), version_of_range(sent, version))
             if stop is None:
                 raise NotImplementedError("the end of a file is not worth a second download")
-            return await downloads.fetch(url, version, sent, response.content.iter_any(), start, stop)
+            return await downloads.fetch(request, sent, response.content.iter_any())
 
     def kind_of(self, path: str) -> str | None:
         """A server does not say what is a folder, except by the slash that its address ends in."""

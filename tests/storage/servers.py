@@ -75,6 +75,8 @@ class Handler(BaseHTTPRequestHandler):
         self.reply(206, headers, content[start:stop], fault)
 
     def reply(self, status, headers, body, fault=None):
+        if fault == "spoiled":
+            body = bytes(len(body))
         self.send_response(status)
         for name, value in {**headers, "Content-Length": len(body)}.items():
             self.send_header(name, value)

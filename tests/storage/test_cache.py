@@ -3,7 +3,7 @@ import multiprocessing
 import numpy as np
 import pytest
 
-from recordkit.errors import RecordKitWarning, UsageError
+from recordkit.errors import RecordKitWarning, StorageError, UsageError
 from recordkit.storage import Storage
 from recordkit.storage.cache import BLOCK_BYTES
 
@@ -52,6 +52,26 @@ def test_damaged_blocks_are_fetched_again_and_mended(web, url, tmp_path):
     assert whole(file) == CONTENT
     web.requests.clear()
     assert whole(file) == CONTENT and not web.requests
+
+
+@pytest.mark.parametrize("honours_ranges", [True, False])
+def test_reading_afresh_replaces_spoiled_bytes_wherever_they_were_kept(web, url, tmp_path, honours_ranges):
+    web.honours_ranges, web.faults = honours_ranges, ["spoiled"] * 3
+    file = Storage(cache=tmp_path).open(url)
+    assert whole(file) != CONTENT and file.read(0, 8) != CONTENT[:8]
+    web.faults.clear()
+    assert whole(file.afresh()) == CONTENT
+    web.requests.clear()
+    assert (whole(file), file.read(0, 8), file.read(file.size - 8, 8)) == (CONTENT, CONTENT[:8], CONTENT[-8:])
+    assert not web.requests
+
+
+def test_reading_afresh_holds_to_the_version(web, url, tmp_path):
+    file = Storage(cache=tmp_path).open(url)
+    whole(file)
+    web.files["/a"] = CONTENT[::-1]
+    with pytest.raises(StorageError, match="changed since it was opened"):
+        file.afresh().read(0, 8)
 
 
 def test_the_limit_drops_the_blocks_used_longest_ago_and_nothing_else(web, url, tmp_path):
