@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 
 from recordkit.conversion import folders
 from recordkit.conversion.compression import Counted, split_ending
+from recordkit.conversion.flags import input_flags, kind_asked_for, warn_of_unused
 from recordkit.conversion.options import Options
 from recordkit.conversion.partitions import with_partitions
 from recordkit.conversion.sources import kinds
@@ -38,8 +39,11 @@ class Inputs:
         """Pipes, and any copies of them, stay open as long as `stack`."""
         self._storage, self._output, self._stack = storage, output, stack
         self._kind, self._dialect = _kind_named(input_format)
+        self._implied: str | None = None
 
-    def sides(self, inputs: Any, options: Options) -> Sides:
+    def sides(self, inputs: Any, options: Options, output_format: str | None = None) -> Sides:
+        flags = input_flags(options, output_format or split_ending(self._output)[0][1:])
+        self._implied = kind_asked_for(flags)
         sides: Sides = {}
         for name, given in _by_name(inputs):
             found = self._expand(path_text(given)) if _is_path(given) else [self._object(name, given)]
@@ -49,6 +53,11 @@ class Inputs:
             )
         if not sides:
             raise UsageError("There are no inputs. Give at least one file, or some records.")
+        if self._kind is None and self._implied:
+            sides = _with_text_as(self._implied, sides)
+        warn_of_unused(flags, [source for side in sides.values() for source in side])
+        if len(sides) > 1:
+            sides = {name: [dataclasses.replace(each, is_joined=True) for each in side] for name, side in sides.items()}
         return {name: with_partitions(folders.with_images_together(sources)) for name, sources in sides.items()}
 
     def _object(self, name: str, data: Any) -> Source:
@@ -86,6 +95,7 @@ class Inputs:
         if kind is None:
             with source.open() as content:
                 kind = kinds.kind_by_content(content.read(kinds.HEAD_BYTES))
+        kind = kind or self._implied
         if kind is None:
             try:
                 detect(file)  # This also knows a RecordIO file that has lost its head.
@@ -101,12 +111,25 @@ class Inputs:
             source = dataclasses.replace(source, descriptor=pipe.fileno())
         whole = io.BufferedReader(Counted(pipe, name, head))
         kind = self._kind or kinds.kind_by_extension(split_ending(name)[0]) or _kind_of_pipe(name, head)
-        if kind is not None and not KINDS[kind].seeks:
+        if kind is not None and not KINDS[kind].seeks and not (kind == "text" and self._implied):
             return dataclasses.replace(source, kind=kind, pipe=whole)
         copy = self._storage.open(self._stack.enter_context(temporary_copy(whole, name)).name)
         if kind is None and not is_recordio(copy):
-            raise _unknown_kind(name, copy.size)
+            if not self._implied:
+                raise _unknown_kind(name, copy.size)
+            kind = self._implied
         return dataclasses.replace(source, path=copy.name, kind=kind or "recordio", is_copy=True, size=copy.size)
+
+
+def _with_text_as(kind: str, sides: Sides) -> Sides:
+    """Read plain text as the kind that the flags are for, unless they serve an input that it is joined to."""
+    served = {name for name, side in sides.items() if any(KINDS[each.kind].module == kind for each in side)}
+    return {
+        name: [dataclasses.replace(source, kind=kind) if source.kind == "text" else source for source in side]
+        if name in served or not served
+        else side
+        for name, side in sides.items()
+    }
 
 
 def _start_of(pattern: str, path: str) -> str:

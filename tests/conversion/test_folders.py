@@ -20,6 +20,17 @@ def test_an_image_folder_gives_labels_class_names_and_untouched_bytes_in_a_seede
     assert (tmp_path / "a.rio").read_bytes() == (tmp_path / "b.rio").read_bytes()
 
 
+@pytest.mark.parametrize("glob", ["", "*.png"])
+@pytest.mark.parametrize("shuffle", [None, 0])
+def test_joined_images_stay_with_their_partners(tmp_path, glob, shuffle):
+    folder = make_files(tmp_path / "in", {f"{n}.png": b"%d" % n for n in range(100)})
+    labels = write_lines(tmp_path / "labels.jsonl", [{"n": n} for n in range(100)])
+    rk.convert([f"x={folder / glob}", f"n={labels}"], tmp_path / "a.rio", shuffle=shuffle)
+    assert sorted((r["n"], int(r["x"]["image"])) for r in records_in(tmp_path / "a.rio")) == [
+        (n, n) for n in range(100)
+    ]
+
+
 def test_class_numbers_agree_across_folders(tmp_path):
     make_files(tmp_path, {"a/dog/1.png": b"1", "b/cat/_DSC2.PNG": b"2", "b/dog/more/3.png": b"3"})
     rk.convert([tmp_path / "a", tmp_path / "b"], tmp_path / "a.rio")

@@ -101,6 +101,8 @@ class Source:
     """The user named this RecordIO dialect."""
     is_named: bool = False
     """The user gave the input as `NAME=PATH`, or in a dict."""
+    is_joined: bool = False
+    """Other inputs lie beside this one, so its records must come in their natural order."""
 
     folder: str | None = None
     """The user gave this path, up to any wildcard, and the input was found at or below it."""

@@ -41,9 +41,9 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
         label = {"label": numbers[parts[0]] if parts[1:] else None} if numbers else {}
         return path, {"image": file.read(0, file.size), **label, "path": "/".join(parts)}
 
-    # Folders are sorted by class, and a stream's window holds too few images to undo that.
     order = np.arange(len(source.files))
-    shuffle(order, derive_key(0))
+    if not source.is_joined:  # Folders are sorted by class, and a stream's window holds too few images to undo that.
+        shuffle(order, derive_key(0))
     paths = (source.files[index] for index in order.tolist())
     records = ordered_map(record, paths, _REQUESTS_AT_ONCE) if is_url(source.path) else map(record, paths)
     return rows_of_records(source, reading, records)

@@ -1,0 +1,48 @@
+"""Which kinds of input each flag is for, so that none is ignored in silence."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from recordkit.conversion.options import Options
+from recordkit.conversion.sources.base import Source, warn
+
+
+class _Scope(NamedTuple):
+    title: str
+    kinds: tuple[str, ...]
+
+
+_CSV, _JSON = _Scope("CSV", ("csv", "tsv")), _Scope("JSON", ("json",))
+_SCOPES = {
+    **dict.fromkeys(("delimiter", "decimal", "header", "null", "quotes", "escape", "names", "verbatim"), _CSV),
+    **dict.fromkeys(("records", "orient"), _JSON),
+    "encoding": _Scope("text", ("text", "csv", "tsv", "json", "libsvm")),
+    "payload": _Scope("RecordIO", ("recordio",)),
+}
+
+
+def input_flags(options: Options, output_format: str) -> list[str]:
+    """Return the options that are given, and that can only be meant for an input."""
+    given = [name for name in _SCOPES if getattr(options, name) != getattr(Options(), name)]
+    return [name for name in given if (name, output_format) != ("delimiter", "csv")]
+
+
+def kind_asked_for(flags: Sequence[str]) -> str | None:
+    """Return the kind that these flags imply. `--verbatim` implies none, as plain text is verbatim too."""
+    return next(
+        (_SCOPES[name].kinds[0] for name in flags if _SCOPES[name] in (_CSV, _JSON) and name != "verbatim"), None
+    )
+
+
+def warn_of_unused(flags: Sequence[str], sources: Sequence[Source]) -> None:
+    kinds = {source.kind for source in sources}
+    unused = [name for name in flags if kinds.isdisjoint(_SCOPES[name].kinds)]
+    for scope in dict.fromkeys(_SCOPES[name] for name in unused):
+        names = ["--no-quotes" if name == "quotes" else f"--{name}" for name in unused if _SCOPES[name] == scope]
+        verb, them = ("is", "it") if len(names) == 1 else ("are", "them")
+        warn(
+            f"{', '.join(names)} {verb} ignored, as no input is {scope.title}: {sources[0].name} is read as "
+            f"{sources[0].kind}. Leave {them} out, or give --input-format {scope.kinds[0]} if that is what it holds."
+        )
