@@ -5,8 +5,9 @@ from __future__ import annotations
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
+
+from recordkit.threads import ThreadPool
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,7 +32,7 @@ def consume_behind(consumer: Callable[[Iterator[Item]], Result], items: Iterable
             room.release()
             yield item
 
-    with ThreadPoolExecutor(1, "recordkit-write") as pool:
+    with ThreadPool(1) as pool:
         try:
             result = pool.submit(consumer, received())
             result.add_done_callback(lambda _: room.release())
@@ -41,6 +42,7 @@ def consume_behind(consumer: Callable[[Iterator[Item]], Result], items: Iterable
                     break
                 handed.put(item)
             handed.put(end)
+            result.exception()  # Leaving the pool would drop a consumer that has not begun.
         except Exception:
             handed.put(abandon)
             if isinstance(earlier := result.exception(), Exception):

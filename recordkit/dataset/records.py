@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Mapping
 from types import TracebackType
 from typing import Any
@@ -16,6 +15,7 @@ from recordkit.storage import Storage
 from recordkit.storage.cache import CacheOption
 from recordkit.storage.paths import AnyPath
 from recordkit.tensor.lod import checked_index
+from recordkit.threads import computed_once
 from recordkit.views.stored import Stored
 
 
@@ -78,7 +78,7 @@ class RecordReader:
     def __getitem__(self, index: int) -> bytes:
         return self._dataset[checked_index(index, self.count())]["record"]
 
-    @functools.cached_property
+    @computed_once
     def _dataset(self) -> Dataset:
         files = [detect(self._file, self.format).open(self._file, "bytes")] if self._file.size else []
         return Dataset(Stored(files, BYTES_SCHEMA, BYTES_SCHEMA), {})

@@ -91,7 +91,7 @@ def test_a_state_of_other_data_or_weights_is_refused(dataset_of):
 
 @pytest.mark.parametrize(
     "change",
-    [{"version": 2}, {"step": 8}, {"step": -1}, {"stretches": [[0, 62]]}, {"stretches": [[5]]}, {"batch_size": None}],
+    [{"version": 3}, {"step": 8}, {"step": -1}, {"stretches": [[0, 62]]}, {"stretches": [[5]]}, {"batch_size": None}],
 )
 def test_an_edited_state_is_refused(dataset_of, change):
     stream = dataset_of(61).stream(**OPTIONS)
@@ -162,7 +162,7 @@ def test_a_pool_that_is_collected_on_its_own_thread_does_not_wait_for_the_others
     def work(leaves):
         started.wait()
         if leaves:
-            workers.__exit__()
+            workers.shutdown()
             left.set()
         return left.wait(5)
 
