@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,9 @@ BYTES_SCHEMA = Schema({"record": "bytes"})
 Progress = Callable[[int], None]
 """A progress callback is told how many more bytes of a file have been processed."""
 
+Chunk = TypeVar("Chunk")
+Result = TypeVar("Result")
+
 
 class ChunkFile(ABC):
     """An indexed file is a sequence of chunks that can each be read alone. It pickles, and is safe between threads."""
@@ -37,7 +40,9 @@ class ChunkFile(ABC):
     records: np.ndarray
     """Each chunk holds this many records (int64, never 0)."""
     sizes: np.ndarray
-    """Each chunk takes this much of a shuffle window (int64): its decoded bytes if native, else its bytes on disk."""
+    """The index gives each chunk this size (int64): its decoded bytes if native, else its bytes on disk."""
+    decoded_sizes: np.ndarray
+    """Each chunk's records take about this many bytes once they are decompressed (int64)."""
     fingerprint: bytes
     """The fingerprint identifies the content, whatever the file's name or date."""
     is_seekable: bool = True
@@ -65,6 +70,19 @@ class ChunkFile(ABC):
         except BadValueError as error:
             first = int(self.records[:chunk].sum())
             raise error.at(lambda row: f"{self.file.name}, record {first + row}") from None
+
+
+def read_twice_if_damaged(
+    file: InputFile,
+    chunks: Sequence[Chunk],
+    read: Callable[[InputFile, Sequence[Chunk]], list[Result | CorruptionError]],
+) -> list[Result | CorruptionError]:
+    """Return `read(file, chunks)`. What fails is read again, past any cache, as only the reply may have been bad."""
+    results = read(file, chunks)
+    if failed := [at for at, result in enumerate(results) if isinstance(result, CorruptionError)]:
+        for at, result in zip(failed, read(file.afresh(), [chunks[at] for at in failed]), strict=True):
+            results[at] = result
+    return results
 
 
 class Sink(ABC):

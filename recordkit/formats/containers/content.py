@@ -44,6 +44,10 @@ class FileContent:
         """Return the range of the stored file that holds a range of the content."""
         return start, stop
 
+    def forget(self) -> None:
+        """Drop what has been read, and from now on read past any cache."""
+        self.file, self._start, self._block = self.file.afresh(), 0, np.empty(0, np.uint8)
+
     def pass_failure(self) -> None:
         """Let the content go on after `failure`, if any more of it can be found."""
 
@@ -86,6 +90,10 @@ class InflatedContent(FileContent):
         is_to_the_end = self._is_at_end and stop >= self._ends[-1]
         begin = min(self._positions[first], self.file.size - 1)
         return begin, self.file.size if is_to_the_end else self._positions[min(last, len(self._ends) - 1)]
+
+    def forget(self) -> None:
+        self._stored.forget()
+        self._restart()
 
     def pass_failure(self) -> None:
         members = (at for at in self._gzip_magics(self._member + 1) if self._is_whole_member(at))

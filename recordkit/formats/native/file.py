@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from recordkit.errors import CorruptionError
-from recordkit.formats.base import ChunkFile
+from recordkit.formats.base import ChunkFile, read_twice_if_damaged
 from recordkit.formats.native import frames
 from recordkit.formats.native.catalog import Footer, parse_footer
 from recordkit.formats.native.decoding import ChunkDecoder, ChunkLocation, Decoded
@@ -33,11 +33,14 @@ class NativeFile(ChunkFile):
     """Each field takes this many bytes on disk."""
 
     def __init__(self, file: InputFile) -> None:
-        footer = _read_footer(file)
+        try:
+            footer = _read_footer(file)
+        except CorruptionError:  # Only the reply may have been bad.
+            footer = _read_footer(file.afresh())
         self.file, self.chunks = file, footer.chunks
         self._columns, self.schema, self.metadata, self.codec = footer.catalog
         self.records, self.sizes = self.chunks["records"].astype(np.int64), self.chunks["data_size"].astype(np.int64)
-        self._first_records = offsets_from_lengths(self.records)
+        self.decoded_sizes, self._first_records = self.sizes, offsets_from_lengths(self.records)
         # Each chunk's checksum covers its table, and so the checksums of all its buffers.
         self.fingerprint = hashlib.blake2b(self.chunks.tobytes(), digest_size=16).digest()
         self.stored_bytes = dict.fromkeys(self.schema, 0)
@@ -81,7 +84,9 @@ class NativeFile(ChunkFile):
         whole = share > 0.5 and not lengths_only
         # Bytes that are hardly compressed are used where they were read, unless that would keep unwanted fields alive.
         in_place = (self.codec == "none" or body_bytes > 0.9 * data_bytes) and (share == 1 or not whole)
-        return _decoder(self._columns, schema, lengths_only).decode(self.file, locations, allocate, whole, in_place)
+        decoder = _decoder(self._columns, schema, lengths_only)
+        decode = functools.partial(decoder.decode, allocate=allocate, whole=whole, in_place=in_place)
+        return read_twice_if_damaged(self.file, locations, decode)
 
 
 def _read_footer(file: InputFile) -> Footer:

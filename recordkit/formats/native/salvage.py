@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from recordkit.errors import BadValueError, CorruptionError
-from recordkit.formats.base import Damage, Progress
+from recordkit.formats.base import Damage, Progress, read_twice_if_damaged
 from recordkit.formats.native import frames
 from recordkit.formats.native.catalog import Catalog, parse_catalog, parse_footer
 from recordkit.formats.native.decoding import ChunkDecoder, ChunkLocation
@@ -33,7 +34,7 @@ class Salvage:
 
     def __init__(self, file: InputFile) -> None:
         self._file = file
-        self._has_header = frames.has_header(file.name, _read(file, 0, frames.HEADER_SIZE))
+        self._has_header = _passes(file, 0, frames.HEADER_SIZE, lambda head: frames.has_header(file.name, head))
         self._frames = _own_frames(list(_walk(file)))
         catalogs = filter(None, map(self._catalog_in, reversed(self._frames)))
         self.catalog = next(catalogs, Catalog((), Schema(), {}, "lz4"))
@@ -73,7 +74,7 @@ class Salvage:
             yield Damage(
                 name, position, size - position, cause, record, 0 if self._lacks_only_footer(position) else None
             )
-        elif frames.parse_trailer(_read(self._file, position, frames.TRAILER_SIZE)) != self._frames[-1].frame.size:
+        elif not self._has_trailer(position, self._frames[-1].frame.size):
             yield Damage(name, position, size - position, "the trailer is damaged or cut short", record, 0)
         elif (end := position + frames.TRAILER_SIZE) < size:
             yield Damage(name, end, size - end, "other bytes follow the end of the file", record, None)
@@ -96,7 +97,8 @@ class Salvage:
     def _batch_in(self, found: _Found) -> Batch | str:
         start, frame = found
         at = ChunkLocation(start, frame.head_size, frame.body_size, frame.records, frame.checksum, frame.first_record)
-        (item,) = self._decoder.decode(self._file, [at], new_block, whole=True, in_place=True)
+        decode = functools.partial(self._decoder.decode, allocate=new_block, whole=True, in_place=True)
+        (item,) = read_twice_if_damaged(self._file, [at], decode)
         if isinstance(item, CorruptionError):
             return item.cause.rpartition(", so records")[0]
         try:
@@ -112,6 +114,8 @@ class Salvage:
             return None
         head = _read(self._file, start + FRAME_SIZE, frame.head_size)
         if crc32c(head) != frame.head_checksum:
+            head = _read(self._file.afresh(), start + FRAME_SIZE, frame.head_size)
+        if crc32c(head) != frame.head_checksum:
             return None
         try:
             return parse_footer(self._file.name, head).catalog if frame.kind == frames.FOOTER else parse_catalog(head)
@@ -121,7 +125,10 @@ class Salvage:
     def _lacks_only_footer(self, position: int) -> bool:
         """Whether an intact trailer says that all from `position` on was the footer."""
         end = self._file.size - frames.TRAILER_SIZE
-        return end >= position and frames.parse_trailer(_read(self._file, end, frames.TRAILER_SIZE)) == end - position
+        return end >= position and self._has_trailer(end, end - position)
+
+    def _has_trailer(self, position: int, footer_size: int) -> bool:
+        return _passes(self._file, position, frames.TRAILER_SIZE, lambda end: frames.parse_trailer(end) == footer_size)
 
     def _index_damage(self) -> Damage | None:
         """Frames that are all intact may still not be those that the footer lists."""
@@ -155,6 +162,8 @@ def _data_size(batch: Batch) -> int:
 def _walk(file: InputFile) -> Iterator[_Found]:
     """Intact frame headers, stepping over each frame that the next one confirms."""
     found = _search(file, 0, file.size)
+    if not found or found.position != frames.HEADER_SIZE:
+        found = _search(file.afresh(), 0, file.size)
     while found:
         yield found
         start, frame = found
@@ -162,7 +171,7 @@ def _walk(file: InputFile) -> Iterator[_Found]:
         if following and following.file_id == frame.file_id and following.offset == frame.offset + frame.size:
             found = _Found(start + frame.size, following)
         else:  # bytes may be gone from this very frame, and then the next one starts inside it
-            found = _search(file, start + FRAME_SIZE, file.size)
+            found = _search(file.afresh(), start + FRAME_SIZE, file.size)
 
 
 def _search(file: InputFile, start: int, stop: int) -> _Found | None:
@@ -187,6 +196,11 @@ def _own_frames(candidates: list[_Found]) -> list[_Found]:
             own.append(found)
             written, record = frame.offset + frame.size, frame.first_record + frame.records
     return own
+
+
+def _passes(file: InputFile, offset: int, size: int, check: Callable[[bytes], bool]) -> bool:
+    """Tell whether those bytes pass a check, if need be on a second read, as only the reply may have been bad."""
+    return check(_read(file, offset, size)) or check(_read(file.afresh(), offset, size))
 
 
 def _read(file: InputFile, offset: int, size: int) -> bytes:

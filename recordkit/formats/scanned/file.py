@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from recordkit.errors import CorruptionError, RecordKitError
-from recordkit.formats.base import ChunkFile, Progress
+from recordkit.formats.base import ChunkFile, Progress, read_twice_if_damaged
 from recordkit.formats.containers.base import Container, Short
 from recordkit.formats.containers.content import FileContent
 from recordkit.formats.payloads.base import Decoder
@@ -27,9 +27,9 @@ from recordkit.tensor.batch import Batch, assemble_batch
 from recordkit.tensor.buffers import buffers_of
 from recordkit.tensor.schema import Field, Schema
 from recordkit.tensor.values.conform import conform, needed_fields
+from recordkit.threads import fork_count
 
 _ABSENT_VALUE_BYTES = 9  # Even an absent value takes an offset and a null code.
-_CHANGED = "the records here have changed since the file was opened"
 
 
 class ScannedFile(ChunkFile):
@@ -51,26 +51,29 @@ class ScannedFile(ChunkFile):
         content, digest = container.content(file), hashlib.blake2b(digest_size=16)
         rows, codecs, self._damage = [], set(), {}
         for offset, found in watched(walk(container, content, progress)):
+            checksum = crc32c(content.window(offset, found.size))
             if isinstance(found, Loss):
                 if found.records is None:
                     raise found.error
                 self._damage[offset] = found.error
                 survey.pass_over(found.records)
-                rows.append((offset, found.size, found.records, found.records))
+                rows.append((offset, found.size, 0, checksum, found.records, found.records))
             elif len(found.records):
-                rows.append((offset, found.size, len(found.records), survey.add(found.records)))
+                decoded = int(found.records.sizes.sum())
+                rows.append((offset, found.size, decoded, checksum, len(found.records), survey.add(found.records)))
                 codecs.add(content.codec or found.codec)
-            digest.update(struct.pack("<QI", found.size, crc32c(content.window(offset, found.size))))
+            digest.update(struct.pack("<QI", found.size, checksum))
         self._decoder = survey.decoder
         if self._damage and (self._decoder.regroups or not codecs):  # The damage hides the count or the schema.
             raise next(iter(self._damage.values()))
-        offsets, sizes, stored, examples = np.array(rows, np.int64).reshape(-1, 4).T
+        *table, stored, examples = np.array(rows, np.int64).reshape(-1, 6).T
         records = examples if self._decoder.regroups else stored
-        self._offsets, self.sizes, self.records = offsets[records > 0], sizes[records > 0], records[records > 0]
+        self._offsets, self.sizes, self.decoded_sizes, self._checksums = (column[records > 0] for column in table)
+        self.records = records[records > 0]
         self.schema, self.fingerprint = self._decoder.schema, digest.digest()
         self.codec = "mixed" if len(codecs) > 1 else next(iter(codecs), content.codec or "none")
         self.is_seekable = content.codec is None
-        self._inflating = _SharedContent(container, file, int((offsets + sizes).max(initial=0)))
+        self._inflating = _SharedContent(container, int((self._offsets + self.sizes).max(initial=0)))
         if not rows and survey.is_guess:
             self.schema = Schema()  # An empty shard must add no field to the schema of its neighbours.
 
@@ -89,24 +92,50 @@ class ScannedFile(ChunkFile):
         ]
 
     def _decode(self, chunks: Sequence[int], fields: Schema) -> list[Batch | CorruptionError]:
+        known = {chunk: self._damage.get(self._offsets[chunk]) for chunk in chunks}
+        sound = [chunk for chunk in chunks if not known[chunk]]
+        fetched = dict(zip(sound, read_twice_if_damaged(self.file, sound, self._fetch), strict=True))
+        errors = [each for each in fetched.values() if isinstance(each, CorruptionError)]
+        if errors and not self.is_seekable:
+            raise errors[0]  # This cannot be skipped, as the file would be inflated again for each later chunk.
+        return [copy.copy(known[chunk]) or self._decode_chunk(chunk, fetched[chunk], fields) for chunk in chunks]
+
+    def _fetch(self, file: InputFile, chunks: Sequence[int]) -> list[np.ndarray | CorruptionError]:
+        """Return each chunk's bytes if they are those that the scan saw.
+
+        The dialect's own checks would not do, since another file that was copied over this one passes them all.
+        """
         ranges = [(int(self._offsets[chunk]), int(self.sizes[chunk])) for chunk in chunks]
-        stored = self.file.read_ranges(ranges) if self.is_seekable else self._inflating.read_ranges(ranges)
-        results: list[Batch | CorruptionError] = []
-        for chunk, (offset, size), data in zip(chunks, ranges, stored, strict=True):
-            if offset in self._damage:
-                results.append(copy.copy(self._damage[offset]))
-                continue
-            try:
-                run = self._container.take(data, size, True)
-                if run.size != size:
-                    offset += run.size
-                    self._container.take(data[run.size :], size, True)  # If the rest is damaged, this raises the cause.
-                    raise ValueError(_CHANGED)
-                length = int(self.records[chunk])
-                results.append(decoded_batch(self.file.name, self._decoder, run.records, fields, length))
-            except (ValueError, Short) as fault:
-                results.append(corruption(self._container, self._container.content(self.file), offset, fault))
-        return results
+        stored = file.read_ranges(ranges) if self.is_seekable else self._inflating.read_ranges(file, ranges)
+        fetched = [
+            data if (crc32c(data), len(data)) == (self._checksums[chunk], size) else self._changed(chunk, data)
+            for chunk, (_, size), data in zip(chunks, ranges, stored, strict=True)
+        ]
+        if not self.is_seekable and any(isinstance(each, CorruptionError) for each in fetched):
+            self._inflating.forget()  # Nothing that is inflated after a bad byte can be trusted.
+        return fetched
+
+    def _changed(self, chunk: int, data: np.ndarray) -> CorruptionError:
+        offset, cause = int(self._offsets[chunk]), "a chunk fails its checksum"
+        try:  # The dialect's own checks may know the very record.
+            if (sound := self._container.take(data, len(data), True).size) < len(data):
+                offset += sound
+                self._container.take(data[sound:], len(data), True)
+        except (ValueError, Short) as fault:
+            cause = str(fault) if isinstance(fault, ValueError) else cause
+        first, last = (int(self.records[:end].sum()) for end in (chunk, chunk + 1))
+        cause += f". Records {first}-{last - 1} have changed since the file was opened, so they cannot be read"
+        remedy = "If the file was overwritten, open it again. Otherwise it has been damaged, so copy it again."
+        return CorruptionError(self.file.name, offset if self.is_seekable else 0, cause, remedy)
+
+    def _decode_chunk(self, chunk: int, data: np.ndarray | CorruptionError, fields: Schema) -> Batch | CorruptionError:
+        if isinstance(data, CorruptionError):
+            return data
+        try:
+            records = self._container.take(data, len(data), True).records
+            return decoded_batch(self.file.name, self._decoder, records, fields, int(self.records[chunk]))
+        except (ValueError, Short) as fault:
+            return corruption(self._container, self._container.content(self.file), int(self._offsets[chunk]), fault)
 
 
 def decoded_batch(path: str, decoder: Decoder, records: Spans, fields: Schema, length: int) -> Batch:
@@ -137,19 +166,25 @@ def _keeping_narrow(wanted: Schema, decoded: Schema) -> Schema:
 
 
 class _SharedContent:
-    """This keeps its place in a compressed file between reads. A pickled copy starts from the beginning."""
+    """This keeps its place in a compressed file between reads. A pickled or forked copy starts from the beginning."""
 
-    def __init__(self, container: Container, file: InputFile, size: int) -> None:
-        self._container, self._file, self._size, self._lock = container, file, size, threading.Lock()
-        self._content: FileContent | None = None
+    def __init__(self, container: Container, size: int) -> None:
+        self._container, self._size = container, size
+        # Both are kept by `fork_count`, since a child must not touch what a thread of its parent was using.
+        self._locks: dict[int, threading.Lock] = {}
+        self._contents: dict[int, FileContent] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _SharedContent, (self._container, self._file, self._size)
+        return _SharedContent, (self._container, self._size)
 
-    def read_ranges(self, ranges: Sequence[ByteRange]) -> list[np.ndarray]:
-        with self._lock:
+    def read_ranges(self, file: InputFile, ranges: Sequence[ByteRange]) -> list[np.ndarray]:
+        with self._locks.setdefault(process := fork_count(), threading.Lock()):
             # The place is dropped after a failure, and at the end, or a dataset would hold a block for each file.
-            content, self._content = self._content or self._container.content(self._file), None
+            content = self._contents.pop(process, None) or self._container.content(file)
             windows = [content.window(*range) for range in ranges]
-            self._content = content if ranges and sum(ranges[-1]) < self._size else None
+            if ranges and sum(ranges[-1]) < self._size:
+                self._contents[process] = content
             return windows
+
+    def forget(self) -> None:
+        self._contents.pop(fork_count(), None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -30,7 +31,15 @@ Walk = Iterator[tuple[int, Run | Loss]]
 def walk(container: Container, content: FileContent, progress: Progress | None = None) -> Walk:
     """Go through the content once. Long damage comes in pieces, so a caller can stop early."""
     offset = reported = searches = 0
+    doubted, trusted_until = -1, 0.0
     while (found := _range_at(container, content, offset, _search_bytes(offset, searches))) is not None:
+        if isinstance(found, Loss) and offset >= trusted_until:
+            if offset != doubted:  # Only the reply may have been bad.
+                doubted = offset
+                content.forget()
+                continue
+            # The damage is real. Inflating again from the start, or reading again for each piece, would take too long.
+            trusted_until = math.inf if content.codec else offset + _WINDOW_BYTES
         yield offset, found
         offset += found.size
         searches += isinstance(found, Loss) and found.records is None
