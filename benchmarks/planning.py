@@ -22,7 +22,7 @@ class SimulatedShard(ChunkFile):
         self.file = SimpleNamespace(name=f"shard {number}", is_remote=False)
         self.schema, self.fingerprint = CHUNK.schema, number.to_bytes(16, "little")
         self.records = np.full(CHUNKS_PER_SHARD, RECORDS_PER_CHUNK)
-        self.sizes = np.full(CHUNKS_PER_SHARD, CHUNK_BYTES)
+        self.sizes = self.decoded_sizes = np.full(CHUNKS_PER_SHARD, CHUNK_BYTES)
 
     def read(self, chunks: Sequence[int], schema: rk.Schema) -> list[rk.Batch]:
         return [CHUNK] * len(chunks)

@@ -32,7 +32,7 @@ def overview(view: View) -> dict[str, Any]:
         "chunks": len(view.counts),
         "records": len(view),
         "bytes": sum(file.file.size for file in files),
-        "uncompressed_bytes": int(view.sizes.sum()) if len(native) == len(files) else None,
+        "uncompressed_bytes": int(view.indexed_sizes.sum()) if len(native) == len(files) else None,
         "schema": {name: str(type) for name, type in view.schema.items()},
         "field_bytes": by_field if len(native) == len(files) else None,
     }

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from recordkit.errors import CorruptionError, RecordKitError, UsageError
+from recordkit.errors import CorruptionError, RecordKitError, RecordKitWarning, StorageError, UsageError
+from recordkit.kernels.gather import Buffers
 from recordkit.stream.order import EpochOrder, Passes, Range
 from recordkit.tensor.batch import Batch, assemble_batch
 from recordkit.tensor.lod import LoDTensor, assemble, nulls_of
@@ -41,20 +43,49 @@ def budgeted_field(schema: Schema, length_of: str | None, too_long: str) -> str:
     return length_of
 
 
-def read_lengths(view: View, name: str, skips_damage: bool, threads: int | None) -> np.ndarray:
-    """Return how many rows each of the view's records has in a field, as int32. Damaged records count as 0."""
-    lengths = np.zeros(len(view), np.int32)
+def read_lengths(
+    view: View, name: str, skips_damage: bool, threads: int | None
+) -> tuple[np.ndarray, dict[int, CorruptionError]]:
+    """Return how many rows each of the view's records has in a field, as int32, and the chunks that count as 0."""
+    lengths, damage = np.zeros(len(view), np.int32), {}
 
     def read(task: np.ndarray) -> None:
         for chunk, loaded in zip(task.tolist(), view.load_lengths(task, name), strict=True):
             if not isinstance(loaded, CorruptionError):
                 lengths[view.starts[chunk] : view.starts[chunk + 1]] = loaded
-            elif not skips_damage:
+            elif skips_damage:
+                damage[chunk] = loaded
+            else:
                 raise loaded
 
     with loading_pool([view], threads) as pool:
         list(pool.map(read, tasks_of(view, np.flatnonzero(view.counts), _CHUNKS_PER_TASK)))
-    return lengths
+    return lengths, damage
+
+
+def warn_of_unmeasured(view: View, damage: Mapping[int, CorruptionError]) -> None:
+    """Say that ranks may disagree. They do not speak to each other, so none can tell whether they do."""
+    first = damage[min(damage)]
+    warnings.warn(
+        f"{first.path}, byte {first.offset}: damage here, in two reads, hides the lengths of "
+        f"{view.counts[list(damage)].sum():,} records in all, so the batches are planned without them. If not every "
+        "rank gives this very warning, their plans differ, and records will be lost or repeated: start them again.",
+        RecordKitWarning,
+        stacklevel=2,
+    )
+
+
+def refuse_healed(
+    damage: Mapping[int, CorruptionError], chunks: np.ndarray, loaded: Sequence[Buffers | CorruptionError]
+) -> None:
+    """Raise if a chunk whose lengths were damaged is whole after all, since the plan then rests on a bad read."""
+    for chunk, buffers in zip(chunks.tolist(), loaded, strict=True):
+        if chunk in damage and not isinstance(buffers, CorruptionError):
+            raise StorageError(
+                f"{damage[chunk].path}, byte {damage[chunk].offset}: this chunk was damaged when the batches were "
+                "planned, and is whole now. So they do not fit max_tokens, and other ranks may have planned others. "
+                "Check the storage, and start this epoch again with a new stream."
+            )
 
 
 def refuse_too_long(view: View, lengths: np.ndarray, name: str, budget: int) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from recordkit.errors import RecordKitError, UsageError
-from recordkit.stream.order import Range
+from recordkit.stream.order import EpochOrder, Range
 from recordkit.stream.plan import Batching, Plan, Planner
 from recordkit.stream.state import Position, State, state_from_json
 from recordkit.threads import fork_count
@@ -27,7 +27,7 @@ class Epoch(NamedTuple):
     """The start of the next epoch, where the loop may end."""
 
 
-Stages = Callable[[Iterator[Epoch]], Generator[tuple[Any, int], None, None]]
+Stages = Callable[[EpochOrder, Iterator[Epoch]], Generator[tuple[Any, int], None, None]]
 """A function that yields the batch of each step of those epochs, with the number of records that damage has cost it."""
 
 
@@ -52,7 +52,7 @@ class Cursor:
         self.planner, self.batching, self.epochs = planner, batching, epochs
         self.followers: Followers | None = None
         self.skipped_records = self._skipped_before_start = 0
-        self.move_to(self._start_of(0))
+        self.move_to(self._start_of(0, planner.order.version))
 
     @property
     def position(self) -> Position:
@@ -60,7 +60,7 @@ class Cursor:
         return self._latest[0]._replace(step=self._latest[1])
 
     def plan(self, position: Position) -> Plan:
-        return self.planner.plan(position.epoch, position.ranges, self.batching)
+        return self.planner.plan(position.version, position.epoch, position.ranges, self.batching)
 
     def to_read(self, position: Position, rank: int) -> list[Range]:
         """Return the ranges of the epoch order that a rank reads from that position to the end of its epoch."""
@@ -80,7 +80,7 @@ class Cursor:
             self.followers.send(start)
 
     def set_epoch(self, epoch: int) -> None:
-        self.move_to(self.start if epoch == self.start.epoch else self._start_of(epoch))
+        self.move_to(self.start if epoch == self.start.epoch else self._start_of(epoch, self.start.version))
 
     def loop(self, stages: Stages, every: int = 1, first: int = 0) -> Iterator[Any]:
         """Return the batches of the next loop. Processes can share it, by each taking one of `every` steps in turn."""
@@ -112,7 +112,7 @@ class Cursor:
         saved.require_order(self.planner.order.ordering, self._fingerprint())
         position = saved.position
         if position.step:
-            plan = self.planner.plan(position.epoch, position.ranges, saved.batching)
+            plan = self.planner.plan(position.version, position.epoch, position.ranges, saved.batching)
             if position.step >= plan.steps or plan.checksum != saved.plan_checksum:
                 raise RecordKitError(
                     "This state does not fit the batches of its epoch: it was edited, or damage to the records' "
@@ -132,7 +132,8 @@ class Cursor:
                     if forks != fork_count():
                         running.close()
                         remaining = self._epochs_from(position._replace(step=step), steps.step)
-                        forks, batches = fork_count(), running.enter_context(contextlib.closing(stages(remaining)))
+                        forks, batches = fork_count(), stages(self.planner.order_of(position.version), remaining)
+                        running.callback(batches.close)
                     batch, lost = next(batches)
                     self.skipped_records += lost
                     if step + 1 < plan.steps:
@@ -151,7 +152,7 @@ class Cursor:
                     f"An epoch of these {plan.size} records has no batches, so an endless loop would hang. "
                     "Use more data, smaller batches or drop_last=False."
                 )
-            following = self._start_of(position.epoch + 1)._replace(epochs_done=0 if done == self.epochs else done)
+            following = self._start_of(position.epoch + 1, position.version, 0 if done == self.epochs else done)
             yield Epoch(position, plan, range(position.step + first, plan.steps, every), following)
             if following.is_between_loops:
                 return
@@ -168,8 +169,8 @@ class Cursor:
         self._latest = self.start, self.start.step  # The step is kept apart, as that is quicker to update.
         self.skipped_records = self._skipped_before_start
 
-    def _start_of(self, epoch: int) -> Position:
-        return Position(epoch, ((0, self.planner.order.ordering.epoch_size),))
+    def _start_of(self, epoch: int, version: int, epochs_done: int = 0) -> Position:
+        return Position(version, epoch, ((0, self.planner.order.ordering.epoch_size),), 0, epochs_done)
 
     def _fingerprint(self) -> str:
         fingerprints = b"".join(view.fingerprint for view in self.planner.order.views)

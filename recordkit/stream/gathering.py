@@ -10,7 +10,9 @@ import numpy as np
 from recordkit.errors import CorruptionError
 from recordkit.kernels.gather import ROW_BITS, Buffers, Gatherer
 from recordkit.stream.batching import BatchReferences
+from recordkit.stream.budget import refuse_healed
 from recordkit.stream.order import EpochOrder
+from recordkit.stream.plan import Planner
 from recordkit.stream.windows import WindowLoader
 from recordkit.tensor.batch import Batch, concat_batches
 from recordkit.tensor.buffers import batches_of, layout_of
@@ -22,6 +24,7 @@ OnSkip = Callable[[CorruptionError], None] | None
 """A function to tell of damage that is skipped, or None if damage is to be raised."""
 
 _BYTES_PER_GATHER = 3 << 20  # Several small batches share one call of the kernel, and still fit in the cache.
+_MOST_VIEWS_LOADED_AHEAD = 512  # A window is at least a chunk, and two for each of more would pass the memory limit.
 _MOST_GATHERERS = 4  # More would only wait for the GIL.
 
 # Once glibc has freed a block this large, it keeps the memory of smaller ones. Otherwise it returns that of each batch
@@ -32,7 +35,7 @@ np.empty(16 << 20, np.uint8)
 def gathered(
     groups: Iterable[BatchReferences],
     order: EpochOrder,
-    threads: int | None,
+    planner: Planner,
     on_skip: OnSkip,
     trim: Callable[[Batch], Batch] | None,
 ) -> Generator[tuple[Batch, int], None, None]:
@@ -41,17 +44,21 @@ def gathered(
     Gathering has threads of its own, so that a batch never waits behind the loading of the next window.
     """
     with (
-        loading_pool(order.views, threads) as loaders,
+        loading_pool(order.views, planner.threads) as loaders,
         ThreadPool(min(loaders.threads, usable_cores(), _MOST_GATHERERS)) as gatherers,
     ):
         windows = [WindowLoader(passes.view, passes.mean_window_bytes, loaders) for passes in order.passes]
         parts, lost = [], 0
         for group in groups:
-            for view, pair in group.windows.items():
-                windows[view].move_to(*pair)
+            for view, (window, following) in group.windows.items():
+                windows[view].move_to(window, following if len(windows) <= _MOST_VIEWS_LOADED_AHEAD else None)
             if not group.seeds:
                 continue
-            chunks = [chunk for view in group.windows for chunk in windows[view].chunks()]
+            chunks: list[Buffers | CorruptionError] = []
+            for view, (window, _) in group.windows.items():
+                chunks += (loaded := windows[view].chunks())
+                if planner.unmeasured[view]:
+                    refuse_healed(planner.unmeasured[view], window.chunks, loaded)
             batches = _gather(group, chunks, order, gatherers, on_skip)
             for batch, size, seed in zip(batches, np.diff(group.cuts).tolist(), group.seeds, strict=True):
                 lost += size - len(batch)

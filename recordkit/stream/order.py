@@ -1,4 +1,4 @@
-"""The first stage: which record comes when. Saved states rely on it, so a change here needs a new `state.VERSION`.
+"""The first stage: which record comes when. Saved states rely on it, so a change here needs a new `VERSION`.
 
 A view's records come in endless passes, each in an order of its own. The epoch order interleaves its views in fixed
 proportion, and epoch `e` is its places from `e * epoch_size` on. So a lone view makes one pass an epoch.
@@ -7,6 +7,7 @@ proportion, and epoch `e` is its places from `e * epoch_size` on. So a lone view
 from __future__ import annotations
 
 import bisect
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,12 +17,16 @@ import numpy as np
 
 from recordkit.kernels.gather import ROW_BITS
 from recordkit.kernels.order import derive_key, random_words, shuffle
+from recordkit.stream.sizing import window_counts
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.views.base import View
 from recordkit.views.reading import references_to
 
 Range = tuple[int, int]
 """The places in an order from a start up to a stop."""
+
+VERSION = 2
+"""The latest version of the arithmetic here, in `sizing` and in `plan`, and of the state that records it."""
 
 _LONGEST_SEGMENT = 1 << 18  # This bounds the arrays that are made for a window of tiny records.
 
@@ -50,12 +55,10 @@ class Window(NamedTuple):
 class Passes:
     """The order of one view's records, pass after pass. Without a `key` each pass is in stored order."""
 
-    def __init__(self, view: View, key: int | None, window_bytes: int) -> None:
-        self.view, self._key = view, key
+    def __init__(self, view: View, key: int | None, windows: int) -> None:
+        self.view, self._key, self._windows = view, key, windows
         self._chunks = np.flatnonzero(view.counts)
-        total = int(view.sizes[self._chunks].sum())
-        self._windows = max(1, min(total // window_bytes, len(self._chunks)))
-        self.mean_window_bytes = total // self._windows
+        self.mean_window_bytes = int(view.sizes[self._chunks].sum()) // windows
         self._latest: tuple[int, np.ndarray, np.ndarray, np.ndarray] | None = None
 
     def window_at(self, place: int) -> Window:
@@ -106,10 +109,14 @@ class Passes:
 class EpochOrder:
     """The order of all epochs end to end. Each view takes its share of the places that those before it leave."""
 
-    def __init__(self, views: Sequence[View], ordering: Ordering) -> None:
+    def __init__(self, views: Sequence[View], ordering: Ordering, version: int = VERSION) -> None:
         self.views, self.ordering = views, ordering
+        windows = functools.partial(window_counts, views, ordering.weights, ordering.window)
+        counts = windows(version if ordering.shuffle else VERSION)  # The stored order is the same in any windows.
+        self.version = 1 if not ordering.shuffle or counts == windows(1) else version
+        """The earliest version that gives this order, so that earlier releases can read its states."""
         self.passes = [
-            Passes(view, derive_key(ordering.seed, number) if ordering.shuffle else None, ordering.window)
+            Passes(view, derive_key(ordering.seed, number) if ordering.shuffle else None, counts[number])
             for number, view in enumerate(views)
         ]
         self._shares = [(weight, sum(ordering.weights[number:])) for number, weight in enumerate(ordering.weights)]

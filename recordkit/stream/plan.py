@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from recordkit.errors import CorruptionError
 from recordkit.kernels.checksum import crc32c
 from recordkit.kernels.order import cut_by_budget
-from recordkit.stream.budget import lengths_in_order, read_lengths, refuse_too_long
+from recordkit.stream.budget import lengths_in_order, read_lengths, refuse_too_long, warn_of_unmeasured
 from recordkit.stream.order import EpochOrder, Range
 
 
@@ -113,30 +114,46 @@ class Planner:
 
     def __init__(self, order: EpochOrder, skips_damage: bool, threads: int | None) -> None:
         self.order, self.skips_damage, self.threads = order, skips_damage, threads
+        self.unmeasured: list[dict[int, CorruptionError]] = [{} for _ in order.views]
+        """By view, the chunks whose lengths were damaged. The plans count their records as empty."""
+        self._orders = {order.version: order}
         self._lengths: dict[str, list[np.ndarray]] = {}
         self._plans: dict[tuple[Any, ...], Plan] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Planner, (self.order, self.skips_damage, self.threads)  # What grows with the data is left behind.
 
-    def plan(self, epoch: int, ranges: tuple[Range, ...], batching: Batching) -> Plan:
-        key = epoch, ranges, batching
+    def order_of(self, version: int) -> EpochOrder:
+        """Return `order` as that version has it. Only a saved state asks for another than the stream's own."""
+        if version not in self._orders:
+            self._orders[version] = EpochOrder(self.order.views, self.order.ordering, version)
+        return self._orders[version]
+
+    def plan(self, version: int, epoch: int, ranges: tuple[Range, ...], batching: Batching) -> Plan:
+        key = self.order_of(version), epoch, ranges, batching
         if (plan := self._plans.get(key)) is None:
             plan = self._make(*key)
             self._plans = dict([*list(self._plans.items())[-1:], (key, plan)])
         return plan
 
-    def _make(self, epoch: int, ranges: Sequence[Range], batching: Batching) -> Plan:
+    def _make(self, order: EpochOrder, epoch: int, ranges: Sequence[Range], batching: Batching) -> Plan:
         if batching.max_tokens is None:
             return CountPlan(ranges, batching)
-        name, views = str(batching.length_of), self.order.views
+        name, views = str(batching.length_of), order.views
         if name not in self._lengths:
-            self._lengths[name] = [read_lengths(view, name, self.skips_damage, self.threads) for view in views]
+            self._lengths[name] = [self._read_lengths(number, name, batching) for number in range(len(views))]
         if batching.too_long == "raise":
             for view, lengths in zip(views, self._lengths[name], strict=True):
                 refuse_too_long(view, lengths, name, batching.max_tokens)
-        lengths = lengths_in_order(self.order, self._lengths[name], self.order.in_epoch(epoch, ranges))
+        lengths = lengths_in_order(order, self._lengths[name], order.in_epoch(epoch, ranges))
         return BudgetPlan(ranges, lengths, batching.max_tokens, batching)
+
+    def _read_lengths(self, view: int, name: str, batching: Batching) -> np.ndarray:
+        lengths, damage = read_lengths(self.order.views[view], name, self.skips_damage, self.threads)
+        self.unmeasured[view] |= damage
+        if damage and batching.world_size > 1:
+            warn_of_unmeasured(self.order.views[view], damage)
+        return lengths
 
 
 def _halve_fullest(cuts: np.ndarray, times: int) -> np.ndarray:

@@ -7,20 +7,19 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from recordkit.errors import RecordKitError, UsageError
-from recordkit.stream.order import Ordering, Range
+from recordkit.stream.order import VERSION, Ordering, Range
 from recordkit.stream.plan import Batching
 
-VERSION = 1
-"""The version of this layout, and of the arithmetic in `order` and `plan`."""
-
 TOO_LONG = ("raise", "skip", "truncate")
-POSITION_KEYS = ("epoch", "stretches", "step", "epochs_done", "plan_checksum")
+POSITION_KEYS = ("version", "epoch", "stretches", "step", "epochs_done", "plan_checksum")
 """The keys that change as a stream moves. All the others are its settings."""
 
 
 class Position(NamedTuple):
     """A point between two steps. It is the same on every rank."""
 
+    version: int
+    """The version of the order. A stream that resumes keeps it, as a mix's views run on from epoch to epoch."""
     epoch: int
     ranges: tuple[Range, ...]
     """The parts of the epoch that are assigned to the ranks: all of it, unless the batching changed in mid-epoch."""
@@ -45,7 +44,7 @@ class State(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "version": VERSION,
+            "version": self.position.version,
             "epoch": self.position.epoch,
             "stretches": [list(each) for each in self.position.ranges],
             "step": self.position.step,
@@ -82,8 +81,9 @@ def state_from_json(saved: Mapping[str, Any]) -> State:
                 f"{VERSION}. Upgrade recordkit."
             )
         saved = {**saved, "weights": tuple(saved["weights"])}
+        ranges = tuple(map(tuple, saved["stretches"]))
         state = State(
-            Position(saved["epoch"], tuple(map(tuple, saved["stretches"])), saved["step"], saved["epochs_done"]),
+            Position(saved["version"], saved["epoch"], ranges, saved["step"], saved["epochs_done"]),
             Ordering(*(saved[field.name] for field in dataclasses.fields(Ordering))),
             Batching(*(saved[field.name] for field in dataclasses.fields(Batching))),
             *(saved[name] for name in ("epochs", "fingerprint", "plan_checksum")),
@@ -97,10 +97,10 @@ def state_from_json(saved: Mapping[str, Any]) -> State:
 
 
 def _check(state: State) -> None:
-    (epoch, ranges, step, epochs_done), batching = state.position, state.batching
+    (version, epoch, ranges, step, epochs_done), batching = state.position, state.batching
     bounds = [0, *(bound for start, stop in ranges for bound in (start, stop)), state.ordering.epoch_size]
     sizes = [size for size in (batching.batch_size, batching.max_tokens) if size is not None]
-    counts = [epoch, step, epochs_done, *bounds, *(size - 1 for size in [*sizes, batching.world_size])]
+    counts = [version - 1, epoch, step, epochs_done, *bounds, *(size - 1 for size in [*sizes, batching.world_size])]
     if not all(type(count) is int and count >= 0 for count in counts):
         raise ValueError("a count is negative, or not a whole number")
     if bounds != sorted(bounds):

@@ -17,6 +17,7 @@ from recordkit.stream.cursor import Cursor, Epoch
 from recordkit.stream.gathering import gathered
 from recordkit.stream.order import EpochOrder, Ordering, Walk
 from recordkit.stream.plan import Batching, Planner
+from recordkit.stream.sizing import DEFAULT_WINDOW
 from recordkit.stream.state import TOO_LONG
 from recordkit.tensor.schema import Schema
 from recordkit.threads import ordered_map
@@ -100,7 +101,7 @@ class Stream:
         world_size = self._cursor.batching.world_size
         return f"Stream({dict(self.schema)}, rank {self._rank} of {world_size}, epoch {self.epoch})"
 
-    def _stages(self, epochs: Iterator[Epoch]) -> Generator[tuple[Any, int], None, None]:
+    def _stages(self, order: EpochOrder, epochs: Iterator[Epoch]) -> Generator[tuple[Any, int], None, None]:
         """Make the batches of those epochs: order, batching, gathering and `map`, each a little ahead of the next."""
         planner, batching, trim = self._cursor.planner, self._cursor.batching, None
         if batching.too_long != "raise":
@@ -108,13 +109,12 @@ class Stream:
                 within_budget, str(batching.length_of), batching.max_tokens or 0, batching.too_long
             )
         on_skip = self._warn_of_skip if planner.skips_damage else None
-        batches = gathered(self._ordered_and_batched(epochs), planner.order, planner.threads, on_skip, trim)
+        batches = gathered(self._ordered_and_batched(order, epochs), order, planner, on_skip, trim)
         with contextlib.closing(batches):
             yield from ordered_map(self._apply, batches, planner.threads) if self._functions else batches
 
-    def _ordered_and_batched(self, epochs: Iterator[Epoch]) -> Iterator[BatchReferences]:
-        order, to_read = self._cursor.planner.order, functools.partial(self._cursor.to_read, rank=self._rank)
-        walk = Walk(order)
+    def _ordered_and_batched(self, order: EpochOrder, epochs: Iterator[Epoch]) -> Iterator[BatchReferences]:
+        walk, to_read = Walk(order), functools.partial(self._cursor.to_read, rank=self._rank)
         for epoch in epochs:
             later = list if epoch.following.is_between_loops else functools.partial(to_read, epoch.following)
             yield from batched(walk.segments(to_read(epoch.position), later), epoch, self._rank, order.ordering.seed)
@@ -155,7 +155,7 @@ class Streamable:
         drop_last: bool = False,
         shuffle: bool = False,
         seed: int = 0,
-        window: int = 32 << 20,
+        window: int = DEFAULT_WINDOW,
         epochs: int | None = 1,
         rank: int = 0,
         world_size: int = 1,
@@ -171,7 +171,8 @@ class Streamable:
             too_long: For a record over `max_tokens`: "raise" before the first batch, "skip" or "truncate".
             drop_last: Drop what does not make a full batch for every rank.
             shuffle: Whether each epoch has a new order, which follows from `seed`.
-            window: How many bytes of data are shuffled together. Two windows are in memory at a time.
+            window: How many bytes of data are shuffled together. Two windows are in memory at a time, and the
+                datasets of a large mix get smaller ones.
             epochs: How many epochs one loop is. None is endless.
             rank: Which of `world_size` processes this is. All take the same number of steps.
             on_damage: "raise", or "skip" the damaged chunks, so that batches shrink and the steps stay.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from recordkit.kernels.gather import Buffers
 from recordkit.storage.files import Allocate
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Schema
+from recordkit.threads import computed_once
 
 
 class View(ABC):
@@ -30,7 +30,9 @@ class View(ABC):
     counts: np.ndarray
     """How many of the view's records each chunk holds, which may be 0."""
     sizes: np.ndarray
-    """How many bytes each chunk counts for in a window."""
+    """About how many bytes each chunk takes once it is loaded, in all its fields."""
+    indexed_sizes: np.ndarray
+    """How many bytes each chunk has by its file's index. That is far fewer, if it is compressed or lacks fields."""
     record_bytes: float
     """The mean size of a record, in all its fields."""
 
@@ -61,21 +63,21 @@ class View(ABC):
     def __len__(self) -> int:
         return int(self.starts[-1])
 
-    @functools.cached_property
+    @computed_once
     def starts(self) -> np.ndarray:
         """The number of each chunk's first record, and at last the number of records."""
         return offsets_from_lengths(self.counts)
 
-    @functools.cached_property
+    @computed_once
     def fingerprint(self) -> bytes:
         """A digest of `identity`, by which a saved state recognises its data."""
         return hashlib.blake2b(self.identity(), digest_size=16).digest()
 
-    @functools.cached_property
+    @computed_once
     def is_remote(self) -> bool:
         return any(file.file.is_remote for file in self.files)
 
-    @functools.cached_property
+    @computed_once
     def is_seekable(self) -> bool:
         return all(file.is_seekable for file in self.files)
 

@@ -23,7 +23,8 @@ class Selection(View):
 
     def __init__(self, base: View, firsts: np.ndarray, counts: np.ndarray, step: int, key: int | None) -> None:
         self._base, self._firsts, self.counts, self._step, self._key = base, firsts, counts, step, key
-        self.files, self.schema, self.sizes, self.record_bytes = base.files, base.schema, base.sizes, base.record_bytes
+        self.files, self.schema, self.record_bytes = base.files, base.schema, base.record_bytes
+        self.sizes, self.indexed_sizes = base.sizes, base.indexed_sizes
 
     def identity(self) -> bytes:
         choice = self._firsts.tobytes() + self.counts.tobytes() + f"{self._step},{self._key};".encode()

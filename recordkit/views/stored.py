@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,10 @@ class Stored(View):
 
     def __init__(self, files: Sequence[ChunkFile], schema: Schema, whole_schema: Schema) -> None:
         self.files, self.schema, self._whole_schema = files, schema, whole_schema
-        self.counts = np.concatenate([np.empty(0, np.int64), *(file.records for file in files)])
-        self.sizes = np.concatenate([np.empty(0, np.int64), *(file.sizes for file in files)])
+        self.counts = _joined(file.records for file in files)
+        self.indexed_sizes = _joined(file.sizes for file in files)
+        least = self.counts * _least_record_bytes({file.schema for file in files})
+        self.sizes = np.maximum.reduce([self.indexed_sizes, _joined(file.decoded_sizes for file in files), least])
         self.record_bytes = float(self.sizes.sum() / max(len(self), 1))
         self._first_chunks = offsets_from_lengths([len(file.records) for file in files])
 
@@ -52,3 +54,18 @@ class Stored(View):
         """Return the file that holds these chunks, and their numbers within it."""
         number = self.file_numbers(chunks)[0]
         return self.files[number], (chunks - self._first_chunks[number]).tolist()
+
+
+def _joined(arrays: Iterable[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.empty(0, np.int64), *arrays])
+
+
+def _least_record_bytes(schemas: Iterable[Schema]) -> int:
+    """Return what a record takes once it is loaded, even from a chunk that has none of these fields.
+
+    The order depends on this, so it counts the stored fields and not those that are selected or declared.
+    """
+    sizes: dict[str, int] = {}
+    for name, type in (item for schema in schemas for item in schema.items()):
+        sizes[name] = max(sizes.get(name, 0), 8 if type.depth else type.row_bytes)  # A sequence takes an offset.
+    return sum(sizes.values())
