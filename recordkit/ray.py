@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from recordkit.conversion.ownership import Ownership
 from recordkit.conversion.shard_folder import ShardFolder, ShardTarget
 from recordkit.conversion.shard_writer import ShardWriter
 from recordkit.conversion.sizes import parse_size
@@ -67,7 +68,7 @@ def write(
     """Write a Ray Dataset as a folder of shards, which opens only once every task has finished."""
     folder, metadata, schema = path_text(folder), checked_metadata(metadata), GrowingSchema(types)
     chosen, size = choose_format(folder, format, codec, is_sharded=True), parse_size(shard_size)
-    with ShardFolder(Storage(storage_options), folder, overwrite) as shard_folder:
+    with Ownership(Storage(storage_options), folder) as ownership, ShardFolder(ownership, overwrite) as shard_folder:
         target = ShardTarget(shard_folder, chosen, size)
         sink = _RecordKitDatasink(target.writer(metadata), types)
         with _own_errors():

@@ -19,6 +19,7 @@ from recordkit.conversion.fields import Fields
 from recordkit.conversion.handover import consume_behind
 from recordkit.conversion.inputs import Inputs, Sides
 from recordkit.conversion.options import Options
+from recordkit.conversion.ownership import Ownership
 from recordkit.conversion.protection import protect_inputs
 from recordkit.conversion.reading import Findings, read_inputs, survey_inputs
 from recordkit.conversion.shard_folder import ShardFolder, ShardTarget
@@ -32,7 +33,7 @@ from recordkit.conversion.tokens import Tokenizer
 from recordkit.dataset.shards import MANIFEST
 from recordkit.dataset.writer import checked_metadata
 from recordkit.errors import UsageError
-from recordkit.storage import Storage, base_name, is_url, join
+from recordkit.storage import Storage, base_name, join
 from recordkit.storage.failures import existing
 from recordkit.storage.files import OutputFile
 from recordkit.storage.paths import AnyPath, path_text
@@ -180,6 +181,8 @@ class _Conversion:
     shuffle: int | None
     ray: str | None
     progress: Callable[[int, int | None], None] | None
+    ownership: Ownership | None = None
+    """The caller owns the output's folder already, and keeps it after this conversion."""
 
     def run(self, inputs: Any) -> Summary:
         with contextlib.ExitStack() as stack:
@@ -235,14 +238,19 @@ class _Conversion:
             raise existing(self.output)
         native = choose_format(folder, "native", None, is_sharded=True)
         spread = dataclasses.replace(self, output=folder, format=native, shard_size=1 << 30, shuffle=None)
-        first = spread._in_one_pass(sides, sources)
-        try:
-            options = dataclasses.replace(self.options, types={}, columns=None, payload=None)
-            local = dataclasses.replace(self, fields=Fields({}, None, {}), options=options, input_format=None)
-            second = dataclasses.replace(local, ray=None, bad_rows=None, progress=None).run(folder)
-        finally:
-            for path in (join(folder, MANIFEST), *first.files, *([] if is_url(folder) else [folder])):
-                self.storage.remove(path)
+        options = dataclasses.replace(self.options, types={}, columns=None, payload=None)
+        local = dataclasses.replace(self, fields=Fields({}, None, {}), options=options, input_format=None)
+        with contextlib.ExitStack() as stack:
+            if self.shard_size is not None:  # A folder that is taken is refused before the cluster does any work.
+                local = dataclasses.replace(local, ownership=stack.enter_context(Ownership(self.storage, self.output)))
+            ownership = stack.enter_context(Ownership(self.storage, folder, is_temporary=True))
+            first = dataclasses.replace(spread, ownership=ownership)._in_one_pass(sides, sources)
+            try:
+                second = dataclasses.replace(local, ray=None, bad_rows=None, progress=None).run(folder)
+            finally:
+                for path in (join(folder, MANIFEST), *first.files):
+                    ownership.claim.check()
+                    self.storage.remove(path)
         return dataclasses.replace(second, input_bytes=first.input_bytes, bad_rows=first.bad_rows)
 
     def _write(self, rows: Iterator[Rows], findings: Findings, target: Target) -> None:
@@ -257,7 +265,8 @@ class _Conversion:
     def _open_target(self, sides: Sides, stack: contextlib.ExitStack) -> Target:
         path, format = self.output, self.format
         if self.shard_size is not None:
-            folder = stack.enter_context(ShardFolder(self.storage, path, self.overwrite, self._job(sides)))
+            ownership = self.ownership or stack.enter_context(Ownership(self.storage, path))
+            folder = stack.enter_context(ShardFolder(ownership, self.overwrite, self._job(sides)))
             return ShardTarget(folder, format, self.shard_size, self.options.jobs)
         if format.dialect is not None:
             return RecordFile(self._create(path, stack), format.dialect, str(format.codec), self.options.jobs)

@@ -15,6 +15,7 @@ from recordkit.conversion.compression import split_ending
 from recordkit.conversion.exports import files
 from recordkit.conversion.exports.base import EXPORTS, Export
 from recordkit.conversion.options import Options
+from recordkit.conversion.ownership import Ownership, token_of
 from recordkit.conversion.sources.base import Rows, numbered, parts_below
 from recordkit.conversion.spool import Spool, Ticket, scratch_folder
 from recordkit.conversion.targets import Format, Target, Written
@@ -96,9 +97,8 @@ class ExportFolder(_Exported):
         super().__init__(folder, spool)
         if storage.exists(folder) and not storage.is_folder(folder):
             raise UsageError(f"{folder} is a file, and the output is a folder. Choose another name.")
-        if not overwrite and storage.exists(folder) and storage.list(folder, recursive=True):
-            raise existing(folder)
-        self._storage = storage
+        self._storage, self._overwrite = storage, overwrite
+        self._check_free()
         with explained(folder, "written"):
             hidden = stack.enter_context(tempfile.TemporaryDirectory(".tmp", ".recordkit-", scratch_folder(folder)))
             self._staged = os.path.join(hidden, "files")  # with the user's permissions, unlike `hidden`
@@ -110,12 +110,21 @@ class ExportFolder(_Exported):
         paths = [join(folder, "/".join(parts_below(self._staged, file.name))) for file in staged]
         if not is_url(folder) and not storage.exists(folder):
             storage.make_folder(os.path.dirname(os.path.abspath(folder)))
-            storage.rename(self._staged, folder)
+            storage.rename(self._staged, folder)  # This fails if another run has filled the folder since.
         else:
-            for file, path in zip(staged, paths, strict=True):
-                with storage.create(path, overwrite=True) as output:
-                    output.write(file.read(0, file.size))
+            with Ownership(storage, folder) as ownership:
+                self._check_free()
+                for file, path in zip(staged, paths, strict=True):
+                    with storage.create(path, overwrite=True) as output:
+                        output.write(file.read(0, file.size))
+                        ownership.claim.check()
         return Written(paths, sum(file.size for file in staged))
+
+    def _check_free(self) -> None:
+        storage, folder = self._storage, self._name
+        paths = storage.list(folder, recursive=True) if not self._overwrite and storage.exists(folder) else []
+        if any(token_of(base_name(path)) is None for path in paths):
+            raise existing(folder)
 
     def _run(self, batches: Iterator[Batch], schema: Schema, metadata: dict[str, Any]) -> None:
         with explained(self._name, "written"):

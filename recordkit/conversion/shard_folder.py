@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -10,13 +11,14 @@ from collections.abc import Iterator, Mapping
 from types import TracebackType
 from typing import Any
 
+from recordkit.conversion.ownership import Claim, Ownership
 from recordkit.conversion.shard_writer import ShardWriter
 from recordkit.conversion.sources.base import Rows
 from recordkit.conversion.targets import Format, Target, Written
 from recordkit.dataset import shards
 from recordkit.dataset.shards import MANIFEST, UNFINISHED, Manifest, Shard, generation_of
-from recordkit.errors import CorruptionError, RecordKitError, StorageError, UsageError
-from recordkit.storage import Storage, base_name, is_url, join
+from recordkit.errors import CorruptionError, RecordKitError, StorageError
+from recordkit.storage import join
 from recordkit.storage.failures import ExistingFileError, existing
 from recordkit.tensor.schema import Schema
 
@@ -30,15 +32,11 @@ class ShardFolder:
     earlier run's finished shards. Without one, as for input from a pipe, nothing is kept.
     """
 
-    def __init__(
-        self, storage: Storage, folder: str, overwrite: bool = False, job: Mapping[str, str] | None = None
-    ) -> None:
-        self._storage, self.path, self._job = storage, folder, job
-        self._is_new = not storage.exists(folder)
-        if not self._is_new and not storage.is_folder(folder):
-            raise UsageError(f"{folder} is a file, and shards need a folder. Choose another name.")
-        names = self._names()
-        earlier = self._earlier_run() if UNFINISHED in names else {}
+    def __init__(self, ownership: Ownership, overwrite: bool = False, job: Mapping[str, str] | None = None) -> None:
+        self._ownership, self._storage, self.path, self._job = ownership, ownership.storage, ownership.folder, job
+        names = ownership.names()
+        # A run that was killed just after it removed its mark has left a copy in its lease.
+        earlier = _understood(self._read_mark() if UNFINISHED in names else ownership.inherited_note)
         live = self._live_generation() if MANIFEST in names else None
         self.is_resumed = job is not None and earlier.get("job") == job
         # An earlier run that was stopped while tidying up has no leftovers: its shards are the dataset.
@@ -49,61 +47,61 @@ class ShardFolder:
             if any(
                 name == MANIFEST or generation_of(name) or (not earlier and shards.is_data(name)) for name in others
             ):
-                raise existing(folder)
+                raise existing(self.path)
             if earlier.get("job") and not self.is_resumed and len(others) < len(names):
                 raise self._changed(earlier["job"])
-        self._generation: int = earlier["generation"] if self.is_resumed else self._free_generation(others)
+        taken = {generation_of(name) for name in others} | {leftover if ownership.has_displaced else None}
+        free = next(number for number in itertools.count(1) if number not in taken)
+        self._generation: int = earlier["generation"] if self.is_resumed else free
+        self._mark = {"version": 1, "generation": self._generation, "job": job}
         self._is_live = has_finished
-        self._leftovers = [] if self.is_resumed else sorted(set(names) - set(others))
+        self._has_earlier_shards = self.is_resumed and len(others) < len(names)
+        self._leftovers = set() if self.is_resumed else set(names) - set(others)
+        self._leftovers |= {name for name in names if (match := _TEMPORARY.fullmatch(name)) and shards.is_own(match[1])}
 
     def __enter__(self) -> ShardFolder:
-        for name in self._names():
-            if name in self._leftovers or ((match := _TEMPORARY.fullmatch(name)) and shards.is_own(match[1])):
+        with self._ownership.pinned():
+            for name in sorted(self._leftovers):
                 self._storage.remove(join(self.path, name))
-        with self._storage.create(join(self.path, UNFINISHED), overwrite=True) as output:
-            output.write(json.dumps({"version": 1, "generation": self._generation, "job": self._job}).encode())
+            with self._storage.create(join(self.path, UNFINISHED), overwrite=True) as output:
+                output.write(json.dumps(self._mark).encode())
         return self
 
+    @property
+    def claim(self) -> Claim:
+        return self._ownership.claim
+
     def writer(self, format: Format, shard_size: int, metadata: Mapping[str, Any]) -> ShardWriter:
-        path = self.path if is_url(self.path) else os.path.abspath(self.path)
-        return ShardWriter(self._storage, path, self._generation, format.name, str(format.codec), shard_size, metadata)
+        return ShardWriter(self.claim, self._generation, format.name, str(format.codec), shard_size, metadata)
 
     def commit(self, manifest: Manifest) -> None:
-        """Make these shards the dataset, and then remove all others."""
-        self._is_live = True  # From here on, the manifest may name these shards.
-        shards.write_manifest(self._storage, self.path, manifest)
-        listed = {os.path.splitext(shard.name)[0] for shard in manifest.shards}  # Stems keep MXNet's .idx too.
-        self._remove(
-            [name for name in self._names() if generation_of(name) and os.path.splitext(name)[0] not in listed]
-        )
+        """Make these shards the dataset, and then remove those that they replace."""
+        with self._ownership.pinned(self._mark):
+            self._is_live = True  # From here on, the manifest may name these shards.
+            shards.write_manifest(self._storage, self.path, manifest)
+            listed = {os.path.splitext(shard.name)[0] for shard in manifest.shards}  # Stems keep MXNet's .idx too.
+            for name in self._ownership.names():
+                if generation_of(name) and os.path.splitext(name)[0] not in listed:
+                    self._storage.remove(join(self.path, name))
+            self._storage.remove(join(self.path, UNFINISHED))
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         """After bad input nothing is left. After Ctrl-C or a full disk, the finished shards wait for the next run."""
-        if self._is_live:
+        if self._is_live or self._has_earlier_shards or self._ownership.is_inherited:
             return
         with contextlib.suppress(StorageError):
-            own = [name for name in self._names() if generation_of(name) == self._generation]
+            own = [name for name in self._ownership.names() if generation_of(name) == self._generation]
             is_bad_input = isinstance(error, RecordKitError) and not isinstance(error, StorageError)
             if is_bad_input or self._job is None or not own:
-                self._remove(own)
-                if self._is_new and not is_url(self.path):
-                    self._storage.remove(self.path)
+                for name in (*own, UNFINISHED):
+                    self.claim.check()  # Pinning the lease would be a write, and the disk may be full.
+                    self._storage.remove(join(self.path, name))
 
-    def _remove(self, names: list[str]) -> None:
-        for name in (*names, UNFINISHED):
-            self._storage.remove(join(self.path, name))
-
-    def _names(self) -> list[str]:
-        paths = self._storage.list(self.path) if self._storage.exists(self.path) else []
-        return [base_name(path) for path in paths]
-
-    def _earlier_run(self) -> dict[str, Any]:
+    def _read_mark(self) -> Any:
         file = self._storage.open(join(self.path, UNFINISHED))
         with contextlib.suppress(ValueError):
-            match json.loads(file.read(0, file.size)):
-                case {"version": 1, "generation": int(), "job": dict() | None} as earlier:
-                    return dict(earlier)
-        return {}
+            return json.loads(file.read(0, file.size))
+        return None
 
     def _live_generation(self) -> int | None:
         with contextlib.suppress(CorruptionError):
@@ -111,16 +109,19 @@ class ShardFolder:
                 return generation_of(shard.name)
         return None
 
-    def _free_generation(self, names: list[str]) -> int:
-        taken = {generation_of(name) for name in names}
-        return next(number for number in range(1, len(taken) + 2) if number not in taken)
-
     def _changed(self, earlier: Mapping[str, str]) -> ExistingFileError:
         changed = [key for key in earlier if (self._job or {}).get(key) != earlier[key]] or ["options"]
         return ExistingFileError(
             f"{self.path} holds an unfinished conversion, but the {' and '.join(changed)} have changed since. "
             "Run it as before to finish it, or pass overwrite=True (--overwrite) to start again."
         )
+
+
+def _understood(mark: Any) -> dict[str, Any]:
+    match mark:
+        case {"version": 1, "generation": int(), "job": dict() | None}:
+            return dict(mark)
+    return {}
 
 
 class ShardTarget(Target):
@@ -136,6 +137,7 @@ class ShardTarget(Target):
         self.shards += self.writer(metadata).write(rows, first=len(self.shards), threads=self._jobs)
 
     def finish(self, schema: Schema, metadata: Mapping[str, Any]) -> None:
+        self.folder.claim.check()  # The file of bad rows is committed next.
         self.shards = self.shards or [self.writer(metadata).write_empty(schema)]
         is_native = self._format.name == "native"  # The other dialects read back in types of their own.
         self._manifest = Manifest(self.shards, schema if is_native else None, dict(metadata))

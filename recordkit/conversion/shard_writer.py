@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from recordkit.conversion.ownership import Claim
 from recordkit.conversion.sources.base import Rows
 from recordkit.conversion.targets import write_rows
 from recordkit.dataset.shards import Shard, shard_name
 from recordkit.errors import RecordKitError, StorageError
 from recordkit.formats.base import CHUNK_BYTES, Damage, Dialect
 from recordkit.formats.registry import dialect_named
-from recordkit.storage import Storage, join
+from recordkit.storage import join
+from recordkit.storage.files import OutputFile
 from recordkit.tensor.batch import record_sizes
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Schema
@@ -24,8 +27,7 @@ from recordkit.tensor.schema import Schema
 class ShardWriter:
     """It pickles, and several workers may use it at once, each for a `unit` of its own."""
 
-    storage: Storage
-    folder: str
+    claim: Claim
     generation: int
     format: str
     codec: str
@@ -39,7 +41,7 @@ class ShardWriter:
         shards: list[Shard] = []
         while supply.has_more():
             name = self._name(unit, first + len(shards))
-            with self.storage.create(join(self.folder, name), overwrite=True) as output:
+            with self._create(name) as output:
                 sink, given = self._dialect.create(output, self.codec, self.metadata), 0
                 sink.threads = threads
                 while part := supply.take(self._room(output.size, given), is_first=not given):
@@ -53,16 +55,17 @@ class ShardWriter:
     def write_empty(self, schema: Schema) -> Shard:
         """The one shard of a dataset that has no records."""
         name = self._name(None, 0)
-        with self.storage.create(join(self.folder, name), overwrite=True) as output:
+        with self._create(name) as output:
             self._dialect.create(output, self.codec, self.metadata).finish(schema)
         return self._described(name)
 
     def finished(self, unit: int | None = None) -> list[Shard]:
         """The shards that an earlier run left, up to the first that is missing or damaged."""
         shards: list[Shard] = []
-        while self.storage.exists(path := join(self.folder, name := self._name(unit, len(shards)))):
+        storage = self.claim.storage
+        while storage.exists(path := join(self.claim.folder, name := self._name(unit, len(shards)))):
             try:
-                if any(isinstance(found, Damage) for found in self._dialect.salvage(self.storage.open(path))):
+                if any(isinstance(found, Damage) for found in self._dialect.salvage(storage.open(path))):
                     break
                 shards.append(self._described(name))
             except StorageError:
@@ -70,6 +73,13 @@ class ShardWriter:
             except RecordKitError:
                 break
         return shards
+
+    @contextlib.contextmanager
+    def _create(self, name: str) -> Iterator[OutputFile]:
+        """Start a shard, which is published only if this run still owns the folder when it is whole."""
+        with self.claim.storage.create(join(self.claim.folder, name), overwrite=True) as output:
+            yield output
+            self.claim.check()
 
     def _room(self, written: int, given: int) -> int:
         """The sink holds back up to a chunk, which is counted as if it would not compress."""
@@ -85,7 +95,7 @@ class ShardWriter:
         return shard_name([number] if unit is None else [unit, number], self.generation, extension)
 
     def _described(self, name: str) -> Shard:
-        file = self._dialect.open(self.storage.open(join(self.folder, name)), None)
+        file = self._dialect.open(self.claim.storage.open(join(self.claim.folder, name)), None)
         return Shard(name, int(file.records.sum()), file.file.size, file.fingerprint)
 
 

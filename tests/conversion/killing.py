@@ -7,6 +7,7 @@ import signal
 from unittest import mock
 
 import recordkit as rk
+from recordkit.conversion import ownership
 from recordkit.storage.atomic import AtomicOutput
 from recordkit.storage.local import LocalStore
 
@@ -31,6 +32,7 @@ def convert_until(last_step, inputs, output, options):
         return step
 
     with (
+        mock.patch.object(ownership, "RENEWAL_SECONDS", 3600),  # A renewal would be one more step.
         mock.patch.object(AtomicOutput, "write", counted(AtomicOutput.write)),
         mock.patch.object(AtomicOutput, "commit", counted(AtomicOutput.commit)),
         mock.patch.object(LocalStore, "remove", counted(LocalStore.remove)),

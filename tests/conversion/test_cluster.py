@@ -8,6 +8,8 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 import recordkit as rk
+from recordkit.conversion.ownership import Ownership
+from recordkit.storage import Storage
 from tests.conversion.helpers import contents, read_lines, records_in, reviews, write_lines
 from tests.conversion.killing import quick_processes
 
@@ -49,3 +51,13 @@ def test_a_conflict_between_tasks_leaves_nothing(tmp_path):
 def test_what_cannot_be_spread_is_refused(inputs):
     with pytest.raises(rk.RecordKitError, match="without --ray"):
         rk.convert(inputs, "out", shard_size=2000, ray="auto")
+
+
+@pytest.mark.parametrize("held", ["out", "out.ray-parts"])
+def test_both_folders_of_a_shuffle_have_one_owner(tmp_path, held):
+    with Ownership(Storage(), held):
+        before = contents(tmp_path)
+        with pytest.raises(rk.RecordKitError, match=f"^{held} is held by another run"):
+            rk.convert("in", "out", shard_size=2000, shuffle=1, ray="auto", overwrite=True)
+        assert contents(tmp_path) == before
+    assert os.listdir() == ["in"]
