@@ -147,7 +147,7 @@ def decoded_batch(path: str, decoder: Decoder, records: Spans, fields: Schema, l
         )
     tensors = decoder.decode(records, fields)
     if any(len(tensor) != length for tensor in tensors):
-        raise ValueError(_CHANGED)
+        raise ValueError("the records here have changed since the file was opened")
     if any(tensor.type != type for tensor, type in zip(tensors, fields.values(), strict=True)):
         fields = Schema(field._replace(type=each.type) for field, each in zip(fields.fields, tensors, strict=True))
     return assemble_batch(fields, tensors, length)
