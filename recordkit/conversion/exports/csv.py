@@ -26,7 +26,13 @@ _HALF_A_PAIR = r"\xed[\xa0-\xbf]"
 def write(export: Export, batches: Iterator[Batch]) -> None:
     check_options(export.options)
     delimiter = "\t" if export.format == "tsv" else export.options.delimiter or ","
-    guarded: set[str] = set()
+    warned: set[tuple[str, str]] = set()
+
+    def warn_once(name: str, change: str) -> None:
+        if (name, change) not in warned:
+            warned.add((name, change))
+            message = f"{export.name}, field {name!r}: {change}. Write JSON Lines or Parquet to keep it unchanged."
+            warnings.warn(message, RecordKitWarning, stacklevel=2)
 
     def guard(name: str, cells: pa.BinaryArray) -> pa.BinaryArray:
         if (row := pc.index(pc.match_substring_regex(cells, _HALF_A_PAIR), True).as_py()) >= 0:
@@ -34,22 +40,28 @@ def write(export: Export, batches: Iterator[Batch]) -> None:
         formulas = pc.match_substring_regex(cells, _FORMULA)
         if not formulas.true_count:
             return cells
-        if name not in guarded:
-            guarded.add(name)
-            message = (
-                f"{export.name}, field {name!r}: text that a spreadsheet would run as a formula gets a ' before it. "
-                "Write JSON Lines or Parquet to keep it unchanged."
-            )
-            warnings.warn(message, RecordKitWarning, stacklevel=2)
+        warn_once(name, "text that a spreadsheet would run as a formula gets a ' before it")
         return pc.if_else(formulas, pc.binary_join_element_wise(b"'", cells, b""), cells)
+
+    def mark_null_records(columns: dict[str, pa.BinaryArray]) -> None:
+        """A record of nothing but nulls must not look like an empty row, so one of its cells gets a pair of quotes."""
+        nulls = [cells.is_null().to_numpy(zero_copy_only=False) for cells in columns.values()]
+        if (all_null := np.logical_and.reduce(nulls)).any():
+            texts = [name for name in columns if export.schema[name] in ("string", "bytes", "null")]
+            name = min(columns, key=lambda name: name in texts)
+            if name in texts:
+                warn_once(name, "in a record of nothing but nulls it is written as empty text, so that the row is read")
+            columns[name] = pc.if_else(all_null, b"", columns[name])
 
     names = [guard(name, pa.array([name.encode("utf-8", "surrogatepass")])) for name in export.schema]
     if names:
         export.write(_lines(names, delimiter))
     for batch in batches:
         if names and len(batch):
-            columns = [(name, *_cells(tensor)) for name, tensor in batch.items()]
-            export.write(_lines([guard(name, cells) if text else cells for name, cells, text in columns], delimiter))
+            spelt = [(name, *_cells(tensor)) for name, tensor in batch.items()]
+            columns = {name: guard(name, cells) if is_text else cells for name, cells, is_text in spelt}
+            mark_null_records(columns)
+            export.write(_lines(list(columns.values()), delimiter))
 
 
 def _cells(tensor: LoDTensor) -> tuple[pa.BinaryArray, bool]:
@@ -80,8 +92,5 @@ def _lines(columns: list[pa.BinaryArray], delimiter: str) -> bytes:
             quoted = pc.binary_join_element_wise(b'"', pc.replace_substring(column, '"', '""'), b'"', b"")
             column = pc.if_else(quote, quoted, column)
         cells.append(column)
-    # A record of nothing but nulls must not look like an empty row.
-    all_null = np.logical_and.reduce([column.is_null().to_numpy(zero_copy_only=False) for column in columns])
-    cells[0] = pc.if_else(all_null, b'""', cells[0])
     rows = pc.binary_join_element_wise(*cells, delimiter.encode(), null_handling="replace")
     return parts_of(pc.binary_join_element_wise(rows, b"\n", b""))[0].tobytes()

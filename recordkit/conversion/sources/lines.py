@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import io
+import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
@@ -14,7 +15,15 @@ from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Source
 from recordkit.errors import BadValueError, RecordKitError
 from recordkit.limits import MAX_LINE_BYTES
 
-NOT_UTF8 = "this is not UTF-8 text. Say what it is with --encoding, such as cp1252 or utf-16."
+NOT_UTF8 = "this is not UTF-8 text. Say what it is with --encoding, such as cp1252."
+
+# How text starts in each wide encoding: with a BOM, or else with the zero bytes of Latin letters.
+_WIDE_STARTS = {
+    "utf-32": rb"\xff\xfe\0\0|\0\0\xfe\xff",
+    "utf-16": rb"\xff\xfe|\xfe\xff",
+    "utf-16-le": rb"(?:[^\0]\0){4}",
+    "utf-16-be": rb"(?:\0[^\0]){4}",
+}
 
 
 class Block(NamedTuple):
@@ -27,13 +36,27 @@ class Block(NamedTuple):
 @contextlib.contextmanager
 def open_utf8(source: Source, reading: Reading) -> Iterator[BinaryIO]:
     """Open the input past its BOM, recoded if `--encoding` is given. What claims to be UTF-8 is not yet checked."""
-    encoding = source.options.encoding
+    encoding = source.options.encoding or "UTF-8"
+    codec = codecs.lookup(encoding).name
     with source.open(reading.advance) as stream:
-        if encoding is not None and codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
+        if not codec.startswith(("utf-16", "utf-32")):
+            _refuse_wide_text(source, stream, encoding)
+        if codec not in ("utf-8", "utf-8-sig"):
             stream = io.BufferedReader(_Recoded(stream, source.name, encoding))
         if stream.peek(3).startswith(codecs.BOM_UTF8):  # type: ignore[attr-defined]
             stream.read(3)
         yield stream
+
+
+def _refuse_wide_text(source: Source, stream: Any, encoding: str) -> None:
+    """Wide text would pass for a narrow encoding, with a zero byte beside each letter."""
+    for wide, start in _WIDE_STARTS.items():
+        if re.match(start, stream.peek(8)):
+            line = stream.read(4096).decode(wide, "ignore").partition("\n")[0]
+            flags = f"--encoding {wide}"
+            if source.kind == "text" and "\t" in line:
+                flags += " --input-format tsv, as it has the tabs of a table that Excel saves as Unicode Text"
+            raise RecordKitError(f"{source.name}, line 1: this is not {encoding} text. Give {flags}.")
 
 
 def line_blocks(source: Source, reading: Reading, size: int = BATCH_BYTES) -> Iterator[Block]:
@@ -75,8 +98,10 @@ def _valid_blocks(source: Source, reading: Reading, block: Block) -> Iterator[Bl
         if before := data[start:bad_start]:
             yield Block(before, line)
             line += count_lines(before)
-        error = BadValueError(None, 0, NOT_UTF8).at(source.lines_from(line))
-        reading.reject(error, data[bad_start:bad_stop].rstrip(b"\r\n"))
+        text, problem = data[bad_start:bad_stop].rstrip(b"\r\n"), NOT_UTF8
+        if source.kind == "text" and b"\t" in text:
+            problem += " If its tabs separate the cells of a table, give --input-format tsv too."
+        reading.reject(BadValueError(None, 0, problem).at(source.lines_from(line)), text)
         start, line = bad_stop, line + 1
     if start < len(data):
         yield Block(data[start:], line)

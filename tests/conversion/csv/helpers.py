@@ -1,5 +1,7 @@
 import warnings
 
+import pytest
+
 import recordkit as rk
 
 
@@ -21,6 +23,19 @@ def read(folder, *contents, **options):
     with warnings.catch_warnings():
         warnings.simplefilter("error", rk.RecordKitWarning)
         return records_of(converted(folder, *contents, **options))
+
+
+def warned(folder, pattern, *contents, **options):
+    """The records, with one warning on the way, which matches the pattern."""
+    with pytest.warns(rk.RecordKitWarning, match=pattern) as caught:
+        records = records_of(converted(folder, *contents, **options))
+    assert len(caught) == 1
+    return records
+
+
+def refused(folder, pattern, *contents, **options):
+    with pytest.raises(rk.RecordKitError, match=pattern):
+        read(folder, *contents, **options)
 
 
 def column(folder, cells, delimiter=",", **options):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import recordkit as rk
-from tests.conversion.csv.helpers import records_of
+from tests.conversion.csv.helpers import read, records_of
+from tests.conversion.helpers import read_lines
 
 
 def exported(folder, records, name="out.csv", **options):
@@ -49,3 +50,17 @@ def test_half_a_surrogate_pair_is_refused(tmp_path):
     with pytest.raises(rk.RecordKitError, match=r"field 'a'.*surrogate"):
         exported(tmp_path, [{"a": "x"}, {"a": "\ud800"}])
     assert not (tmp_path / "out.csv").exists()
+
+
+def test_null_and_empty_text_come_back_apart(tmp_path):
+    records = [{"text": "", "n": 1}, {"text": None, "n": None}, {"text": None, "n": 2}]
+    rk.convert(records, tmp_path / "out.csv")
+    assert read(tmp_path, (tmp_path / "out.csv").read_bytes()) == records
+
+
+def test_a_record_of_null_text_is_not_an_empty_row(tmp_path):
+    records = [{"text": "a"}, {"text": None}]
+    with pytest.warns(rk.RecordKitWarning, match="'text': in a record of nothing but nulls.*JSON Lines"):
+        assert exported(tmp_path, records) == [["text"], ["a"], [""]]
+    rk.convert(records, tmp_path / "out.jsonl")
+    assert read_lines(tmp_path / "out.jsonl") == records

@@ -16,7 +16,7 @@ SAME = {
     "bom": "\ufeff" + CLEAN,
     "gzip": gzip.compress(CLEAN.encode()),
     "no last line end": CLEAN.rstrip(),
-    "empty rows": "\n" + CLEAN.replace("\n", "\n\n  \n,,\n , ,,,\n"),
+    "blank lines around": "\n" + CLEAN + "\n  \r\n\n",
     "semicolons": "id;name;price\n1;Smith, J;2.5\n2;Zoë;-0.25\n",
     "decimal commas": "id;name;price\n1;Smith, J;2,5\n2;Zoë;-0,25\n",
     "tabs": "id\tname\tprice\n1\tSmith, J\t2.5\n2\tZoë\t-0.25\n",
@@ -47,7 +47,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, content):
 @pytest.mark.parametrize("title", TITLES.values(), ids=TITLES)
 def test_a_title_is_left_out_with_a_warning(tmp_path, title):
     line = title.count("\n") + 1
-    with pytest.warns(rk.RecordKitWarning, match=f"starts on line {line}.*--header"):
+    with pytest.warns(rk.RecordKitWarning, match=f"starts on line {line}, which leaves out [12] rows? above.*--header"):
         assert records_of(converted(tmp_path, title + CLEAN)) == RECORDS
     assert read(tmp_path, title + CLEAN, header=line) == RECORDS
 

@@ -7,16 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recordkit as rk
-from recordkit.conversion.sources import lines
-from recordkit.conversion.sources.csv import rows
 from tests.conversion.csv.helpers import read
-
-
-@pytest.fixture(params=[7, 1 << 20], ids=["tiny blocks", "one block"])
-def blocks(request, monkeypatch):
-    monkeypatch.setattr(
-        rows, "line_blocks", lambda source, reading, size: lines.line_blocks(source, reading, request.param)
-    )
 
 
 @given(
@@ -31,7 +22,7 @@ def test_what_pythons_writer_quotes_comes_back(tmp_path, blocks, table, ending):
     if "\0" not in content:  # which Python 3.10 cannot read
         assert list(csv.reader(io.StringIO(content, newline="")))[1:] == table
     records = read(tmp_path, content, delimiter=",", header=1, types={"a": "string", "b": "string"})
-    assert records == [{"a": a or None, "b": b or None} for a, b in table]
+    assert records == [{"a": a, "b": b} for a, b in table]
 
 
 def test_spaces_are_kept_only_within_quotes(tmp_path):
@@ -71,7 +62,7 @@ FAULTS = {
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_bad_row_is_found_at_its_line_and_costs_no_other(tmp_path, blocks, fault, ending):
-    content = ending.join(["a,b", '1,"two', 'lines"', "", fault, "3,y", '4,"z"', fault, "5,w", ""])
+    content = ending.join(["a,b", '1,"three', "", 'lines"', fault, "3,y", '4,"z"', fault, "5,w", ""])
     with pytest.raises(rk.RecordKitError, match=rf"in\.csv, line 5\b.*{FAULTS[fault]}"):
         read(tmp_path, content, types={"a": "int32"})
     assert not (tmp_path / "out.rio").exists()

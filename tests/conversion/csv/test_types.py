@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("error::recordkit.RecordKitWarning")
         (["9007199254740994", "0.5", "5e-324"], "float64", [9007199254740994.0, 0.5, 5e-324]),
         (["true", "FALSE", "", "True"], "bool", [True, False, None, True]),
         ([" 1", "2\u00a0"], "int64", [1, 2]),
-        (["", ""], "null", [None, None]),
+        (["", ""], "string", ["", ""]),
         (["1,234.5", "12"], "float64", [1234.5, 12.0]),
         (["[1, 2]", "[]", "", "[3]"], "int64[*]", [[1, 2], [], None, [3]]),
         (["[1, null]", "[2.5]"], "float64[*]", [[1.0, None], [2.5]]),

@@ -8,15 +8,18 @@ from __future__ import annotations
 import collections
 import functools
 import re
+import string
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from recordkit.conversion.options import Options
 from recordkit.conversion.sources.base import Reading, Rows, Source, warn
 from recordkit.conversion.sources.csv import forms
+from recordkit.conversion.sources.csv.changes import Changes, changes_in
 from recordkit.conversion.sources.csv.evidence import ColumnSpec, Evidence, examine, is_one_number, judge
-from recordkit.conversion.sources.csv.layout import Layout, find_layout
-from recordkit.conversion.sources.csv.rows import BadRow, ScannedBlock, Table, scanned_blocks, split
+from recordkit.conversion.sources.csv.layout import Layout, find_layouts
+from recordkit.conversion.sources.csv.rows import BadRow, ScannedBlock, scanned_blocks
+from recordkit.conversion.sources.csv.table import Grid, Table, find_grid, split
 from recordkit.conversion.sources.csv.values import Misfits, column_tensor
 from recordkit.errors import BadValueError, UsageError
 from recordkit.tensor.batch import Batch, assemble_batch, empty_batch
@@ -38,13 +41,13 @@ class CsvSurvey(NamedTuple):
 def survey(sources: Sequence[Source], reading: Reading) -> CsvSurvey:
     options = sources[0].options
     check_options(options)
-    layouts = {source.path: find_layout(source, reading) for source in sources}
+    layouts = find_layouts(sources, reading)
     columns: dict[str, Evidence] = collections.defaultdict(Evidence)
     for source in sources:
         layout = layouts[source.path]
         known = {name: columns[name] for name in layout.names if options.wants(name)}
         for evidence in known.values():
-            evidence.delimiters.add(layout.delimiter)
+            evidence.delimiters.add(layout.syntax.delimiter)
         # Even a declared number may have a decimal comma.
         open_ones = [name for name in known if name not in options.types or is_one_number(options.types[name])]
         if open_ones:
@@ -59,17 +62,36 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
     wanted = [name for name in layout.names if source.options.wants(name)]
     # The empty batch gives a file with a header and no rows its fields.
     yield Rows(empty_batch(Schema({name: specs[name].type for name in wanted})), source.lines_from(0))
-    rows = None
-    for rows in filter(None, _map_tables(functools.partial(_rows, source, specs), source, reading, layout, wanted)):
-        yield rows
-    if rows and rows.text and _TOTALS.match(rows.text(-1)):
-        warn(f"{rows.place(-1)}: the last row looks like totals, but is kept as a record. Delete it if it is none.")
+    texts = {name: n for n, name in enumerate(layout.names) if name in specs and specs[name].keeps_spaces}
+
+    def convert(grid: Grid, table: Table) -> tuple[Rows | None, Changes]:
+        return _rows(source, specs, table), changes_in(grid, layout, texts)
+
+    last, changes = None, Changes()
+    for rows, found in _map_tables(convert, source, reading, layout, wanted):
+        changes.add(found)
+        if rows:
+            yield (last := rows)
+    changes.report(source.name, layout)
+    if last and last.text and _TOTALS.match(last.text(-1)):
+        warn(f"{last.place(-1)}: the last row looks like totals, but is kept as a record. Delete it if it is none.")
 
 
 def check_options(options: Options) -> None:
     delimiter = options.delimiter
     if delimiter is not None and (len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0'):
         raise UsageError(f"The delimiter must be one ASCII character, such as ';' or a tab, not {delimiter!r}.")
+    escape = options.escape
+    if escape is not None and (
+        len(escape) != 1 or escape not in string.punctuation or escape in f'"{delimiter or ","}'
+    ):
+        raise UsageError(
+            f"The escape must be one mark, such as a backslash, that is no quote or delimiter, not {escape!r}. "
+            "Doubled quotes need none."
+        )
+    names = options.names
+    if names is not None and not (names and all(names) and len(set(names)) == len(names)):
+        raise UsageError(f"The names must all differ, and none may be empty, but they are {list(names)!r:.80}.")
     if options.decimal not in (None, ".", ","):
         raise UsageError(f"The decimal mark is '.' or ',', not {options.decimal!r}.")
     if options.header is not None and options.header < 0:
@@ -77,13 +99,14 @@ def check_options(options: Options) -> None:
 
 
 def _map_tables(
-    function: Callable[[Table], Result], source: Source, reading: Reading, layout: Layout, wanted: list[str]
+    function: Callable[[Grid, Table], Result], source: Source, reading: Reading, layout: Layout, wanted: list[str]
 ) -> Iterator[Result]:
     """Apply `function`, which may add to a table's bad rows, on threads; and reject those rows in order."""
 
     def work(block: ScannedBlock) -> tuple[Result, list[BadRow]]:
-        table = split(block, layout, wanted)
-        return function(table), table.bad_rows
+        grid = find_grid(block)
+        table = split(grid, layout, wanted)
+        return function(grid, table), table.bad_rows
 
     for result, bad_rows in ordered_map(work, scanned_blocks(source, reading, layout), source.options.jobs):
         for line, text, problem, field in sorted(bad_rows, key=lambda row: row.line):
@@ -91,11 +114,13 @@ def _map_tables(
         yield result
 
 
-def _examine(source: Source, known: dict[str, Evidence], table: Table) -> dict[str, Evidence]:
+def _examine(source: Source, known: dict[str, Evidence], _: Grid, table: Table) -> dict[str, Evidence]:
     found = {}
     for name, cells in table.columns.items():
         present, rows = forms.without(forms.trimmed(cells), ("", *source.options.null))
         found[name] = examine(present, source.on_lines(table.lines[rows]), known[name])
+        if not len(present) and "" not in source.options.null:
+            found[name].has_empty_text = len(forms.without(cells, source.options.null)[0]) > 0
     return found
 
 
@@ -105,7 +130,7 @@ def _rows(source: Source, specs: dict[str, ColumnSpec], table: Table) -> Rows | 
     while len(table.lines) and len(tensors) < len(table.columns):
         try:
             for name, cells in table.columns.items():
-                tensors[name] = column_tensor(cells, specs[name], ("", *source.options.null))
+                tensors[name] = column_tensor(cells, specs[name], source.options.null)
         except Misfits as misfits:
             for row in misfits.rows.tolist():
                 problem = (

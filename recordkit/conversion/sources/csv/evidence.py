@@ -44,6 +44,11 @@ class ColumnSpec(NamedTuple):
     decimal: str | None = None
     """This is the decimal mark, if the column's numbers may be spelt in another way than Python's."""
 
+    @property
+    def keeps_spaces(self) -> bool:
+        """Tell whether spaces around a cell would show in its value. A column of nulls may be one of spaces."""
+        return is_text(self.type) or self.type.is_placeholder
+
 
 @dataclass
 class Evidence:
@@ -55,6 +60,8 @@ class Evidence:
     """This is the evidence about the items of the column's lists."""
     delimiters: set[str] = field(default_factory=set)
     """The files that have this column use these delimiters."""
+    has_empty_text: bool = False
+    """Some cell is a pair of quotes, which makes text of a column that holds nothing else."""
 
     def allows(self, *names: str) -> bool:
         return self.misfits.keys().isdisjoint(names)
@@ -62,6 +69,7 @@ class Evidence:
     def add(self, later: Evidence) -> None:
         self.misfits = later.misfits | self.misfits
         self.sample += later.sample[: 16 - len(self.sample)]
+        self.has_empty_text |= later.has_empty_text
         if later.items:
             self.items = self.items or Evidence()
             self.items.add(later.items)
@@ -167,9 +175,13 @@ def judge(columns: Mapping[str, Evidence], options: Options) -> dict[str, Column
         mark = mark or _likely_mark(evidence)
         plain = evidence.allows("whole") or (mark == "." and evidence.allows(".")) or not is_one_number(type)
         specs[name] = ColumnSpec(type, None if plain else mark)
-        if type == _TEXT:
+        if type == _TEXT and evidence.sample:
             _explain_text(name, evidence, mark or ".")
     return specs
+
+
+def is_text(type: FieldType) -> bool:
+    return type.element in ("string", "bytes") and not type.levels
 
 
 def is_one_number(type: FieldType) -> bool:
@@ -209,7 +221,7 @@ def _likely_mark(evidence: Evidence) -> str | None:
 
 def _type(evidence: Evidence, mark: str | None, in_list: bool = False) -> FieldType:
     if not evidence.sample:
-        return FieldType("null")
+        return _TEXT if evidence.has_empty_text else FieldType("null")
     if evidence.allows("bool"):
         return FieldType("bool")
     if mark and evidence.allows("whole" if in_list else f"grouped whole{mark}"):

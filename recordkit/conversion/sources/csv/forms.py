@@ -87,6 +87,8 @@ def trimmed(cells: Cells) -> Cells:
 
 
 def without(cells: Cells, nulls: Sequence[str]) -> tuple[Cells, np.ndarray]:
-    """The cells that are not one of `nulls`, and their positions."""
-    present = np.diff(parts_of(cells)[1]) > 0 if nulls == ("",) else ~to_numpy(pc.is_in(cells, pa.array(nulls)))
+    """The cells that are neither null nor one of `nulls`, and their positions."""
+    present = np.diff(parts_of(cells)[1]) > 0 if "" in nulls else to_numpy(cells.is_valid())
+    if any(nulls):
+        present &= ~to_numpy(pc.is_in(cells, pa.array(nulls)))
     return cells if present.all() else pc.filter(cells, present), np.flatnonzero(present)

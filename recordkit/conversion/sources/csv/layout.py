@@ -1,198 +1,154 @@
-"""What the top of a CSV file says about the rest: the delimiter, the header and the columns' names."""
+"""What the top of a CSV file says about the rest: where the records start, and what their columns are named."""
 
 from __future__ import annotations
 
 import collections
-import contextlib
-import csv
-import itertools
 import re
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from recordkit.conversion.sources.base import Reading, Source, warn
-from recordkit.conversion.sources.csv.quoting import scan
+from recordkit.conversion.sources.csv import head
+from recordkit.conversion.sources.csv.head import Row
+from recordkit.conversion.sources.csv.quoting import Syntax, scan
+from recordkit.conversion.sources.csv.syntax import find_syntax
 from recordkit.conversion.sources.lines import NOT_UTF8, open_utf8
+from recordkit.dataset.display import counted
 from recordkit.errors import RecordKitError
 from recordkit.limits import MAX_FIELDS
+from recordkit.storage import base_name
 
-DELIMITERS = "\t,;|"
-HEAD_BYTES = 4 << 20  # room for the names of MAX_FIELDS columns
-HEAD_ROWS = 200
-HEAD_LINES = 100_000  # an unclosed quote makes one row of them all
-
-_NUMBER = re.compile(r"[+-]?[.,]?[0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?")
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _EXCEL_DELIMITER = re.compile(r'"?sep=([^\w\r\n"])"?[ \t]*(?=[\r\n])')
 
 
 class Layout(NamedTuple):
-    delimiter: str
-    quotes: bool
+    syntax: Syntax
     names: list[str]
     first_line: int
-    """Where the records start."""
+    """The records start here."""
+    has_sure_names: bool
+    """The user has said where the names are, or one of them stands above numbers."""
+    starts_padded: bool
+    """The first rows have spaces that can only be padding."""
 
 
-class Row(NamedTuple):
-    line: int
-    last_line: int
-    cells: list[str]
-
-    @property
-    def filled(self) -> int:
-        return sum(map(bool, self.cells))
-
-    @property
-    def extent(self) -> int:
-        """The number of cells up to the last that is not empty."""
-        return len(self.cells) - next((n for n, cell in enumerate(reversed(self.cells)) if cell), len(self.cells))
+def find_layouts(sources: Sequence[Source], reading: Reading) -> dict[str, Layout]:
+    """Return each input's layout under its path. An empty file, as of an empty partition, takes that of another."""
+    found = [(source, layout) for source in sources if (layout := _find_layout(source, reading))]
+    if not found:
+        raise _empty(sources[0])
+    if sources[0].options.header is None:
+        _compare_names(found)
+    return {source.path: found[0][1] for source in sources} | {source.path: layout for source, layout in found}
 
 
-def find_layout(source: Source, reading: Reading) -> Layout:
+def _compare_names(found: list[tuple[Source, Layout]]) -> None:
+    """Notice files without a header, each of which would lose its first record to the names."""
+    first, ours = found[0]
+    doubt = None
+    for source, theirs in found[1:]:
+        shared = set(ours.names) & set(theirs.names)
+        is_sure = ours.has_sure_names and theirs.has_sure_names
+        if shared and (is_sure or not len(shared) < len(ours.names) == len(theirs.names)):
+            continue
+        message = (
+            f"{first.name} has the columns {', '.join(ours.names)!r:.80}, but {source.name} has "
+            f"{', '.join(theirs.names)!r:.80}. If their first rows are records, give --header 0. "
+            "If they are names, give --header 1."
+        )
+        # Two records may well share a value, but the parts of one table share all their names.
+        if not shared or base_name(source.path).startswith("part"):
+            raise RecordKitError(message)
+        doubt = doubt or message
+    if doubt:
+        warn(doubt)
+
+
+def _find_layout(source: Source, reading: Reading) -> Layout | None:
     options = source.options
     with open_utf8(source, reading) as stream:
-        head = stream.read(HEAD_BYTES)
-    text, delimiter = head.decode("utf-8", "surrogateescape"), options.delimiter
+        data = stream.read(head.HEAD_BYTES)
+    text, delimiter, top = data.decode("utf-8", "surrogateescape"), options.delimiter, 1
     if stated := _EXCEL_DELIMITER.match(text):
-        text, delimiter = text[stated.end() :], delimiter or stated[1]
-    delimiter = delimiter or _find_delimiter(source, text)
-    # Many TSV files quote nothing, and then a sentence that starts with a quote gives them away.
-    quotes = options.quotes and not (delimiter == "\t" and len(scan(head, delimiter, True).stray_quotes))
-    rows = _first_rows(source, text, delimiter, quotes)
+        text, delimiter, top = text[stated.end() :], delimiter or stated[1], 2
+    syntax = find_syntax(source, reading, data, text, delimiter)
+    rows = head.first_rows(text, syntax, options.header)
+    if not rows and len(data) < head.HEAD_BYTES and not text.strip(f'{syntax.delimiter}" \t\r\n'):
+        return None
     if options.header and not (rows and rows[0].line == options.header):
         raise RecordKitError(f"{source.name} has no row on line {options.header}. Give --header the right line.")
     if not rows and "\0" not in text:
-        raise RecordKitError(f"{source.name} is empty: it has not even a header. Export it again, or leave it out.")
+        raise _empty(source)
     if not rows or re.search("[\0\udc80-\udcff]", "".join(rows[0].cells)):
         raise RecordKitError(f"{source.name}, line {rows[0].line if rows else 1}: {NOT_UTF8}")
-    header, records = _header_and_records(source, rows)
-    return Layout(delimiter, quotes, _names(source, header, records), header.last_line + 1)
 
-
-def _header_and_records(source: Source, rows: list[Row]) -> tuple[Row, list[Row]]:
-    """Where there is no header, one with no names and no lines stands in for it."""
-    given = source.options.header
-    if titles := _count_titles(rows) if given is None else 0:
-        rows = rows[titles:]
+    if titles := head.count_titles(rows) if options.header is None and not options.names else 0:
+        rows, top = rows[titles:], rows[titles].line
         warn(
-            f"{source.name}: the table starts on line {rows[0].line}, so what stands above it is left out. "
-            "If the names are on another line, give its number with --header."
+            f"{source.name}: the table starts on line {top}, which leaves out {counted(titles, 'row')} above it. "
+            "If the names are on another line, give its number with --header, or 0 if there are none."
         )
-    if given == 0 or (given is None and _is_record(source, rows, titles > 0)):
-        return Row(rows[0].line, rows[0].line - 1, [""] * len(rows[0].cells)), rows
-    return rows[0], rows[1:]
+    starts_padded = _starts_padded(text, syntax, rows)
+    if _starts_with_names(source, rows, titles > 0):
+        header, rows, top = rows[0], rows[1:], rows[0].last_line + 1
+    else:
+        blanks = [""] * len(rows[0].cells)
+        header = rows[0]._replace(cells=blanks, verbatim_cells=blanks)
+    is_sure = not header.filled or head.names_numbers(header, rows)
+    return Layout(syntax, _names(source, header, rows), top, is_sure, starts_padded)
 
 
-def _first_rows(source: Source, text: str, delimiter: str, quotes: bool) -> list[Row]:
-    """The first rows that are not empty, from the line of `--header` on."""
-    line = source.options.header or 1
-    lines = (match[0] for match in itertools.islice(_LINE.finditer(text), line - 1, line + HEAD_LINES))
-    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
-    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=delimiter != " ")
-    rows: list[Row] = []
-    above = line - 1
-    with contextlib.ExitStack() as stack, contextlib.suppress(csv.Error):  # Python 3.10 stops at a NUL
-        stack.callback(csv.field_size_limit, csv.field_size_limit(max(HEAD_BYTES, csv.field_size_limit())))
-        for cells in reader:
-            row = Row(line, above + reader.line_num, [cell.strip() for cell in cells[: MAX_FIELDS + 1]])
-            line = row.last_line + 1
-            if row.filled:
-                rows.append(row)
-            if len(rows) >= (HEAD_ROWS if len(cells) < 500 else HEAD_ROWS // 10) or line > above + 50 * HEAD_ROWS:
-                break
-    return rows
+def _empty(source: Source) -> RecordKitError:
+    return RecordKitError(f"{source.name} is empty: it has not even a header. Export it again, or leave it out.")
 
 
-def _usual_width(rows: list[Row]) -> tuple[int, float]:
-    """The commonest number of cells, and the share of the rows that have it."""
-    widths = collections.Counter(len(row.cells) for row in rows)
-    width = max(widths, key=lambda width: (widths[width], width), default=1)
-    return width, widths[width] / max(len(rows), 1)
+def _starts_padded(text: str, syntax: Syntax, rows: list[Row]) -> bool:
+    """Tell whether there are spaces around a cell of the first row, or before a number or a quote in the next."""
+    first, last = (next(head.lines_from(text, row.line)) for row in (rows[0], rows[:2][-1]))
+    delimiter = re.escape(syntax.delimiter)
+    padded_value = rf'(?:^|{delimiter}) +(?:"|-?[0-9][0-9.]* *(?:{delimiter}|\s*$))'
+    return bool(len(scan(first.encode(errors="replace"), syntax).padding) or re.search(padded_value, last))
 
 
-def _find_delimiter(source: Source, text: str) -> str:
-    """The one that gives most rows the same number of cells, and makes sense of the first."""
-    usual = "\t" if source.kind == "tsv" else ","
-    scores: dict[str, float] = {}
-    for delimiter in DELIMITERS:
-        # A stray quote must not hide the tabs behind it.
-        rows = _first_rows(source, text, delimiter, source.options.quotes and delimiter != "\t")
-        width, share = _usual_width(rows)
-        if rows and (header := rows[_count_titles(rows)]).cells[1:]:
-            scores[delimiter] = share * (width > 1) + (len(header.cells) == width)
-    best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
-    if len(best) > 1 and "\t" not in best:
-        raise RecordKitError(
-            f"{source.name}: its rows split as evenly at {best[0]!r} as at {best[1]!r}. "
-            f"Say which separates the cells, as in --delimiter {best[1]!r}."
-        )
-    return best[0] if best else usual
-
-
-def _count_titles(rows: list[Row]) -> int:
-    """How many rows stand above the table: titles, comments, details of the export."""
-    width, _ = _usual_width(rows)
-    used = max(row.extent for row in rows if len(row.cells) == width)
-    if used < 2 or (not rows[0].cells[0] and rows[0].filled == used - 1):  # pandas leaves its index unnamed
-        return 0
-    if len(rows) > 2 and rows[0].filled < rows[1].filled == used and _is_plainly_header(rows[1], rows[2:]):
-        return 1  # a title, or the names of groups of columns
-    comments = [row.cells[0].startswith("#") and len(row.cells) != width for row in rows]
-    sparse = [comment or row.filled <= used // 2 for row, comment in zip(rows, comments, strict=True)]
-    count = next((n for n, row in enumerate(rows) if not sparse[n] and len(row.cells) >= used), 0)
-    if not count or all(comments[:count]):
-        return count
-    header, numbers = rows[count], _numbers_in(rows[count])
-    if header.line > rows[count - 1].last_line + 1:  # an empty row sets the titles apart
-        return count if 0 not in numbers and (not numbers or _look_like_labels(header)) else 0
-    # A lone word above rows of words is rather the name of the only column.
-    lone_word = len(rows[0].cells) == 1 and " " not in rows[0].cells[0]
-    is_header = _is_plainly_header(header, rows[count + 1 :]) if lone_word else not numbers
-    return count if is_header and all(sparse[:count]) else 0
-
-
-def _is_plainly_header(row: Row, below: list[Row]) -> bool:
-    return not _numbers_in(row) and _names_numbers(row, below)
-
-
-def _numbers_in(row: Row) -> dict[int, str]:
-    return {column: cell for column, cell in enumerate(row.cells) if _NUMBER.fullmatch(cell)}
-
-
-def _names_numbers(header: Row, rows: list[Row]) -> bool:
-    """Whether some word of `header` stands above a column of numbers."""
-    for column, name in enumerate(header.cells):
-        below = [cell for row in rows[:20] for cell in row.cells[column : column + 1] if cell]
-        is_word = name and not _NUMBER.fullmatch(name) and name.lower() not in ("na", "nan", "n/a", "null", "?")
-        if is_word and below and all(map(_NUMBER.fullmatch, below)):
+def _starts_with_names(source: Source, rows: list[Row], has_title: bool) -> bool:
+    options, (first, *below) = source.options, rows
+    place = f"{source.name}, line {first.line}"
+    if options.header is not None:
+        return options.header > 0
+    if options.names:
+        if tuple(first.cells[: first.extent]) == options.names:
             return True
-    return False
-
-
-def _look_like_labels(row: Row) -> bool:
-    """Whether its numbers count up from 0 or from a year, as the names of columns often do."""
-    numbers = list(_numbers_in(row).values())
-    if len(numbers) < 2 or not re.fullmatch(r"0|(?:19|20)\d\d", numbers[0]):
-        return False
-    return numbers == [str(int(numbers[0]) + step) for step in range(len(numbers))]
-
-
-def _is_record(source: Source, rows: list[Row], has_title: bool) -> bool:
-    first = rows[0]
-    if not _numbers_in(first) or _names_numbers(first, rows[1:]):
-        return False
-    if _look_like_labels(first):
+        if is_header := head.is_plainly_header(first, below):
+            warn(f"{place} looks like a header, so --names replaces it. If it is a record, give --header 0.")
+        return is_header
+    if head.names_numbers(first, below):
+        return True
+    has_numbers = bool(head.numbers_in(first))
+    if not has_numbers and not head.starts_dates_or_bools(first, below):
+        if label := _repeated_label(first, below):
+            warn(f"{place} is read as the names, but {label!r:.80} is a value too. If it is a record, give --header 0.")
+        return True
+    if head.look_like_labels(first):
         if has_title or not first.cells[0]:  # pandas leaves its index unnamed
-            return False
+            return True
         raise RecordKitError(
-            f"{source.name}, line {first.line}: {', '.join(first.cells[:4])!r:.80} may be names or values. "
+            f"{place}: {', '.join(first.cells[:4])!r:.80} may be names or values. "
             f"Give --header {first.line} if this line names the columns, or --header 0 if no line does."
         )
     warn(
-        f"{source.name}, line {first.line} holds numbers, so it is read as a record, and the columns are named "
-        f"column1, column2, ... If it holds their names, give --header {first.line}."
+        f"{place} holds {'numbers' if has_numbers else 'values'}, so it is read as a record, and the columns are "
+        f"named column1, column2, ... If it holds their names, give --header {first.line}. If not, --names names them."
     )
-    return True
+    return False
+
+
+def _repeated_label(first: Row, below: list[Row]) -> str | None:
+    """Return a cell of the first row that comes again in its column, if that holds few different values."""
+    for column, name in enumerate(first.cells):
+        cells = head.cells_in(below, column)
+        if name in cells and len(set(cells)) <= max(2, len(cells) // 2):
+            return name
+    return None
 
 
 def _names(source: Source, header: Row, rows: list[Row]) -> list[str]:
@@ -205,9 +161,12 @@ def _names(source: Source, header: Row, rows: list[Row]) -> list[str]:
         )
     if re.search("[\udc80-\udcff]", "".join(header.cells)):
         raise RecordKitError(f"{where}: {NOT_UTF8}")
+    if source.options.names:
+        return _given_names(source, header if header.filled or not rows else rows[0])
     width = min(len(header.cells), max(row.extent for row in (header, *rows)))
-    taken, names, repeats = set(header.cells), dict[str, None](), collections.Counter[str]()
-    for column, given in enumerate(header.cells[:width], 1):
+    cells = header.verbatim_cells if source.options.verbatim else header.cells
+    taken, names, repeats = set(cells), dict[str, None](), collections.Counter[str]()
+    for column, given in enumerate(cells[:width], 1):
         name = stem = given or f"column{column}"
         while name in names or (name != given and name in taken):
             repeats[stem] += 1
@@ -216,3 +175,14 @@ def _names(source: Source, header: Row, rows: list[Row]) -> list[str]:
             warn(f"{where}: the name {given!r:.80} comes again, so column {column} is named {name!r:.80}.")
         names[name] = None
     return list(names)
+
+
+def _given_names(source: Source, first: Row) -> list[str]:
+    names = list(source.options.names or ())
+    if not first.extent <= len(names) <= len(first.cells):
+        raise RecordKitError(
+            f"{source.name}, line {first.line} has {counted(len(first.cells), 'cell')}, but --names gives "
+            f"{counted(len(names), 'name')}. Name every column, and choose among them with --columns; or, if the "
+            "table is misread, give --delimiter or --header."
+        )
+    return names

@@ -1,8 +1,4 @@
-"""A CSV file as tables of text.
-
-Arrow's reader splits the cells. But it knows no line numbers, takes an unclosed quote for a very long cell, and
-cannot tell the spaces around a cell from those in its quotes. So it is only given rows that are checked and tidied.
-"""
+"""A CSV file as blocks of whole rows whose quotes are sound."""
 
 from __future__ import annotations
 
@@ -12,19 +8,18 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
 
 from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Source
-from recordkit.conversion.sources.cells import Cells
 from recordkit.conversion.sources.csv.layout import Layout
 from recordkit.conversion.sources.csv.quoting import CR, LF, QUOTE, Scan, scan
+from recordkit.conversion.sources.csv.syntax import ESCAPE_REMEDY
 from recordkit.conversion.sources.lines import Block, count_lines, line_blocks
-from recordkit.dataset.display import counted, shortened
 from recordkit.errors import RecordKitError
 from recordkit.limits import MAX_FIELDS, MAX_LINE_BYTES
 
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)?")
+# Python's writer ends rows with CR CR LF on Windows, unless its file was opened with newline="".
+_REST_OF_ROW = re.compile(rb"[^\r\n]*(?:\r{0,2}\n|\r)?")
 _NEAR_FAULTS = 32 << 10  # Blocks after a fault are small, as each further fault has its block scanned again.
 _STRAY = "the next one is not at the cell's end"
 _QUOTE_REMEDY = 'Write a quote within a quoted cell twice (""), or give --no-quotes if quotes are plain text here.'
@@ -45,40 +40,24 @@ class ScannedBlock(NamedTuple):
     fault: BadRow | None
 
 
-class Table(NamedTuple):
-    columns: dict[str, Cells]
-    lines: np.ndarray
-    """The rows start on these lines."""
-    data: bytes
-    spans: np.ndarray
-    """Each row starts and stops at these offsets in `data`."""
-    bad_rows: list[BadRow]
-
-    def text(self, row: int) -> bytes:
-        return self.data[slice(*self.spans[row])]
-
-    def without(self, rows: np.ndarray) -> Table:
-        kept = np.delete(np.arange(len(self.lines)), rows)
-        columns = {name: cells.take(kept) for name, cells in self.columns.items()}
-        return self._replace(columns=columns, lines=self.lines[kept], spans=self.spans[kept])
-
-
 def scanned_blocks(source: Source, reading: Reading, layout: Layout) -> Iterator[ScannedBlock]:
     # `ahead` is a stack of blocks that were read already and are to be scanned again.
     blocks, ahead = _below_header(source, reading, layout), list[Block]()
+    if len(layout.names) > 1:  # In a table of one column, a blank line is how a null is written.
+        blocks = _without_blank_end(blocks, layout)
 
     def following() -> Block | None:
         return ahead.pop() if ahead else next(blocks, None)
 
     while block := following():
         _check_width(source, layout, block)
-        found = scan(block.data, layout.delimiter, layout.quotes)
+        found = scan(block.data, layout.syntax)
         sound, rest = _cut(block, found.sound_bytes)
         parts = [rest]
         fault = _STRAY if len(found.stray_quotes) else _finish_row(parts, following, layout) if rest.data else None
         if fault:  # Only the first line is lost: those that the quote swallowed are read again.
             line, rest = _cut(rest, _line_end(rest.data, 0))
-            problem = f"a quote opens a cell, and {fault}. {_QUOTE_REMEDY}"
+            problem = f"a quote opens a cell, and {fault}. {escape_remedy(line.data, layout) or _QUOTE_REMEDY}"
             yield ScannedBlock(sound, found, BadRow(line.first_line, line.data.rstrip(b"\r\n"), problem))
             ahead += reversed([*_in_pieces(rest), *parts[1:]])
             continue
@@ -88,6 +67,11 @@ def scanned_blocks(source: Source, reading: Reading, layout: Layout) -> Iterator
             yield ScannedBlock(sound, found, None)
 
 
+def escape_remedy(row: bytes, layout: Layout) -> str | None:
+    """Return the advice for a bad row whose quotes seem to be escaped."""
+    return ESCAPE_REMEDY if b'\\"' in row and not layout.syntax.escape else None
+
+
 def _finish_row(parts: list[Block], following: Callable[[], Block | None], layout: Layout) -> str | None:
     """Add blocks to `parts`, which ends within quotes, until its row ends. If it never does, return the reason."""
     while after := following():
@@ -95,7 +79,7 @@ def _finish_row(parts: list[Block], following: Callable[[], Block | None], layou
         if after.first_line != _line_after(parts[-2]):  # A line between them was rejected as not being text.
             break
         if QUOTE in after.data:
-            found = scan(after.data, layout.delimiter, quotes=True, starts_quoted=True)
+            found = scan(after.data, layout.syntax, starts_quoted=True)
             if len(found.row_ends):
                 return None
             if len(found.stray_quotes):
@@ -105,68 +89,13 @@ def _finish_row(parts: list[Block], following: Callable[[], Block | None], layou
     return "none closes it"
 
 
-def split(scanned: ScannedBlock, layout: Layout, wanted: list[str]) -> Table:
-    """Return the `wanted` columns of the rows that are not empty and have as many cells as the header."""
-    (data, first_line), found, fault = scanned
-    width, ends = len(layout.names), found.row_ends[found.row_ends <= len(data) + (data[-1:] not in b"\r\n")]
-    spans = np.stack([ends[:-1] + 1, ends[1:]], axis=1)
-    spans = spans[_hold_content(found, spans)]
-    lines = first_line + np.searchsorted(np.flatnonzero(_line_breaks(data)), spans[:, 0] - 1)
-
-    separators = np.flatnonzero(found.separators)
-    first, last = np.searchsorted(separators, spans).T
-    counts, surplus = last - first + 1, spans[:, [1, 1]]
-    surplus[counts > width, 0] = separators[first[counts > width] + width - 1]
-    good = (counts >= width) & ~_hold_content(found, surplus)
-    bad_rows = [
-        _of_wrong_width(int(lines[row]), data[slice(*spans[row] - 1)], int(counts[row]), layout)
-        for row in np.flatnonzero(~good)
-    ]
-
-    bounds = np.stack([spans[good, 0], surplus[good, 0]], axis=1).ravel()
-    keep = np.repeat(np.arange(len(bounds) + 1) & 1 == 1, np.diff(bounds, prepend=0, append=len(found.text)))
-    keep[found.padding] = False
-    keep[0] = keep[spans[good, 1]] = True  # The first line feed keeps Arrow from taking a cell's U+FEFF for a BOM.
-    columns = _columns(found.text[keep], layout, wanted) if good.any() and wanted else {}
-    return Table(columns, lines[good], data, spans[good] - 1, bad_rows + ([fault] if fault else []))
-
-
-def _columns(text: np.ndarray, layout: Layout, wanted: list[str]) -> dict[str, Cells]:
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(pa.py_buffer(text)),
-        pyarrow.csv.ReadOptions(column_names=layout.names, block_size=len(text) + 1, use_threads=False),
-        pyarrow.csv.ParseOptions(delimiter=layout.delimiter, quote_char=layout.quotes and '"', newlines_in_values=True),
-        pyarrow.csv.ConvertOptions(
-            include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string()), check_utf8=False
-        ),
-    )
-    return {name: column.combine_chunks() for name, column in zip(wanted, table.columns, strict=True)}
-
-
-def _hold_content(found: Scan, spans: np.ndarray) -> np.ndarray:
-    # An empty span gives the byte at its start, which is a line end.
-    return np.logical_or.reduceat(found.content, spans.ravel())[::2]
-
-
-def _of_wrong_width(line: int, text: bytes, count: int, layout: Layout) -> BadRow:
-    width, start = len(layout.names), shortened(text[:200].decode(errors="ignore"), 40)
-    remedy = (
-        "Give it every cell, even an empty one" if count < width else f"Quote a cell that holds {layout.delimiter!r}"
-    )
-    problem = (
-        f"the row {start!r} has {counted(count, 'cell')}, but the table has {counted(width, 'column')}. "
-        f"{remedy}; or, if the table is misread, give --delimiter or --header."
-    )
-    return BadRow(line, text, problem)
-
-
 def _check_width(source: Source, layout: Layout, block: Block) -> None:
     """Refuse a vast row of tiny cells before an array is made with an entry for each."""
     if len(block.data) > 4 * BATCH_BYTES:
         start = block.data.rfind(b"\n", 0, -1) + 1
-        unquoted = block.data.find(b'"', start) if layout.quotes else -1
+        unquoted = block.data.find(b'"', start) if layout.syntax.quotes else -1
         stop = min(stop for stop in (unquoted, block.data.find(b"\r", start), len(block.data)) if stop >= 0)
-        if block.data.count(layout.delimiter.encode(), start, stop) > BATCH_BYTES:
+        if block.data.count(layout.syntax.delimiter.encode(), start, stop) > BATCH_BYTES:
             line = block.first_line + block.data.count(b"\n", 0, start)
             raise RecordKitError(
                 f"{source.name}, line {line}: there are more cells than the limit of {MAX_FIELDS:,}. "
@@ -180,11 +109,23 @@ def _below_header(source: Source, reading: Reading, layout: Layout) -> Iterator[
     for data, first_line in line_blocks(source, reading, size):
         block, start = Block(data, first_line + lone_returns), 0
         if CR in data:
-            lone_returns += int(np.count_nonzero(_line_breaks(data))) - count_lines(data)
+            lone_returns += int(np.count_nonzero(line_breaks(data))) - count_lines(data)
         for line in itertools.islice(_LINE.finditer(block.data), max(layout.first_line - block.first_line, 0)):
-            start = line.end()
+            start = _line_end(data, line.start())
         if start < len(block.data):
             yield _cut(block, start)[1]
+
+
+def _without_blank_end(blocks: Iterator[Block], layout: Layout) -> Iterator[Block]:
+    """Hold back the blank lines that end each block, until another shows that they do not end the file."""
+    blanks, held = b" \t\r\n".replace(layout.syntax.delimiter.encode(), b""), None
+    for block in blocks:
+        if held and held.data:
+            yield held
+        size = len(block.data.rstrip(blanks))
+        rows, held = _cut(block, size and _line_end(block.data, size))
+        if rows.data:
+            yield rows
 
 
 def _in_pieces(block: Block) -> Iterator[Block]:
@@ -201,14 +142,14 @@ def _cut(block: Block, size: int) -> tuple[Block, Block]:
 
 
 def _line_end(data: bytes, start: int) -> int:
-    return next(_LINE.finditer(data, start)).end()
+    return next(_REST_OF_ROW.finditer(data, start)).end()
 
 
 def _line_after(block: Block) -> int:
-    return block.first_line + int(np.count_nonzero(_line_breaks(block.data)))
+    return block.first_line + int(np.count_nonzero(line_breaks(block.data)))
 
 
-def _line_breaks(data: bytes) -> np.ndarray:
+def line_breaks(data: bytes) -> np.ndarray:
     text = np.frombuffer(data, np.uint8)
     breaks = text == LF
     if CR in data:

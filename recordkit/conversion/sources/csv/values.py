@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from recordkit.conversion.sources.cells import Cells, first_misfit, parts_of, to_numpy
 from recordkit.conversion.sources.csv import forms
-from recordkit.conversion.sources.csv.evidence import ColumnSpec
+from recordkit.conversion.sources.csv.evidence import ColumnSpec, is_text
 from recordkit.errors import BadValueError
 from recordkit.tensor.lod import NULL, LoDTensor, assemble, nulls_of
 from recordkit.tensor.offsets import offsets_from_lengths
@@ -36,9 +36,12 @@ class Misfits(Exception):
 def column_tensor(cells: Cells, spec: ColumnSpec, nulls: Sequence[str]) -> LoDTensor:
     """Parse the cells, or raise Misfits. What a cast can check, such as a list's length, is left to the caller."""
     type = spec.type
+    if not is_text(type):  # Only text can be empty without being null.
+        nulls = ("", *nulls)
     if type.is_number or type.levels:
         cells = forms.trimmed(cells)
     if spec.decimal:
+        cells = cells.fill_null("")
         cells = pc.if_else(pc.is_in(cells, pa.array(nulls)), cells, forms.with_plain_numbers(cells, spec.decimal))
     return _tensor(cells, type, type.levels + len(type.shape), nulls)
 

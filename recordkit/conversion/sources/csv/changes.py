@@ -1,0 +1,108 @@
+"""What reading a CSV file has left out, trimmed or joined, counted so that the user can be told."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from recordkit.conversion.sources.base import warn
+from recordkit.conversion.sources.csv.layout import Layout
+from recordkit.conversion.sources.csv.quoting import QUOTE, SPACE, TAB
+from recordkit.conversion.sources.csv.rows import line_breaks
+from recordkit.conversion.sources.csv.table import Grid
+from recordkit.dataset.display import counted
+
+
+class Tally(NamedTuple):
+    first_line: int = 0
+    total: int = 0
+
+    @classmethod
+    def of(cls, lines: np.ndarray) -> Tally:
+        return cls(int(lines[0]), len(lines)) if len(lines) else cls()
+
+    def plus(self, later: Tally) -> Tally:
+        return Tally(self.first_line or later.first_line, self.total + later.total)
+
+
+@dataclass
+class Changes:
+    empty_rows: Tally = field(default_factory=Tally)
+    joined_rows: Tally = field(default_factory=Tally)
+    trimmed: dict[str, Tally] = field(default_factory=dict)
+    """For each column of text, this counts the cells with spaces around them."""
+    unpadded: set[str] = field(default_factory=set)
+    """These columns of text have a cell with no spaces around it."""
+
+    def add(self, later: Changes) -> None:
+        self.empty_rows = self.empty_rows.plus(later.empty_rows)
+        self.joined_rows = self.joined_rows.plus(later.joined_rows)
+        self.trimmed |= {name: self.trimmed.get(name, Tally()).plus(tally) for name, tally in later.trimmed.items()}
+        self.unpadded |= later.unpadded
+
+    def report(self, name: str, layout: Layout) -> None:
+        if (empty := self.empty_rows).total:
+            warn(
+                f"{name}: left out {counted(empty.total, 'empty row')}, the first on line {empty.first_line}. "
+                "To keep each as a record of nulls, give --verbatim."
+            )
+        if (joined := self.joined_rows).total:
+            warn(
+                f"{name}, line {joined.first_line}: quotes join lines that look like whole rows into one record "
+                f"({counted(joined.total, 'such record')} in all). If quotes are plain text here, give --no-quotes."
+            )
+        # Spaces are mere padding only in a column that has them from top to bottom.
+        trimmed = {
+            column: tally
+            for column, tally in self.trimmed.items()
+            if tally.total and (column in self.unpadded or not layout.starts_padded)
+        }
+        if trimmed:
+            column = min(trimmed, key=lambda column: trimmed[column].first_line)
+            warn(
+                f"{name}: dropped the spaces around {counted(sum(each.total for each in trimmed.values()), 'cell')} "
+                f"of text, the first on line {trimmed[column].first_line} in {column!r:.80}. "
+                "To keep them, give --verbatim."
+            )
+
+
+def changes_in(grid: Grid, layout: Layout, texts: dict[str, int]) -> Changes:
+    """Count a block's changes. `texts` has the position of each column that is read as text."""
+    syntax, changes = layout.syntax, Changes()
+    if syntax.delimiter == "\t" and syntax.quotes and QUOTE in grid.scanned.block.data:
+        changes.joined_rows = Tally.of(_joined_lines(grid))
+    if not syntax.verbatim:
+        changes.empty_rows = Tally.of(grid.lines[~grid.filled])
+    if syntax.verbatim or syntax.aligned or not texts:
+        return changes
+    if not len(grid.scanned.scan.padding):
+        changes.unpadded = set(texts) if grid.filled.any() else set()
+        return changes
+
+    text, rows = grid.scanned.scan.text, np.flatnonzero(grid.filled & (grid.counts >= len(layout.names)))
+    spans, first, counts, lines = grid.spans[rows], grid.first[rows], grid.counts[rows], grid.lines[rows]
+    separators = np.append(grid.separators, 0)  # The last row's last cell looks one past them, but does not use it.
+    is_space = np.isin(np.arange(256), [SPACE, TAB])
+    for name, column in texts.items():
+        starts = separators[first + column - 1] + 1 if column else spans[:, 0]
+        stops = np.where(counts > column + 1, separators[first + column], spans[:, 1])
+        has_bytes, padded = starts < stops, is_space[text[starts]] | is_space[text[stops - 1]]
+        changes.trimmed[name] = Tally.of(lines[has_bytes & padded])
+        if (has_bytes & ~padded).any():
+            changes.unpadded.add(name)
+    return changes
+
+
+def _joined_lines(grid: Grid) -> np.ndarray:
+    """Return where rows of several lines start whose first and last lines each have all the tabs of a row."""
+    breaks = np.flatnonzero(line_breaks(grid.scanned.block.data)) + 1
+    first, last = np.searchsorted(breaks, grid.spans).T
+    rows = np.flatnonzero(first < last)
+    if not len(rows):
+        return rows
+    tabs = np.flatnonzero(grid.scanned.scan.text == TAB)
+    bounds = np.stack([grid.spans[rows, 0], breaks[first[rows]], breaks[last[rows] - 1], grid.spans[rows, 1]])
+    in_first, _, in_last = np.diff(np.searchsorted(tabs, bounds), axis=0)
+    return grid.lines[rows[(in_first == grid.counts[rows] - 1) & (in_last == in_first)]]

@@ -1,0 +1,143 @@
+"""The first rows of a CSV file, and the signs by which its titles, its names and its records are told apart."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from recordkit.conversion.sources.csv.quoting import Syntax
+from recordkit.limits import MAX_FIELDS
+
+HEAD_BYTES = 4 << 20  # room for the names of MAX_FIELDS columns
+HEAD_ROWS = 200
+HEAD_LINES = 100_000  # an unclosed quote makes one row of them all
+
+NUMBER = re.compile(r"[+-]?[.,]?[0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?")
+_DATE_OR_BOOL = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:.*)?|(?i:true|false)")
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+
+
+class Row(NamedTuple):
+    line: int
+    last_line: int
+    cells: list[str]
+    """These have no spaces around them."""
+    verbatim_cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def extent(self) -> int:
+        """The number of cells up to the last that is not empty."""
+        return len(self.cells) - next((n for n, cell in enumerate(reversed(self.cells)) if cell), len(self.cells))
+
+
+def lines_from(text: str, line: int) -> Iterator[str]:
+    return (match[0] for match in itertools.islice(_LINE.finditer(text), line - 1, line + HEAD_LINES))
+
+
+def first_rows(text: str, syntax: Syntax, header: int | None) -> list[Row]:
+    """Return the first rows that are not empty, from the line of `--header` on."""
+    line = header or 1
+    lines = lines_from(text, line)
+    if syntax.escape:  # Python's reader would take an escape from before any character.
+        pair = re.compile(f'{re.escape(syntax.escape)}(["{re.escape(syntax.escape)}])')
+        lines = (pair.sub(lambda match: match[1].replace('"', '""'), each) for each in lines)
+    if syntax.aligned:
+        lines = (each.strip() + "\n" for each in lines)
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if syntax.quotes else csv.QUOTE_NONE
+    skips_spaces = syntax.aligned or not (syntax.verbatim or syntax.delimiter == " ")
+    reader = csv.reader(lines, delimiter=syntax.delimiter, quoting=quoting, skipinitialspace=skips_spaces)
+    rows: list[Row] = []
+    above = line - 1
+    with contextlib.ExitStack() as stack, contextlib.suppress(csv.Error):  # Python 3.10 stops at a NUL
+        stack.callback(csv.field_size_limit, csv.field_size_limit(max(HEAD_BYTES, csv.field_size_limit())))
+        for cells in reader:
+            del cells[MAX_FIELDS + 1 :]
+            row = Row(line, above + reader.line_num, [cell.strip() for cell in cells], cells)
+            line = row.last_line + 1
+            if row.filled:
+                rows.append(row)
+            if len(rows) >= (HEAD_ROWS if len(cells) < 500 else HEAD_ROWS // 10) or line > above + 50 * HEAD_ROWS:
+                break
+    return rows
+
+
+def usual_width(rows: list[Row]) -> tuple[int, float]:
+    """The commonest number of cells, and the share of the rows that have it."""
+    widths = collections.Counter(len(row.cells) for row in rows)
+    width = max(widths, key=lambda width: (widths[width], width), default=1)
+    return width, widths[width] / max(len(rows), 1)
+
+
+def count_titles(rows: list[Row]) -> int:
+    """How many rows stand above the table: titles, comments, details of the export."""
+    width, _ = usual_width(rows)
+    used = max(row.extent for row in rows if len(row.cells) == width)
+    if used < 2 or (not rows[0].cells[0] and rows[0].filled == used - 1):  # pandas leaves its index unnamed
+        return 0
+    if len(rows) > 2 and rows[0].filled < rows[1].filled == used and is_plainly_header(rows[1], rows[2:]):
+        return 1  # a title, or the names of groups of columns
+    comments = [row.cells[0].startswith("#") and len(row.cells) != width for row in rows]
+    sparse = [comment or row.filled <= used // 2 for row, comment in zip(rows, comments, strict=True)]
+    count = next((n for n, row in enumerate(rows) if not sparse[n] and len(row.cells) >= used), 0)
+    if not count or all(comments[:count]):
+        return count
+    header, numbers = rows[count], numbers_in(rows[count])
+    if header.line > rows[count - 1].last_line + 1:  # an empty row sets the titles apart
+        return count if 0 not in numbers and (not numbers or look_like_labels(header)) else 0
+    # A lone word above rows of words is rather the name of the only column.
+    lone_word = len(rows[0].cells) == 1 and " " not in rows[0].cells[0]
+    is_header = is_plainly_header(header, rows[count + 1 :]) if lone_word else not numbers
+    return count if is_header and all(sparse[:count]) else 0
+
+
+def is_plainly_header(row: Row, below: list[Row]) -> bool:
+    return not numbers_in(row) and names_numbers(row, below)
+
+
+def numbers_in(row: Row) -> dict[int, str]:
+    return {column: cell for column, cell in enumerate(row.cells) if NUMBER.fullmatch(cell)}
+
+
+def names_numbers(header: Row, rows: list[Row]) -> bool:
+    """Whether some word of `header` stands above a column of numbers."""
+    for column, name in enumerate(header.cells):
+        is_word = name and not NUMBER.fullmatch(name) and name.lower() not in ("na", "nan", "n/a", "null", "?")
+        if is_word and holds_numbers(rows, column):
+            return True
+    return False
+
+
+def look_like_labels(row: Row) -> bool:
+    """Whether its numbers count up from 0 or from a year, as the names of columns often do."""
+    numbers = list(numbers_in(row).values())
+    if len(numbers) < 2 or not re.fullmatch(r"0|(?:19|20)\d\d", numbers[0]):
+        return False
+    return numbers == [str(int(numbers[0]) + step) for step in range(len(numbers))]
+
+
+def starts_dates_or_bools(first: Row, rows: list[Row]) -> bool:
+    """Whether some date or truth value of `first` stands above more of them, as no column's name would."""
+    columns = (column for column, cell in enumerate(first.cells) if _DATE_OR_BOOL.fullmatch(cell))
+    return any(_all_match(_DATE_OR_BOOL, cells_in(rows[:20], column)) for column in columns)
+
+
+def cells_in(rows: list[Row], column: int) -> list[str]:
+    """Return the cells of a column that are not empty."""
+    return [cell for row in rows for cell in row.cells[column : column + 1] if cell]
+
+
+def _all_match(pattern: re.Pattern[str], cells: list[str]) -> bool:
+    return bool(cells) and all(map(pattern.fullmatch, cells))
+
+
+def holds_numbers(rows: list[Row], column: int) -> bool:
+    return _all_match(NUMBER, cells_in(rows[:20], column))
