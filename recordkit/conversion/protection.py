@@ -19,7 +19,7 @@ def protect_inputs(
     only the files that belong to a sharded dataset."""
     if bad_rows is not None and storage.same_file(bad_rows, output):
         raise UsageError(f"{output} is both the output and the file for bad rows. Give each a path of its own.")
-    outputs = [path for path in (output, bad_rows) if path is not None and storage.exists(path)]
+    outputs = [path for path in (output, bad_rows) if path is not None and storage.is_known_to_exist(path)]
     if not outputs:
         return
     for name, path in (file for source in sources for file in _files_of(source)):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 import hashlib
 import os
 import tempfile
 from collections.abc import AsyncIterator
 
+from recordkit.storage import network
 from recordkit.storage.failures import explained
 from recordkit.storage.remote_input import Reply, Request
 
@@ -28,20 +28,14 @@ class Downloads:
         """A copy is fetched again only once, or a file with many damaged chunks would be fetched for each."""
         self._appending = asyncio.Lock()
 
-    @functools.cached_property
-    def _spool(self) -> int:
-        descriptor, path = tempfile.mkstemp()
-        os.unlink(path)
-        return descriptor
-
     def read(self, request: Request) -> Reply | None:
         """Answer from a copy, if there is one that will do."""
-        url, start, stop, version, afresh = request
+        url, start, stop, version, _, afresh = request
         if version is None or (url, version) not in self._places or (afresh and (url, version) not in self._renewed):
             return None
         offset, size = self._places[url, version]
         start, stop, _ = slice(start, stop).indices(size)
-        return Reply(os.pread(self._spool, stop - start, offset + start), start, size, version)
+        return Reply(os.pread(_spool(), stop - start, offset + start), start, size, version)
 
     async def fetch(self, request: Request, sent: str, body: AsyncIterator[bytes]) -> Reply:
         """Keep `body`, and answer from it. `sent` is the server's word for its version, if it has one."""
@@ -54,6 +48,8 @@ class Downloads:
                 self._write(url, data, self._end + size)
                 digest.update(data)
                 size += len(data)
+            if request.file_size not in (None, size):  # It may be an error page, which must not pass for the file.
+                return Reply(b"", 0, size, sent)
             # A server that honours ranges only at times must keep the version that it gave then.
             version = sent if sent == expected else f"{sent}\n{digest.hexdigest()}"
             if request.afresh and version_of_range(sent, expected) == expected:
@@ -69,5 +65,15 @@ class Downloads:
     def _write(self, url: str, data: bytes, offset: int) -> None:
         with explained(url, f"downloaded to {tempfile.gettempdir()} (TMPDIR)"):
             while data:
-                written = os.pwrite(self._spool, data, offset)
+                written = os.pwrite(_spool(), data, offset)
                 data, offset = data[written:], offset + written
+
+
+def _spool() -> int:
+    return network.per_process("spool", _nameless_file)
+
+
+def _nameless_file() -> int:
+    descriptor, path = tempfile.mkstemp()
+    os.unlink(path)
+    return descriptor

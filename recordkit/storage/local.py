@@ -9,6 +9,7 @@ import glob
 import io
 import os
 import stat
+import zlib
 from collections.abc import Hashable, Sequence
 from typing import Any, BinaryIO
 
@@ -22,6 +23,8 @@ from recordkit.storage.failures import explained
 from recordkit.storage.files import Allocate, ByteRange, InputFile, OutputFile, Store, new_block
 from recordkit.storage.local_draft import LocalDraft, make_folder
 from recordkit.storage.paths import with_extension
+
+_END_BYTES = 4096
 
 
 class LocalStore(Store):
@@ -94,10 +97,18 @@ class LocalInput(InputFile):
             raise StorageError(f"{name} is a pipe or a device, which cannot be read twice. Save it as a file first.")
         # The modification time is left out, because a backup or `touch` may change it during a job that runs for days.
         self._inode, self.size = status.st_ino, status.st_size
+        with explained(name, "read"), io.FileIO(self._path) as file:
+            self._likeness = _likeness_of(file)
 
     def read_ranges(self, ranges: Sequence[ByteRange], allocate: Allocate | None = None) -> list[np.ndarray]:
         try:
-            return pread_ranges(self._path, self._inode, self.size, ranges, allocate or new_block)
+            try:
+                return pread_ranges(self._path, self._inode, self.size, ranges, allocate or new_block)
+            except OSError as error:
+                if error.errno != errno.ESTALE:
+                    raise
+            with self.stream():  # This learns the file's new number, which the disk keeps while the file is open.
+                return pread_ranges(self._path, self._inode, self.size, ranges, allocate or new_block)
         except IndexError:
             raise failures.outside(self.name, self.size, ranges) from None
         except OSError as error:
@@ -108,10 +119,12 @@ class LocalInput(InputFile):
             raw = _ExplainedFile(self._path, self.name)
         except OSError as error:
             raise self._failure(error) from None
-        status = os.fstat(raw.fileno())
-        if (status.st_ino, status.st_size) != (self._inode, self.size):
+        try:
+            with explained(self.name, "read"):
+                self._recognize(raw)
+        except BaseException:
             raw.close()
-            raise failures.changed(self.name)
+            raise
         return io.BufferedReader(raw, 1 << 16)
 
     def sibling(self, extension: str) -> InputFile | None:
@@ -121,6 +134,13 @@ class LocalInput(InputFile):
         file = LocalInput(path)
         file.name = with_extension(self.name, extension)
         return file
+
+    def _recognize(self, file: io.FileIO) -> None:
+        """Make sure that `file` is the one that was opened, though a FUSE mount may have given it a new number."""
+        status = os.fstat(file.fileno())
+        if status.st_size != self.size or (status.st_ino != self._inode and _likeness_of(file) != self._likeness):
+            raise failures.changed(self.name)
+        self._inode = status.st_ino
 
     def _failure(self, error: OSError) -> StorageError:
         if error.errno in (errno.ESTALE, errno.ENOENT):
@@ -132,7 +152,8 @@ class _ExplainedFile(io.FileIO):
     """A failing disk or a shrinking file raises StorageError here, so neither passes for bad data or a clean end."""
 
     def __init__(self, path: bytes, name: str) -> None:
-        super().__init__(path)
+        # Without O_NONBLOCK, a pipe that had taken the file's place would hang the call.
+        super().__init__(path, opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK))
         self.name, self._size = name, os.fstat(self.fileno()).st_size
 
     def readinto(self, buffer: Any) -> int | None:
@@ -151,6 +172,14 @@ class _ExplainedFile(io.FileIO):
     def _check_end(self) -> None:
         if self.tell() < self._size:
             raise failures.changed(self.name)
+
+
+def _likeness_of(file: io.FileIO) -> tuple[int, int, int]:
+    """Return the time and the two ends of a file. Clocks tick too coarsely for the time alone to tell two apart."""
+    status = os.fstat(file.fileno())
+    head = os.pread(file.fileno(), _END_BYTES, 0)
+    tail = os.pread(file.fileno(), _END_BYTES, status.st_size - _END_BYTES) if status.st_size > _END_BYTES else b""
+    return status.st_mtime_ns, zlib.crc32(head), zlib.crc32(tail)
 
 
 def _is_within(path: str, folder: str) -> bool:

@@ -22,6 +22,7 @@ class LocalDraft(Draft):
         self._target = os.path.realpath(name)  # so that a link is written through, not replaced
         folder, base = os.path.split(self._target)
         make_folder(folder)
+        _check_renaming(name, folder, base)
         self._temporary = os.path.join(folder, temporary_name(base))
         self._file = io.FileIO(self._temporary, "x")
 
@@ -69,6 +70,27 @@ def _check_target(name: str, overwrite: bool) -> None:
             raise StorageError(f"{name} is a pipe or a device, which cannot be replaced whole. Write to a file.")
         if not overwrite:
             raise failures.existing(name)
+
+
+def _check_renaming(name: str, folder: str, base: str) -> None:
+    """Refuse a disk on which the file could not be given its name, before hours are spent on writing it."""
+    probe, renamed = (os.path.join(folder, temporary_name(base)) for _ in range(2))
+    try:
+        with io.FileIO(probe, "x") as file:
+            file.write(b"\0")  # Some mounts are slow to store an empty file, and cannot remove it meanwhile.
+        try:
+            os.rename(probe, renamed)
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM):
+                raise
+            raise StorageError(
+                f"{name}: cannot be written, since this disk cannot rename a file, which is how one appears whole. "
+                "If it is a mounted bucket, such as Mountpoint for S3, write to its URL: s3://BUCKET/KEY."
+            ) from None
+    finally:
+        for path in (probe, renamed):
+            with contextlib.suppress(OSError):
+                os.unlink(path)
 
 
 def _sync_folder(folder: str) -> None:

@@ -8,12 +8,14 @@ import random
 import selectors
 import threading
 import time
+import warnings
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from recordkit.errors import RecordKitError, StorageError
-from recordkit.storage import failures
+from recordkit.errors import RecordKitError, RecordKitWarning
+from recordkit.storage import refusals
+from recordkit.threads import ThreadPool
 
 T = TypeVar("T")
 
@@ -26,12 +28,14 @@ PATIENT_ATTEMPTS = 9
 """About twenty seconds, for a server that has answered before, when giving up would stop a long job."""
 LONGEST_WAIT = 120
 """Seconds, for a server that does not refuse but lets each attempt time out."""
-
-_LASTING = (FileNotFoundError, FileExistsError, PermissionError, ValueError, TypeError, NotImplementedError)
+LONGEST_ASKED_WAIT = 600.0
+"""A server may ask for this many more seconds with `Retry-After`. Rate limits are often counted over five minutes."""
+_NOTICEABLE_PAUSE = 30
 
 _shared: dict[tuple[int, Hashable], Any] = {}
 _locks: dict[int, threading.RLock] = {}
-_jitter = random.Random()  # leaves the user's own seeded sequence alone
+_has_answered: set[tuple[str, ...]] = set()
+_jitter = random.SystemRandom()  # It leaves the user's seeded sequence alone, and differs between forked workers.
 
 
 def per_process(key: Hashable, make: Callable[[], T]) -> T:
@@ -50,10 +54,25 @@ def event_loop() -> asyncio.AbstractEventLoop:
     return per_process("loop", _start_loop)
 
 
+class _LastingPool(ThreadPool):
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
+        """It stays open while Python exits, since the threads that are awaited then may be in mid-request."""
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    """fsspec's own loop will not do: forked children share its epoll set, and remove our sockets as they exit."""
+
+    def __init__(self) -> None:
+        super().__init__(selectors.PollSelector())
+        self._pool = _LastingPool(32)
+
+    def run_in_executor(self, executor: Any, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+        """Name lookups and blocking file systems run here. asyncio's pool would end with the main thread."""
+        return super().run_in_executor(executor or self._pool, function, *arguments)
+
+
 def _start_loop() -> asyncio.AbstractEventLoop:
-    # Not fsspec's own loop: its epoll set is shared with forked children, which remove our sockets as they exit.
-    loop = asyncio.SelectorEventLoop(selectors.PollSelector())
-    loop.set_default_executor(ThreadPoolExecutor(32))  # for file systems that block
+    loop = _Loop()
     threading.Thread(target=loop.run_forever, name="recordkit-network", daemon=True).start()
     return loop
 
@@ -81,48 +100,33 @@ async def all_of(requests: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
 
 
 async def retried(url: str, action: str, request: Callable[[], Awaitable[T]], *, patient: bool = False) -> T:
-    """The result of `request`, or a StorageError that says why `url` cannot be, say, "read"."""
-    attempt, deadline = 1, time.monotonic() + LONGEST_WAIT
+    """Return the result of `request`, or raise a StorageError that says why `url` cannot be, say, "read".
+
+    `patient` says that the server is known to exist, even if it has not yet answered this process.
+    """
+    server = tuple(url.split("/", 3)[:3])
+    attempt, deadline, may_be_asked = 1, time.monotonic() + LONGEST_WAIT, LONGEST_ASKED_WAIT
     while True:
         try:
-            return await request()
+            result = await request()
+            _has_answered.add(server)
+            return result
         except RecordKitError:
             raise
-        except Exception as error:  # every file system has exceptions of its own
-            is_last = attempt == (PATIENT_ATTEMPTS if patient else ATTEMPTS) or time.monotonic() > deadline
-            if is_last or not _may_pass(error):
-                raise _explain(url, action, error, attempt) from error
-        await asyncio.sleep(FIRST_PAUSE * 2 ** (attempt - 1) * _jitter.uniform(0.5, 1))
-        attempt += 1
+        except Exception as error:  # Every file system has exceptions of its own.
+            if refusals.status_of(error):
+                _has_answered.add(server)
+            asked = refusals.pause_asked(error)
+            is_last = attempt >= _attempts_after(error, patient or server in _has_answered)
+            if is_last or time.monotonic() > deadline or asked > may_be_asked or not refusals.may_pass(error):
+                raise refusals.explain(url, action, error, attempt) from error
+        if asked > _NOTICEABLE_PAUSE:
+            warnings.warn(f"{'/'.join(server)} is busy, and has asked for a long pause.", RecordKitWarning, 1)
+        await asyncio.sleep(asked + FIRST_PAUSE * 2 ** (attempt - 1) * _jitter.uniform(0.5, 1))
+        attempt, deadline, may_be_asked = attempt + 1, deadline + asked, may_be_asked - asked
 
 
-def status_of(error: BaseException) -> int | None:
-    """The HTTP status behind an error of aiohttp's or of s3fs's."""
-    response = getattr(error.__cause__, "response", None)
-    if isinstance(response, dict):
-        return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    return getattr(error, "status", None)
-
-
-def _lacks_access(error: Exception) -> bool:
-    return status_of(error) in (401, 403) or isinstance(error, PermissionError) or "Credential" in type(error).__name__
-
-
-def _may_pass(error: Exception) -> bool:
-    if status := status_of(error):
-        return status >= 500 or status in (408, 429)
-    return not (isinstance(error, _LASTING) or _lacks_access(error) or "Validation" in type(error).__name__)
-
-
-def _explain(url: str, action: str, error: Exception, attempts: int) -> StorageError:
-    if action in ("read", "listed") and (isinstance(error, FileNotFoundError) or status_of(error) in (404, 410)):
-        return failures.missing(url, "Check the URL.")
-    kind = StorageError
-    if _lacks_access(error):
-        kind = failures.ForbiddenError
-        remedy = "Give credentials in the environment or in storage_options ({'anon': True} for a public bucket)."
-    elif attempts > 1:
-        remedy = f"It was tried {attempts} times. Check the address and the network."
-    else:
-        remedy = "Check the URL and storage_options."
-    return kind(f"{url}: cannot be {action}: {str(error).rstrip('.') or type(error).__name__}. {remedy}")
+def _attempts_after(error: Exception, is_server_known: bool) -> int:
+    """Patience is for a server that is unwell. One that sends another version of a file is most likely right."""
+    is_other_version = isinstance(error, refusals.StrayReplyError) and error.is_other_version
+    return PATIENT_ATTEMPTS if is_server_known and not is_other_version else ATTEMPTS

@@ -13,6 +13,7 @@ from recordkit.errors import UsageError
 AnyPath = str | os.PathLike[str]
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://")
+_VERSION_MARK = "?versionId="
 
 
 def path_text(path: AnyPath) -> str:
@@ -41,6 +42,16 @@ def is_web(path: str) -> bool:
     return scheme_of(path) in ("http", "https")
 
 
+def split_version(path: str) -> tuple[str, str]:
+    """Part an S3 URL from the version that it asks for, if it asks for one.
+
+    >>> split_version("s3://bucket/a.rio?versionId=3HL4kq"), split_version("a.rio?versionId=3HL4kq")
+    (('s3://bucket/a.rio', '3HL4kq'), ('a.rio?versionId=3HL4kq', ''))
+    """
+    address, _, version = path.partition(_VERSION_MARK)
+    return (address, version) if scheme_of(path) in ("s3", "s3a") else (path, "")
+
+
 def join(folder: AnyPath, name: str) -> str:
     """The path of `name` in `folder`.
 
@@ -63,7 +74,7 @@ def base_name(path: AnyPath) -> str:
     path = os.fsdecode(path)
     if is_web(path):
         return unquote(re.split("[?#]", path)[0].rstrip("/").rpartition("/")[2])
-    return os.path.basename(path.rstrip("/"))
+    return os.path.basename(split_version(path)[0].rstrip("/"))
 
 
 def with_extension(path: str, extension: str) -> str:
@@ -79,7 +90,7 @@ def with_extension(path: str, extension: str) -> str:
 def has_wildcards(path: str) -> bool:
     if is_web(path):
         return "*" in path.partition("?")[0]
-    return any(character in path for character in "*?[")
+    return any(character in split_version(path)[0] for character in "*?[")
 
 
 def in_natural_order(paths: Iterable[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Files behind any fsspec file system. `s3.py` and `web.py` do better for their own kinds."""
+"""Files behind any fsspec file system. `s3.py`, `web.py` and `hub.py` do better for their own kinds."""
 
 from __future__ import annotations
 
@@ -66,8 +66,8 @@ class RemoteStore(Store):
         return AtomicOutput(self, path, overwrite, _HiddenFile(self, path, overwrite))
 
     def check_target(self, path: str, overwrite: bool) -> None:
-        kind = self.kind_of(path)
-        if kind == "directory" or path.endswith("/"):
+        kind = "directory" if path.endswith("/") else self.kind_of(path)
+        if kind == "directory":
             raise failures.not_a_file(path)
         if kind and not overwrite:
             raise failures.existing(path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import bisect
 import copy
 import errno
@@ -17,7 +18,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from recordkit.kernels.pread import ALIGNMENT
-from recordkit.storage import failures, network
+from recordkit.storage import failures, network, refusals
 from recordkit.storage.cache import BLOCK_BYTES, DiskCache
 from recordkit.storage.files import Allocate, ByteRange, InputFile, new_block
 from recordkit.storage.paths import with_extension
@@ -56,8 +57,13 @@ class Request(NamedTuple):
     stop: int | None
     version: str | None = None
     """The version that the caller expects, if it has seen one."""
+    file_size: int | None = None
+    """The size of that version."""
     afresh: bool = False
     """Whether a copy that was kept must not be used."""
+
+    def is_met_by(self, reply: Reply) -> bool:
+        return self.version is None or (reply.file_size, reply.version) == (self.file_size, self.version)
 
 
 GetRange = Callable[[Request], Awaitable[Reply]]
@@ -134,14 +140,15 @@ class RemoteInput(InputFile):
         return start, memoryview(b"".join(parts))
 
     async def _attempt(self, start: int, stop: int) -> bytes:
+        request = Request(self.name, start, stop, self._version, self.size, self._is_afresh)
         try:
-            reply = await self._get(Request(self.name, start, stop, self._version, self._is_afresh))
+            reply = await self._get(request)
         except Exception as error:
-            if isinstance(error, FileNotFoundError) or network.status_of(error) in (404, 410):
-                raise failures.changed(self.name) from None
+            if refusals.is_missing(error):
+                raise refusals.StrayReplyError(is_other_version=False) from None
             raise
-        if (reply.file_size, reply.version) != (self.size, self._version):
-            raise failures.changed(self.name)
+        if not request.is_met_by(reply):
+            raise refusals.StrayReplyError(is_other_version=True)
         return _wanted(reply, start, stop)
 
     async def _fetch_edges(self) -> list[Piece]:
@@ -157,8 +164,18 @@ class RemoteInput(InputFile):
             except Exception:  # not every server counts from the end, and `read` can ask again
                 return None
 
-        first, last = await network.all_of([network.retried(self.name, "read", head), tail()])
-        assert first
+        ending, first = asyncio.ensure_future(tail()), None
+        try:
+            first = await network.retried(self.name, "read", head)
+            await ending
+        except failures.MissingFileError:
+            if not await ending:
+                raise
+        finally:
+            ending.cancel()
+        last = ending.result()
+        if not first or (last and last.file_size != first.file_size):  # One of the two replies was a stray.
+            first = await network.retried(self.name, "read", head)
         self.size, self._version = first.file_size, first.version
         data = first.data
         if len(data) < min(EDGE_BYTES, self.size):

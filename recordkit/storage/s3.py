@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import os
-from concurrent.futures import Future, wait
+import warnings
 from typing import Any
+from urllib.parse import urlsplit
 
 import fsspec
 
-from recordkit.errors import StorageError
-from recordkit.storage import failures, network
-from recordkit.storage.atomic import AtomicOutput, Draft
+from recordkit.errors import RecordKitWarning, UsageError
+from recordkit.storage import failures, network, refusals
+from recordkit.storage.atomic import AtomicOutput
 from recordkit.storage.cache import DiskCache
 from recordkit.storage.files import OutputFile
+from recordkit.storage.paths import split_version
 from recordkit.storage.remote import RemoteStore
 from recordkit.storage.remote_input import Reply, Request, parse_content_range, range_header
-
-PART_BYTES = 8 << 20
-"""Doubles after every thousand parts, since S3 takes ten thousand at most."""
-PARTS_IN_FLIGHT = 4
-_CLEAN_UP_SECONDS = 5
+from recordkit.storage.s3_upload import Upload
 
 
 class S3Store(RemoteStore):
@@ -39,11 +37,14 @@ class S3Store(RemoteStore):
         options["config_kwargs"] = config | options.get("config_kwargs", {})
         system = fsspec.filesystem("s3", loop=network.event_loop(), skip_instance_cache=True, **options)
         system.retries = 1
+        # Older s3fs tells of `requester_pays` in only some of its requests.
+        system.s3_additional_kwargs = system.req_kw | system.s3_additional_kwargs
         return system
 
     async def request(self, method: str, url: str, **arguments: Any) -> dict[str, Any]:
         """One attempt at a method of the S3 API. s3fs's own `cat_file` would not say which version it read."""
-        bucket, key, version_id = self.system.split_path(url)
+        url, version_id = split_version(url)  # s3fs drops it, unless it may also list versions.
+        bucket, key, _ = self.system.split_path(url)
         if version_id:
             arguments["VersionId"] = version_id
         return await self.system._call_s3(method, Bucket=bucket, Key=key, **arguments)
@@ -53,7 +54,7 @@ class S3Store(RemoteStore):
         try:
             reply = await self.request("get_object", url, Range=range_header(start, stop))
         except OSError as error:
-            if network.status_of(error) != 416:
+            if refusals.status_of(error) != 416:
                 raise
             reply = await self.request("head_object", url)  # it is empty, or shorter than it was
             return Reply(b"", 0, reply["ContentLength"], reply.get("ETag", ""))
@@ -64,7 +65,28 @@ class S3Store(RemoteStore):
 
     def create(self, path: str, overwrite: bool) -> OutputFile:
         self.check_target(path, overwrite)
-        return AtomicOutput(self, path, overwrite, _Upload(self, path, overwrite))
+        if not overwrite:
+            _warn_of_old_botocore()
+        are_equal = self.system.fixed_upload_size or _needs_equal_parts(self.system.s3.meta.endpoint_url)
+        return AtomicOutput(self, path, overwrite, Upload(self.request, path, overwrite, are_equal))
+
+    def check_target(self, path: str, overwrite: bool) -> None:
+        if split_version(path)[1]:
+            raise UsageError(f"{path} is one version of an object, which cannot be written. Leave out ?versionId=.")
+        try:
+            super().check_target(path, overwrite)
+        except failures.ForbiddenError as error:
+            # Without the right to list, S3 does not say that a name is free. The upload's condition finds that out.
+            if not error.__cause__ or refusals.status_of(error.__cause__) != 403:
+                raise
+
+    def kind_of(self, path: str) -> str | None:
+        if not split_version(path)[1]:
+            return super().kind_of(path)
+        with contextlib.suppress(failures.MissingFileError):
+            network.run(network.retried(path, "read", lambda: self.request("head_object", path)))
+            return "file"
+        return None
 
     def files_in(self, folder: str, recursive: bool) -> list[str]:
         try:
@@ -79,71 +101,19 @@ class S3Store(RemoteStore):
         network.run(network.retried(path, "removed", lambda: self.request("delete_object", path)))
 
 
-class _Upload(Draft):
-    """Sends parts in the background. S3 shows none of them until the upload is completed."""
+def _needs_equal_parts(endpoint: str) -> bool:
+    """Cloudflare R2 does, and says so only when the whole object has been sent."""
+    return (urlsplit(endpoint).hostname or "").endswith(".r2.cloudflarestorage.com")
 
-    def __init__(self, store: S3Store, url: str, overwrite: bool) -> None:
-        self._store, self._url = store, url
-        self._condition = {} if overwrite else {"IfNoneMatch": "*"}
-        self._mark = {"recordkit": os.urandom(16).hex()}  # tells this upload's object from another writer's
-        self._buffer = bytearray()
-        self._upload_id: str | None = None
-        self._parts: list[Future[dict[str, Any]]] = []
 
-    def append(self, data: memoryview) -> None:
-        while data:
-            room = (PART_BYTES << len(self._parts) // 1000) - len(self._buffer)
-            self._buffer += data[:room]
-            if len(data) >= room:
-                self._send_part()
-            data = data[room:]
+def _warn_of_old_botocore() -> None:
+    """An environment that had s3fs already has not been held to the versions that the `s3` extra asks for."""
+    from botocore import __version__ as version
 
-    def publish(self) -> None:
-        if not self._parts:
-            network.run(self._finish("put_object", Body=bytes(self._buffer), Metadata=self._mark))
-            return
-        if self._buffer:
-            self._send_part()
-        parts = [{"PartNumber": n, "ETag": part.result()["ETag"]} for n, part in enumerate(self._parts, 1)]
-        network.run(
-            self._finish("complete_multipart_upload", UploadId=self._upload_id, MultipartUpload={"Parts": parts})
+    if tuple(map(int, version.split(".")[:3])) < (1, 35, 2):
+        warnings.warn(
+            f"botocore {version} cannot keep two writers from taking one name on S3, so one could replace the other's "
+            "file. Upgrade it: pip install -U s3fs aiobotocore",
+            RecordKitWarning,
+            stacklevel=2,
         )
-        self._upload_id = None
-
-    def clean_up(self) -> None:
-        self._buffer = bytearray()
-        if self._upload_id:  # its parts are charged for until it is aborted
-            wait(self._parts, _CLEAN_UP_SECONDS)  # S3 may keep a part that arrives during the abort
-            for part in self._parts:
-                part.cancel()
-            wait([network.start(self._request("abort_multipart_upload", UploadId=self._upload_id))], _CLEAN_UP_SECONDS)
-
-    def _send_part(self) -> None:
-        if self._upload_id is None:
-            self._upload_id = network.run(self._request("create_multipart_upload", Metadata=self._mark))["UploadId"]
-        if len(self._parts) >= PARTS_IN_FLIGHT:
-            self._parts[-PARTS_IN_FLIGHT].result()
-        body, self._buffer = bytes(self._buffer), bytearray()
-        request = self._request("upload_part", UploadId=self._upload_id, PartNumber=len(self._parts) + 1, Body=body)
-        self._parts.append(network.start(request))
-
-    async def _finish(self, method: str, **arguments: Any) -> None:
-        """If the reply to an attempt that worked is lost, the next is refused, although the object is there."""
-        try:
-            await self._request(method, **arguments, **self._condition)
-        except StorageError:
-            with contextlib.suppress(StorageError):
-                found = await network.retried(self._url, "read", lambda: self._store.request("head_object", self._url))
-                if self._mark["recordkit"] in found.get("Metadata", {}).values():
-                    return
-            raise
-
-    async def _request(self, method: str, **arguments: Any) -> dict[str, Any]:
-        try:
-            return await network.retried(
-                self._url, "written", lambda: self._store.request(method, self._url, **arguments), patient=True
-            )
-        except StorageError as error:
-            if error.__cause__ and network.status_of(error.__cause__) == 412:
-                raise failures.existing(self._url) from None
-            raise

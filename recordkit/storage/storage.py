@@ -7,7 +7,7 @@ from typing import Any
 
 from recordkit.errors import UsageError
 from recordkit.storage.cache import CacheOption, DiskCache
-from recordkit.storage.failures import MissingFileError
+from recordkit.storage.failures import ForbiddenError, MissingFileError
 from recordkit.storage.files import InputFile, OutputFile, Store
 from recordkit.storage.local import LocalStore
 from recordkit.storage.paths import AnyPath, has_wildcards, in_natural_order, is_url, path_text, scheme_of
@@ -38,6 +38,16 @@ class Storage:
     def exists(self, path: AnyPath) -> bool:
         store, path = self._locate(path)
         return store.exists(path)
+
+    def is_known_to_exist(self, path: AnyPath) -> bool:
+        """Like `exists`, but False if the store will not say, as S3 will not without the right to list.
+
+        This is for an early check of an output, whose name `create` guards in any case.
+        """
+        try:
+            return self.exists(path)
+        except ForbiddenError:
+            return False
 
     def is_folder(self, path: AnyPath) -> bool:
         store, path = self._locate(path)
@@ -96,9 +106,10 @@ class Storage:
 
 def _remote_store(scheme: str, options: dict[str, Any], cache: DiskCache | None) -> Store:
     # Imported here, because asyncio and fsspec take longer to load than the rest of the package.
+    from recordkit.storage.hub import HubStore
     from recordkit.storage.remote import RemoteStore
     from recordkit.storage.s3 import S3Store
     from recordkit.storage.web import WebStore
 
-    kinds = {"s3": S3Store, "s3a": S3Store, "http": WebStore, "https": WebStore}
+    kinds = {"s3": S3Store, "s3a": S3Store, "http": WebStore, "https": WebStore, "hf": HubStore}
     return kinds.get(scheme, RemoteStore)(scheme, options, cache)

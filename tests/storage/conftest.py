@@ -10,6 +10,7 @@ from tests.storage.servers import S3_ENVIRONMENT, WebServer, moto_server
 @pytest.fixture(autouse=True)
 def quick_retries_and_dummy_credentials(monkeypatch):
     monkeypatch.setattr(network, "FIRST_PAUSE", 0.0005)
+    monkeypatch.setattr(network, "_has_answered", set())
     for name, value in S3_ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from recordkit.errors import StorageError
-from recordkit.storage import Storage, network, s3
+from recordkit.storage import Storage, network, s3, s3_upload
 
 SMALL = b"content"
 LARGE = np.random.default_rng(0).bytes(11 << 20)
@@ -12,7 +12,7 @@ LARGE = np.random.default_rng(0).bytes(11 << 20)
 
 @pytest.fixture(autouse=True)
 def smallest_parts(monkeypatch):
-    monkeypatch.setattr(s3, "PART_BYTES", 5 << 20)
+    monkeypatch.setattr(s3_upload, "PART_BYTES", 5 << 20)
 
 
 @pytest.fixture(params=["s3", "memory"])
