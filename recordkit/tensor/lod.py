@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import operator
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from recordkit.errors import OutOfRangeError, UsageError
+from recordkit.errors import OutOfRangeError, RecordKitWarning, UsageError
 from recordkit.tensor.dense import Tensor
 from recordkit.tensor.offsets import checked_lod, join_offsets, join_ranges, offsets_from_lengths, whole_numbers
 from recordkit.tensor.to_python import leaf_values
@@ -90,15 +91,21 @@ class LoDTensor(Tensor):
 
     def tolist(self) -> list[Any]:
         """The entries as plain Python values, with None for null."""
+        self._require_whole()
         return leaf_values(self.data, self.lod, self.type, nulls_of(self))
 
     def to_padded(self, pad_value: Any = 0, length: int | None = None) -> np.ndarray:
         """A dense array in which each level is padded to its longest sequence, the innermost to `length` if given.
 
+        A null number becomes padding too.
+
         >>> LoDTensor([1, 2, 3], [[0, 1, 3]]).to_padded(-1, length=3).tolist()
         [[1, -1, -1], [2, 3, -1]]
         """
         padded, fill = self.data, self._fill(pad_value)
+        if self._nulls is not None and not self.type.is_blob and (valid := self.valid(len(self.lod))) is not None:
+            padded = padded.copy()
+            padded[~valid] = fill
         for offsets in reversed(self.lod):
             lengths = np.diff(offsets)
             longest = int(lengths.max(initial=0))
@@ -158,6 +165,7 @@ class LoDTensor(Tensor):
         return len(self.lod[0]) - 1 if self.lod else len(self.data)
 
     def __iter__(self) -> Iterator[Any]:
+        self._require_whole()
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: Any) -> Any:
@@ -186,7 +194,18 @@ class LoDTensor(Tensor):
             raise UsageError(
                 f"A ragged {self.type} tensor is not one array. Use .data for its rows end to end, or .to_padded()."
             )
+        if has_nulls(self):
+            what = f"The field {name!r}" if (name := field_name_of(self)) else f"This {self.type} tensor"
+            message = f"{what} has nulls, which an array shows as 0. Fill them with .to_padded(value), or see .valid()."
+            warnings.warn(message, RecordKitWarning, stacklevel=3)
         return self.data
+
+    def _require_whole(self) -> None:
+        if self.lod and self.lod[-1][-1] != len(self.data):
+            raise UsageError(
+                f"This tensor's offsets end at {self.lod[-1][-1]:,}, but its data has {len(self.data):,} rows. "
+                "Make a new LoDTensor instead of replacing .data or .lod."
+            )
 
     def _ragged_lod(self, asked: str) -> list[np.ndarray]:
         if not self.lod:

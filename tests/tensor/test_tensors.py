@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recordkit import LoDTensor, SelectedRows, Tensor
-from recordkit.errors import OutOfRangeError, UsageError
+from recordkit import Batch, LoDTensor, SelectedRows, Tensor
+from recordkit.errors import OutOfRangeError, RecordKitWarning, UsageError
 from recordkit.tensor.lod import concat_tensors
 
 NESTED = st.lists(
@@ -90,3 +90,28 @@ def test_repeated_rows_add_up():
     merged = SelectedRows([3, 1, 3], np.array([[1, 2], [3, 4], [5, 6]]), height=4).merge()
     assert (merged.rows.tolist(), merged.value.data.tolist()) == ([1, 3], [[3, 4], [6, 8]])
     assert merged.to_dense().data.tolist() == [[0, 0], [3, 4], [0, 0], [6, 8]]
+
+
+@pytest.mark.parametrize(
+    ("values", "type", "padded"),
+    [
+        ([1, None], None, [1, -1]),
+        ([[1, None], None, [0]], None, [[1, -1], [-1, -1], [0, -1]]),
+        ([[[None, 2], None]], None, [[[-1, 2], [-1, -1]]]),
+        ([[1, 2], None], "int8[2]", [[1, 2], [-1, -1]]),
+        ([[None, [1, 2]]], "int8[*,2]", [[[-1, -1], [1, 2]]]),
+    ],
+)
+def test_a_null_is_padded(values, type, padded):
+    tensor = LoDTensor.from_list(values, type)
+    before = tensor.data.copy()
+    assert tensor.to_padded(-1).tolist() == padded and np.array_equal(tensor.data, before)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("export", [np.asarray, np.array, np.from_dlpack])
+def test_an_array_of_nulls_is_warned_of(export):
+    prices = Batch({"price": [1.5, None]})["price"]
+    with pytest.warns(RecordKitWarning, match="'price' has nulls"):
+        assert export(prices).tolist() == [1.5, 0]
+    assert export(prices[:1]).tolist() == [1.5]
