@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from recordkit.errors import CorruptionError, RecordKitError, StorageError
 from recordkit.kernels.checksum import crc32c
 from recordkit.storage import Storage, base_name, join
+from recordkit.storage.files import InputFile
 from recordkit.storage.paths import is_web
 from recordkit.tensor.schema import Schema, field_from_json, field_to_json
 
@@ -129,6 +130,13 @@ def write_manifest(storage: Storage, folder: str, manifest: Manifest) -> None:
 
 def read_manifest(storage: Storage, folder: str) -> Manifest:
     file = storage.open(join(folder, MANIFEST))
+    try:
+        return _parse_manifest(file, folder)
+    except CorruptionError:
+        return _parse_manifest(file.afresh(), folder)  # It may have been spoiled on its way here.
+
+
+def _parse_manifest(file: InputFile, folder: str) -> Manifest:
     text = file.read(0, file.size).replace(b"\r\n", b"\n")  # as git may check it out on Windows
     try:
         seal = _SEAL.search(text)

@@ -10,6 +10,7 @@ from recordkit.dataset.shards import MANIFEST, list_folder, read_manifest, write
 from recordkit.storage import Storage
 from tests.builders import numbered, record
 from tests.conversion.helpers import make_files, records_in
+from tests.storage.conftest import web  # noqa: F401
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "sharded-v1"
 
@@ -80,3 +81,12 @@ def test_a_folder_of_loose_files_gives_its_data_files(tmp_path):
     numbered(tmp_path / "shard-00010.rio", 5, first=5)
     numbered(tmp_path / "shard-00002.rio", 5)
     assert [each["id"] for each in records_in(tmp_path)] == list(range(10))
+
+
+def test_a_manifest_that_is_spoiled_on_its_way_is_read_again_and_not_cached(folder, tmp_path, web):  # noqa: F811
+    web.files[f"/data/{MANIFEST}"] = (folder / MANIFEST).read_bytes()
+    web.faults.append("spoiled")
+    storage, expected = Storage(cache=tmp_path / "cache"), read_manifest(Storage(), str(folder))
+    assert read_manifest(storage, f"{web.url}/data") == expected and not web.faults
+    cached = storage.open(f"{web.url}/data/{MANIFEST}")
+    assert cached.read(0, cached.size) == (folder / MANIFEST).read_bytes()
