@@ -19,6 +19,7 @@ from recordkit.formats.registry import dialect_for_output
 from recordkit.storage import Storage
 from recordkit.storage.paths import AnyPath, path_text
 from recordkit.tensor.batch import Batch, batch_with_types
+from recordkit.tensor.checking import checked_batch
 from recordkit.tensor.schema import Schema
 from recordkit.tensor.values.conform import checked_types
 from recordkit.tensor.values.from_python import RecordBuilder
@@ -88,7 +89,7 @@ class Writer:
             batch = batch if isinstance(batch, Batch) else batch_with_types(batch, self._types)
         except BadValueError as error:
             raise error.at(lambda row: self._place(len(self._builder) + row)) from None
-        self._write_batch(batch, self._place)
+        self._write_batch(checked_batch(batch), self._place)
 
     def close(self) -> None:
         """Finish the file, and give it its name."""

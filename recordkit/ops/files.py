@@ -6,7 +6,7 @@ from recordkit.errors import CorruptionError
 from recordkit.formats.fluid_tensors import parse_lod_tensor, parse_selected_rows, serialize
 from recordkit.runtime import register_op
 from recordkit.runtime.symbols import Operand, Result
-from recordkit.runtime.values import Value
+from recordkit.runtime.values import Value, checked_value
 from recordkit.storage import Storage
 from recordkit.storage.paths import AnyPath, path_text
 
@@ -19,7 +19,7 @@ def save(x: Operand, file_path: AnyPath, overwrite: bool = True) -> None:
 @register_op("save", outputs=[], sparse=["X"])
 def _save(x: Value, *, file_path: AnyPath, overwrite: bool = True) -> None:
     with Storage().create(file_path, overwrite) as output:
-        output.write(serialize(x))
+        output.write(serialize(checked_value(x, "X")))
 
 
 def load(file_path: AnyPath) -> Result:

@@ -19,7 +19,7 @@ from recordkit.formats.fluid_tensors import parse_lod_tensor, parse_selected_row
 from recordkit.runtime.randomness import STATE
 from recordkit.runtime.scope import Scope, global_scope, visible_variables
 from recordkit.runtime.spec import spec_of
-from recordkit.runtime.values import Value, as_value
+from recordkit.runtime.values import Value, as_value, checked_value
 from recordkit.storage import Storage
 from recordkit.storage.paths import AnyPath
 from recordkit.tensor.dense import Tensor
@@ -46,7 +46,7 @@ def save(path: AnyPath, scope: Scope | None = None, *, storage_options: Mapping[
     index = json.dumps({"version": VERSION, "variables": variables, "readers": scope._readers.states()})
     with Storage(storage_options).create(path, overwrite=True) as output:
         checksum = 0
-        for value in [*values.values(), LoDTensor(np.frombuffer(index.encode(), np.int8))]:
+        for value in [*map(checked_value, values.values(), values), LoDTensor(np.frombuffer(index.encode(), np.int8))]:
             offset, data = output.size, serialize(value)
             checksum = zlib.crc32(data, checksum)
             output.write(data)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ from recordkit.runtime.open_readers import OpenReader
 from recordkit.runtime.scope import Scope, global_scope
 from recordkit.stream.stream import Stream, Streamable, mixture_of
 from recordkit.tensor.schema import Schema
+from recordkit.threads import computed_once
 
 
 class Reader:
@@ -22,7 +22,7 @@ class Reader:
         self._examples, self._stored_tensors, self._settings = examples, stored_tensors, dict(settings)
         self._key = object()  # This stands for the reader in a scope, which must not keep it alive.
 
-    @functools.cached_property
+    @computed_once
     def schema(self) -> Schema:
         """The fields that `read` gives."""
         schema = self._stream().schema

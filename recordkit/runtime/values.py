@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from recordkit.errors import UsageError
 from recordkit.runtime.picked_rows import PickedRows
+from recordkit.tensor.checking import checked_tensor
 from recordkit.tensor.dense import Tensor
 from recordkit.tensor.lod import LoDTensor, assemble, field_name_of, first_null
 from recordkit.tensor.selected_rows import SelectedRows
@@ -19,6 +20,13 @@ def as_value(operand: Any) -> Value:
         return operand
     tensor = LoDTensor(operand)
     return tensor if tensor.shape else assemble(tensor.data.reshape(1), [])
+
+
+def checked_value(value: Value, name: str) -> Value:
+    """Refuse a value whose parts were replaced by ones that disagree, as it could be saved but never loaded."""
+    if isinstance(value, SelectedRows):
+        return SelectedRows(value.rows, value.value, value.height)
+    return checked_tensor(value, name)
 
 
 def copy_of(value: Value) -> Value:

@@ -13,9 +13,12 @@ import numpy as np
 from recordkit.conversion.sources.arrays import FIELD, columns_of_array
 from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Rows, Source, in_pieces, numbered
 from recordkit.conversion.sources.recordio import rows_of_dataset
+from recordkit.conversion.sources.streams import as_batches
 from recordkit.dataset.dataset import Dataset
 from recordkit.errors import BadValueError, UsageError
+from recordkit.stream.stream import Stream
 from recordkit.tensor.batch import Batch
+from recordkit.tensor.checking import checked_batch
 from recordkit.tensor.dense import Tensor
 from recordkit.tensor.values.from_python import RecordBuilder
 
@@ -38,10 +41,12 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
     if isinstance(data, np.ndarray | Tensor | Batch) or _is_instance(data, "torch", "Tensor"):
         columns = columns_of_array(data) if isinstance(data, np.ndarray) else data
         batch = data if isinstance(data, Batch) else Batch(columns if isinstance(columns, dict) else {FIELD: columns})
-        return numbered(in_pieces(batch), source.name)
+        return numbered(in_pieces(checked_batch(batch)), source.name)
     if not isinstance(data, Iterable) or isinstance(data, bytes | Mapping):
         raise UsageError(f"A {type(data).__name__} cannot be converted. Give a path, a table or an iterable of dicts.")
-    return _rows_of_items(source, reading, iter(data))
+    if _is_instance(data, "recordkit.torch", "StreamDataset"):
+        raise UsageError("What to_torch() gives cannot be converted. Give the stream itself.")
+    return _rows_of_items(source, reading, as_batches(source, data) if isinstance(data, Stream) else iter(data))
 
 
 def _is_arrow(data: Any) -> bool:
