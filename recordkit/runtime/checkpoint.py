@@ -74,7 +74,7 @@ def load(path: AnyPath, scope: Scope | None = None, *, storage_options: Mapping[
     for name, value in values.items():
         variable = scope._find_stored(name) or scope.var(name)
         variable._value, variable._owner = value, None
-    scope._readers.load_states(readers)
+    scope._readers.load_states(file.name, readers)
 
 
 def _parse(name: str, data: np.ndarray) -> tuple[dict[str, Value], list[dict[str, Any]]]:

@@ -6,8 +6,8 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from recordkit.errors import EndOfData, RecordKitError
-from recordkit.stream.state import POSITION_KEYS
+from recordkit.errors import EndOfData
+from recordkit.runtime.saved_positions import NUMBER_KEY, Identity, SavedPositions, SavedState
 from recordkit.stream.stream import Stream, cursor_of
 from recordkit.tensor.batch import Batch
 
@@ -15,8 +15,8 @@ from recordkit.tensor.batch import Batch
 class OpenReader:
     """A stream's loops, taken one batch at a time."""
 
-    def __init__(self, stream: Stream) -> None:
-        self.stream = stream
+    def __init__(self, stream: Stream, identity: Identity) -> None:
+        self.stream, self.identity = stream, identity
         self.is_abandoned = False
         self._batches: Iterator[Batch] | None = None
 
@@ -54,42 +54,34 @@ class OpenReader:
 
 
 class OpenReaders:
-    """A scope's open readers, and the loaded states that no reader has taken up yet.
-
-    Readers have no names. A state says which data and order it belongs to, and that is how it finds its reader.
-    """
+    """A scope's open readers, and the loaded positions that wait for theirs."""
 
     def __init__(self) -> None:
         self.by_key: dict[object, OpenReader] = {}
-        self._loaded: list[dict[str, Any]] = []
+        self._saved: SavedPositions | None = None
 
-    def open(self, key: object, reader: object, stream: Stream) -> OpenReader:
-        opened, settings = OpenReader(stream), _settings(stream.state_dict())
+    def open(self, key: object, reader: object, stream: Stream, unread: Mapping[object, Identity]) -> OpenReader:
+        """`unread` has this reader, and those built along with it that are not open here yet."""
+        opened = OpenReader(stream, unread[reader])
         for other_key, other in list(self.by_key.items()):
-            if other.is_abandoned and _settings(other.state_dict()) == settings:
+            if other.is_abandoned and other.identity.settings == opened.identity.settings:
                 del self.by_key[other_key]
         self.by_key[key] = opened
         weakref.finalize(reader, _abandon, weakref.ref(opened)).atexit = False
-        # A state with the same settings comes first. Failing that, the batch size or the world size may have changed.
-        for state in sorted(self._loaded, key=lambda state: _settings(state) != settings):
-            try:
-                opened.load_state_dict(state)
-            except RecordKitError:
-                continue  # It is of other data, or in another order.
-            self._loaded.remove(state)
-            break
+        if self._saved is not None:
+            self._saved.restore(reader, unread, opened.load_state_dict)
         return opened
 
-    def states(self) -> list[dict[str, Any]]:
-        return [*(opened.state_dict() for opened in self.by_key.values()), *self._loaded]
+    def states(self) -> list[SavedState]:
+        states = [
+            opened.state_dict() | ({NUMBER_KEY: opened.identity.number} if opened.identity.number else {})
+            for opened in self.by_key.values()
+        ]
+        return states + ([] if self._saved is None else self._saved.untaken_states())
 
-    def load_states(self, states: list[dict[str, Any]]) -> None:
-        """Make every reader start afresh, from the state that fits it if there is one."""
-        self.by_key, self._loaded = {}, list(states)
-
-
-def _settings(state: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in state.items() if name not in (*POSITION_KEYS, "at_end")}
+    def load_states(self, file: str, states: list[SavedState]) -> None:
+        """Make every reader start afresh, from its own state if there is one."""
+        self.by_key, self._saved = {}, SavedPositions(file, states)
 
 
 def _abandon(reference: weakref.ref[OpenReader]) -> None:

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
+from recordkit.errors import RecordKitError
 from recordkit.formats.fluid_tensors import unstack
 from recordkit.runtime.open_readers import OpenReader
+from recordkit.runtime.saved_positions import Identity, identity_of
 from recordkit.runtime.scope import Scope, global_scope
 from recordkit.stream.stream import Stream, Streamable, mixture_of
 from recordkit.tensor.schema import Schema
 from recordkit.threads import computed_once
+
+_Group: TypeAlias = "weakref.WeakKeyDictionary[Reader, Identity]"
+_groups: weakref.WeakKeyDictionary[Reader, _Group] = weakref.WeakKeyDictionary()
+_ungrouped: weakref.WeakKeyDictionary[Reader, None] = weakref.WeakKeyDictionary()
+"""These readers were built since one was last read for the first time, and no reader op has been applied to them."""
 
 
 class Reader:
@@ -21,6 +29,7 @@ class Reader:
     ) -> None:
         self._examples, self._stored_tensors, self._settings = examples, stored_tensors, dict(settings)
         self._key = object()  # This stands for the reader in a scope, which must not keep it alive.
+        _ungrouped[self] = None
 
     @computed_once
     def schema(self) -> Schema:
@@ -70,10 +79,32 @@ def with_settings(reader: Reader, **settings: Any) -> Reader:
     """Return a reader with more settings, which are checked now so that a mistake is reported where it was made."""
     settings = reader._settings | settings
     reader._examples.stream(**{"batch_size": 1, **settings})
+    _ungrouped.pop(reader, None)
     return Reader(reader._examples, reader._stored_tensors, settings)
 
 
 def opened_in(scope: Scope | None, reader: Reader) -> OpenReader:
     """Return the reader as it stands in that scope, by default the global one."""
     readers = (scope or global_scope())._readers
-    return readers.by_key.get(reader._key) or readers.open(reader._key, reader, reader._stream())
+    if opened := readers.by_key.get(reader._key):
+        return opened
+    if reader not in _groups:
+        _form_group(reader)
+    unread = {other: identity for other, identity in _groups[reader].items() if other._key not in readers.by_key}
+    return readers.open(reader._key, reader, reader._stream(), unread)
+
+
+def _form_group(first_read: Reader) -> None:
+    """Number the readers that were built since another was first read. A later run numbers its own the same way."""
+    group: _Group = weakref.WeakKeyDictionary()
+    built = [reference() for reference in _ungrouped.keyrefs()]
+    for reader in dict.fromkeys(filter(None, [*built, first_read])):
+        _ungrouped.pop(reader, None)
+        try:
+            identity = identity_of(reader._stream().state_dict())
+        except RecordKitError:
+            if reader is first_read:
+                raise
+            continue  # That reader will report this itself, if it is ever read.
+        group[reader] = identity._replace(number=sum(map(identity.has_order_of, group.values())))
+    _groups.update(dict.fromkeys(group, group))

@@ -57,7 +57,8 @@ def test_each_reader_finds_its_own_position(tmp_path):
     rt.save(tmp_path / "saved")
     with rt.scope_guard(rt.Scope()):
         rt.load(tmp_path / "saved")
-        assert reading(ops.open_files(write_records(tmp_path / "other.rio", 3)))() == [0]
+        with pytest.warns(rk.RecordKitWarning, match="other data"):
+            assert reading(ops.open_files(write_records(tmp_path / "other.rio", 3)))() == [0]
         assert epoch(reading(ops.batch(ops.open_files(test), 1))) == [[1], [2], [3], [4]]
         assert epoch(reading(ops.batch(ops.open_files(train), 3))) == [[4, 5, 6], [7, 8, 9]]
 
