@@ -59,6 +59,10 @@ class InputFile(ABC):
     def read(self, offset: int, size: int) -> bytes:
         return self.read_ranges([(offset, size)])[0].tobytes()
 
+    def read_unsplit(self, offset: int, size: int) -> bytes:
+        """Like `read`, but in one request however long the range, for a caller that plans its own requests."""
+        return self.read(offset, size)
+
 
 class OutputFile(ABC):
     """An output file appears whole, on `commit`, or not at all. A `with` block commits unless it raises."""

@@ -94,6 +94,11 @@ class RemoteInput(InputFile):
                 return data[offset - start : offset - start + size].tobytes()
         return super().read(offset, size)
 
+    def read_unsplit(self, offset: int, size: int) -> bytes:
+        if self._cache or size <= REQUEST_BYTES or not 0 <= offset <= self.size - size:
+            return self.read(offset, size)
+        return network.run(self._fetch_span(offset, offset + size))[1].tobytes()
+
     def read_ranges(self, ranges: Sequence[ByteRange], allocate: Allocate | None = None) -> list[np.ndarray]:
         spans = [(int(offset), int(offset) + int(size)) for offset, size in ranges]
         if any(not 0 <= start <= stop <= self.size for start, stop in spans):

@@ -66,6 +66,14 @@ def test_near_ranges_merge_and_far_ones_are_fetched_at_once(opener, web):
     assert sorted(headers["Range"] for _, headers in web.requests) == ["bytes=0-2009", "bytes=900000-900009"]
 
 
+def test_an_unsplit_range_is_one_request(opener, web, monkeypatch):
+    monkeypatch.setattr(remote_input, "REQUEST_BYTES", 100_000)
+    file = opener()
+    web.requests.clear()
+    assert file.read_unsplit(100_000, 800_000) == CONTENT[100_000:900_000]
+    assert [headers["Range"] for _, headers in web.requests] == ["bytes=100000-899999"]
+
+
 def test_sixty_four_threads_each_get_a_connection(opener, web):
     file = opener()
     web.before_reply = threading.Barrier(64, timeout=20).wait
