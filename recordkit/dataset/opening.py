@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import io
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from recordkit.dataset.dataset import Dataset
+from recordkit.dataset.metadata import merged_metadata
 from recordkit.dataset.shards import MANIFEST, UNFINISHED, Listing, list_folder
-from recordkit.errors import CorruptionError, RecordKitError, RecordKitWarning, UnknownFieldError, UsageError
+from recordkit.errors import CorruptionError, RecordKitError, UnknownFieldError, UsageError
 from recordkit.formats.base import ChunkFile, Dialect, Progress
 from recordkit.formats.registry import detect
 from recordkit.storage import Storage
@@ -64,8 +64,10 @@ def open(
     files = _for_each(listing.paths, open_one)
     stored = _common_schema(files, types) if listing.schema is None or payload else listing.schema
     schema = declare(stored, types or {})
-    metadata = _common_metadata(files) if listing.metadata is None else listing.metadata
-    return Dataset(Stored(files, schema if columns is None else schema.select(columns), schema), metadata)
+    selected, metadata = schema if columns is None else schema.select(columns), listing.metadata
+    if metadata is None:
+        metadata = merged_metadata(((file.file.name, file.metadata) for file in files), set(schema) - set(selected))
+    return Dataset(Stored(files, selected, schema), metadata)
 
 
 def read_in_order(
@@ -149,20 +151,3 @@ def _common_schema(files: Sequence[ChunkFile], types: Mapping[str, Any] | None) 
     declared = checked_types(types)  # applied first, since a declared type can settle a conflict
     schemas = [with_types(file.schema, declared) if declared else file.schema for file in files]
     return unify(schemas, [file.file.name for file in files])
-
-
-def _common_metadata(files: Sequence[ChunkFile]) -> dict[str, Any]:
-    """What no two files disagree about. Class names that differ would mislabel some of the records."""
-    merged = {key: value for file in files for key, value in file.metadata.items()}
-    # Compared in lists, since there the parser's one NaN equals itself.
-    disputed = {key for file in files for key, value in file.metadata.items() if [value] != [merged[key]]}
-    for key in sorted(key for key in disputed if key.endswith("class_names")):
-        naming = [file for file in files if key in file.metadata]
-        other = next(file for file in naming if file.metadata[key] != merged[key])
-        warnings.warn(
-            f"{other.file.name} and {naming[-1].file.name} have different {key}, so one label may mean two classes. "
-            "Convert their inputs together, in one run.",
-            RecordKitWarning,
-            stacklevel=3,
-        )
-    return {key: value for key, value in merged.items() if key not in disputed}
