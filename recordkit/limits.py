@@ -3,6 +3,7 @@
 MAX_RECORD_BYTES = 512 << 20  # also the most that an MXNet record can hold
 MAX_CHUNK_BYTES = 1 << 30  # once decompressed and widened
 MAX_LINE_BYTES = 128 << 20  # of text input; an endless line takes over a second to inflate this far
+MAX_JSON_TABLE_BYTES = 2 << 30  # of a table that is stored by columns, and so must be held whole
 MAX_NESTING = 64  # objects and lists within one another
 MAX_FIELDS = 65_536
 MAX_LATE_KEYS = 4096  # that records bring bit by bit, as they do when an object's keys are data

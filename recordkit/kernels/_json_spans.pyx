@@ -17,6 +17,60 @@ def value_spans(bytes text not None, size_t start):
     return _spans(text, start, False)
 
 
+def member_spans(bytes text not None, size_t start, int64_t most):
+    cdef const char *chars = text
+    cdef int64_t size = len(text), at = start, room = 8, count
+    cdef int64_t[:, ::1] spans
+    cdef list parts = []
+    while True:
+        room = max(0, min(4 * room, RUN_LENGTH, most))
+        spans = part = np.empty((room + 1, 4), np.int64)
+        count = 0
+        with nogil:
+            while True:
+                while at < size and chars[at] in b" \t\r\n,":
+                    at += 1
+                if count == room or not _find_member(chars, at, size, &spans[count, 0]):
+                    break
+                at, count = spans[count, 3], count + 1
+        parts.append(part[:count])
+        most -= count
+        if count < room or most <= 0:
+            return np.concatenate(parts), at
+
+
+def value_end(bytes text not None, size_t start):
+    return _value_end(text, start, len(text), True)
+
+
+cdef bint _find_member(const char *text, int64_t at, int64_t size, int64_t *span) noexcept nogil:
+    if at >= size or text[at] != c'"':
+        return False
+    span[0], at = at, _string_end(text, at, size)
+    if at == size or text[at] != c'"':
+        return False
+    span[1], at = at + 1, _past_space(text, at + 1, size)
+    if at == size or text[at] != c":":
+        return False
+    span[2] = _past_space(text, at + 1, size)
+    span[3] = _value_end(text, span[2], size, True)
+    return span[3] >= 0
+
+
+cdef inline int64_t _past_space(const char *text, int64_t at, int64_t size) noexcept nogil:
+    while at < size and text[at] in b" \t\r\n":
+        at += 1
+    return at
+
+
+cdef inline int64_t _string_end(const char *text, int64_t at, int64_t size) noexcept nogil:
+    """Find the closing quote of the string at `at`, or else the end of its line or of the text."""
+    at += 1
+    while at < size and text[at] != c'"' and text[at] != c"\n":
+        at += 1 + (text[at] == c"\\" and at + 1 < size and text[at + 1] != c"\n")
+    return at
+
+
 cdef tuple _spans(bytes text, int64_t at, bint by_line):
     cdef const char *chars = text
     cdef int64_t size = len(text), stop, count = RUN_LENGTH
@@ -31,7 +85,7 @@ cdef tuple _spans(bytes text, int64_t at, bint by_line):
                     at += 1
                 if at >= size or (chars[at] == c"]" and not by_line):
                     break
-                stop = _line_end(chars, at, size) if by_line else _value_end(chars, at, size)
+                stop = _line_end(chars, at, size) if by_line else _value_end(chars, at, size, False)
                 if stop < 0:
                     break
                 spans[count, 0], spans[count, 1] = at, stop
@@ -45,7 +99,7 @@ cdef inline int64_t _line_end(const char *text, int64_t at, int64_t size) noexce
     return feed - text if feed else size
 
 
-cdef int64_t _value_end(const char *text, int64_t at, int64_t size) noexcept nogil:
+cdef int64_t _value_end(const char *text, int64_t at, int64_t size, bint is_member) noexcept nogil:
     cdef int64_t depth = 0, start = at
     cdef char mark
     while at < size:
@@ -55,16 +109,14 @@ cdef int64_t _value_end(const char *text, int64_t at, int64_t size) noexcept nog
             break
         mark = text[at]
         if mark == c'"':
-            at += 1
-            while at < size and text[at] != c'"' and text[at] != c"\n":
-                at += 1 + (text[at] == c"\\" and at + 1 < size and text[at + 1] != c"\n")
+            at = _string_end(text, at, size)
             if at < size and text[at] == c"\n":
                 return at + 1
         elif mark == c"{" and at > start and text[at - 1] == c"\n" and not _expects_value(text, start, at):
             return at
         elif mark in b"[{":
             depth += 1
-        elif not depth and mark in b"\n,]":
+        elif not depth and (mark in b"\n,]" or (is_member and mark == c"}")):
             return at
         elif mark in b"]}":
             depth -= 1

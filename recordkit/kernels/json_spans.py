@@ -8,6 +8,8 @@ import numpy as np
 
 from recordkit.kernels import compiled
 
+KEY = re.compile(rb'("[^"\\\n]*(?:\\[^\n][^"\\\n]*)*")[ \t\r\n]*:[ \t\r\n]*')
+"""This matches a member of an object up to its value."""
 _LINE = re.compile(rb"[^ \t\r\n][^\n]*")
 _GAP = re.compile(rb"[ \t\r\n,]*")
 _TOKEN = re.compile(rb'"(?:[^"\\\n]|\\[^\n])*\\?("|\n|\Z)|[^ \t\r]')
@@ -35,7 +37,29 @@ def value_spans(text: bytes, start: int) -> tuple[np.ndarray, int]:
     return np.array(spans, np.int64).reshape(-1, 2), start
 
 
-def _value_end(text: bytes, start: int) -> int | None:
+@compiled
+def member_spans(text: bytes, start: int, most: int) -> tuple[np.ndarray, int]:
+    """Return at most that many members of an object from `start` on, and where the first other thing is.
+
+    A row has the start and stop of the key with its quotes, and then those of the value.
+    """
+    spans: list[tuple[int, ...]] = []
+    while key := KEY.match(text, start := _GAP.match(text, start).end()):  # type: ignore[union-attr]
+        if len(spans) == most or (stop := value_end(text, key.end())) < 0:
+            break
+        spans.append((*key.span(1), key.end(), stop))
+        start = stop
+    return np.array(spans, np.int64).reshape(-1, 4), start
+
+
+@compiled
+def value_end(text: bytes, start: int) -> int:
+    """Return where the value at `start` stops, or -1 if it is unfinished. It may be the last one in an object."""
+    stop = _value_end(text, start, b"\n,]}")
+    return -1 if stop is None else stop
+
+
+def _value_end(text: bytes, start: int, enders: bytes = b"\n,]") -> int | None:
     depth, last = 0, b":"
     for token in _TOKEN.finditer(text, start):
         mark, at = token[0][:1], token.start()
@@ -43,7 +67,7 @@ def _value_end(text: bytes, start: int) -> int | None:
             return token.end()
         if mark == b"{" and text[at - 1 : at] == b"\n" and last not in b"[,:":
             return at
-        if not depth and mark in b"\n,]":
+        if not depth and mark in enders:
             return at
         depth += (mark in b"[{") - (mark in b"]}" and depth > 0)
         if not depth and mark in b"]}":

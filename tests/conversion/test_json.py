@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import recordkit as rk
 from recordkit.conversion.options import Options
 from recordkit.conversion.sources import json as json_source
-from recordkit.conversion.sources import json_layout
 from recordkit.conversion.sources.base import Reading, Source
+from recordkit.conversion.sources.json import cursor
 from recordkit.tensor.values.conform import conform
 from tests.conversion.helpers import read_lines, records_in, reviews, write_lines
 from tests.tensor.records import RECORDS, completed, projected, same
@@ -122,7 +122,7 @@ def test_a_bad_line_is_named_or_set_aside(read, line, words, size):
         ('[{"a": 1},\n{"a": 2}', "line 2.*cut off"),
         ('[{"a": 1},\n{"a"', "line 2.*cut off"),
         ('{\n "a": 1\n}\n{\n "a":', "line 5.*cut off"),
-        ('[{"a": 1}]\n\n[{"a": 2}]', "line 1: the array of records ends here"),
+        ('[{"a": 1}] [\n{"a": 2}]', "line 1: the array of records ends here"),
         ('{"a": 1},\n{"a": 2}]', r"line 2: this \] closes nothing"),
         ('{"a": 1}\n'.encode("utf-16"), "--encoding"),
         ('{"a": 1}\n'.encode("utf-16-le"), "--encoding"),
@@ -140,7 +140,7 @@ def test_reading_goes_on_past_bad_items(read):
 
 
 def test_a_record_that_never_ends_is_refused_at_the_limit(read, monkeypatch):
-    monkeypatch.setattr(json_layout, "MAX_LINE_BYTES", 1000)
+    monkeypatch.setattr(cursor, "MAX_LINE_BYTES", 1000)
     with pytest.raises(rk.RecordKitError, match=r"line 2: .* longer than the limit"):
         read('[{"a": 1},\n{"a": "' + "x" * 5000 + '"}]', 100)
 

@@ -86,11 +86,17 @@ class Inference:
         return TypeNode(values.dtype.name, self.seen, obstacles=obstacles)
 
 
-def too_many_keys(seen: Sighting, outer: str | None, limit: str) -> RecordKitError:
-    """Not a BadValueError, since leaving this one record out would not help."""
+class TooManyKeysError(RecordKitError):
+    """This is no BadValueError, since leaving one record out would not help. Its `args` are cause and remedy."""
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
+
+
+def too_many_keys(seen: Sighting, outer: str | None, limit: str) -> TooManyKeysError:
     remedy = json_remedy(outer) if outer else "Put them inside one key, and declare that as json."
     keys = f"the keys of {outer!r}" if outer else "the keys"
-    return RecordKitError(f"{seen}: each key is a field, and {keys} go beyond the limit of {limit}. {remedy}")
+    return TooManyKeysError(f"{seen}: each key is a field, and {keys} go beyond the limit of {limit}.", remedy)
 
 
 def _whole_numbers(values: list[int], name: str | None) -> Iterator[np.ndarray]:

@@ -1,4 +1,4 @@
-"""JSON Lines, JSON arrays, and JSON objects one after another.
+"""JSON Lines, and JSON documents that hold records.
 
 A kernel parses the records that fit the type known so far, and the standard library parses the others. Threads run
 the kernel ahead, and their work counts only if the type is still the same when its turn comes. So the batches are
@@ -9,37 +9,98 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import dataclasses
 import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Rows, Source
-from recordkit.conversion.sources.json_layout import JsonBlock, json_blocks
+from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Rows, Source, warn
+from recordkit.conversion.sources.json.advice import document_advice
+from recordkit.conversion.sources.json.blocks import JsonBlock
+from recordkit.conversion.sources.json.layout import WHOLE, is_named_lines, json_blocks
 from recordkit.conversion.sources.lines import NOT_UTF8, open_utf8
 from recordkit.errors import BadValueError
 from recordkit.kernels.columns import ColumnBuilder, read_json
-from recordkit.kernels.json_spans import value_spans
+from recordkit.kernels.json_spans import value_end, value_spans
 from recordkit.limits import MAX_FIELDS, MAX_NESTING, MAX_RECORD_BYTES
 from recordkit.tensor.types import FieldType
 from recordkit.tensor.values.from_python import RecordBuilder
 from recordkit.tensor.values.growth import tree_of
-from recordkit.tensor.values.inference import too_many_keys
+from recordkit.tensor.values.inference import TooManyKeysError, too_many_keys
 from recordkit.tensor.values.plain import TOO_DEEP, TOO_LARGE
-from recordkit.tensor.values.tree import EMPTY, Sighting
+from recordkit.tensor.values.tree import EMPTY, Sighting, json_remedy
 from recordkit.threads import ordered_map
 
 _TOKEN = re.compile(rb'[{}]|"([^"\\]*(?:\\.[^"\\]*)*)(?:"(\s*:)?|\\?\Z)', re.S)
+_LONG_LINE_BYTES = 64 << 10
+"""A shorter line that is alone in a JSON Lines file is taken to be the one record that it claims to be."""
 _ENOUGH_BYTES = 64 << 20
 """A batch ends early at this size, as the nulls of many absent keys can far outweigh the text."""
 _ENOUGH_WHILE_GROWING = 192 << 20
 """This is larger, so that endless new keys meet their limit before any column is made for them."""
 
 
+@dataclasses.dataclass
+class _Survey:
+    inputs: int = 1
+    has_warned: bool = False
+    """A folder may hold a million documents, and one warning speaks for them all."""
+
+
+def survey(sources: Sequence[Source], reading: Reading) -> _Survey:
+    return _Survey(len(sources))
+
+
 def read(source: Source, reading: Reading, size: int = BATCH_BYTES) -> Iterator[Rows]:
+    with open_utf8(source, reading) as stream:
+        blocks = json_blocks(stream, source, size)
+        first = list(itertools.islice(blocks, 1))
+        if first and not first[0].is_listed and len(first[0].spans) == 1:
+            first += itertools.islice((block for block in blocks if len(block.spans)), 1)
+            if len(first) == 1 and (advice := _advice(source, first[0])):
+                yield from _read_as_one(source, reading, first[0], advice)
+                return
+        blocks = itertools.chain(iter(first), blocks)
+        del first
+        yield from _read_blocks(source, reading, blocks)
+
+
+def _advice(source: Source, block: JsonBlock) -> str | None:
+    """Say how else to read an input that has one record, unless that is clearly what it is meant to be."""
+    text, path = block.record(0).rstrip(), source.options.records
+    is_plain_line = block.is_by_line and is_named_lines(source) and len(text) < _LONG_LINE_BYTES
+    if path == WHOLE or is_plain_line or value_end(text, 0) != len(text):
+        return None
+    return document_advice(text, path)
+
+
+def _read_as_one(source: Source, reading: Reading, block: JsonBlock, advice: str) -> list[Rows]:
+    """Read a document as the one record that it is, but speak of its layout, which is the likelier fault."""
+    options, found = source.options, reading.survey or _Survey()
+    if options.records is None:
+        advice += f" If it is meant to be one record, add --records {WHOLE} to the command."
+    what = "whole document" if options.records is None else f"whole of {options.records!r}"
+    advice = f"{what} is read as 1 record, while {advice}"
+    try:
+        rows = list(_read_blocks(source, reading, iter([block])))
+    except TooManyKeysError as error:
+        raise TooManyKeysError(error.args[0], f"The {advice}") from None
+    except BadValueError as error:
+        if (cause := error.problem.removesuffix(json_remedy(error.field))) == error.problem:
+            raise
+        raise BadValueError(error.field, error.row, f"{cause}The {advice}", error.place) from None
+    if not found.has_warned:
+        found.has_warned = True
+        others = f" The same may hold for others of the {found.inputs:,} JSON inputs." * (found.inputs > 1)
+        warn(f"{source.name}: the {advice}{others}")
+    return rows
+
+
+def _read_blocks(source: Source, reading: Reading, blocks: Iterator[JsonBlock]) -> Iterator[Rows]:
     # Without --bad-rows the pipeline stops at a conflict with an earlier input, and can name both lines.
     earlier = tree_of(reading.schema_so_far(), "an earlier input") if reading.skips_bad_rows else EMPTY
     records = RecordBuilder(source.options.types, source.options.wants, earlier)
@@ -48,14 +109,12 @@ def read(source: Source, reading: Reading, size: int = BATCH_BYTES) -> Iterator[
         columns = ColumnBuilder(records.columns.plan)
         return block, columns, columns.parse(block.text, block.spans, 0, _ENOUGH_BYTES)
 
-    with open_utf8(source, reading) as stream:
-        parsed = ordered_map(parse_ahead, json_blocks(stream, source.name, size), source.options.jobs)
-        with contextlib.closing(parsed):
-            for block, columns, taken in parsed:
-                is_current = columns.plan is records.columns.plan
-                if is_current:
-                    records.columns = columns
-                yield from _batches(source, reading, records, block, taken if is_current else 0)
+    with contextlib.closing(ordered_map(parse_ahead, blocks, source.options.jobs)) as parsed:
+        for block, columns, taken in parsed:
+            is_current = columns.plan is records.columns.plan
+            if is_current:
+                records.columns = columns
+            yield from _batches(source, reading, records, block, taken if is_current else 0)
 
 
 def _batches(source: Source, reading: Reading, records: RecordBuilder, block: JsonBlock, index: int) -> Iterator[Rows]:
@@ -88,7 +147,7 @@ def _rows(records: RecordBuilder, block: JsonBlock, runs: list[range]) -> Rows:
 def _append_slowly(source: Source, reading: Reading, records: RecordBuilder, block: JsonBlock, index: int) -> int:
     """Append what the kernel has refused, or else reject it. Return how many records that made."""
     text, before = block.record(index), len(records)
-    for piece in _pieces(text) if block.is_by_line else [text]:
+    for piece in _pieces(text) if block.is_by_line else [text.removeprefix(codecs.BOM_UTF8)]:
         if source.options.columns is None and piece.count(b":") > MAX_FIELDS:
             _check_keys(piece, source.options.types, Sighting(index, block.place(index)))
         try:
@@ -131,7 +190,7 @@ def _parsed(text: bytes, block: JsonBlock, index: int) -> Any:
     further_lines = 0
     try:
         if text.count(b",") <= MAX_RECORD_BYTES // 8:
-            return read_json(text)
+            return block.as_object(read_json(text))
         problem = TOO_LARGE
     except UnicodeDecodeError as error:
         further_lines, problem = text.count(b"\n", 0, error.start), NOT_UTF8

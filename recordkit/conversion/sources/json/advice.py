@@ -1,0 +1,130 @@
+"""The flags that would read a JSON document as the many records that it seems to hold."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from recordkit.kernels.json_spans import KEY, member_spans, value_spans
+
+_SAMPLE_BYTES = 8 << 20
+_SAMPLE_KEYS = 200
+_MOST_KEYS = 1 << 20
+_MANY = 1000
+"""So many plain values in one list or object are more likely to be records than parts of one."""
+_SPLIT_KEYS = {"columns", "index", "data", "name", "index_names", "column_names"}
+
+
+class _Way(NamedTuple):
+    """A way to read a document."""
+
+    path: tuple[str, ...]
+    orient: str | None
+    count: int
+    is_exact: bool
+
+    def __str__(self) -> str:
+        flags = [f"--records {_spelt('.'.join(self.path))}"] * bool(self.path)
+        flags += [f"--orient {self.orient}"] * bool(self.orient)
+        count = f"{'' if self.is_exact else 'at least '}{self.count:,} record{'s' * (self.count != 1)}"
+        return f"{' '.join(flags)} gives {count}"
+
+
+class _Value:
+    """A list or an object, which may be cut off, and the outline of its inside."""
+
+    def __init__(self, text: bytes, start: int, stop: int) -> None:
+        self.mark, self.members, self.first_item = text[start : start + 1], dict[str, tuple[int, int]](), b""
+        self.count, self.is_exact = 0, False
+        if self.mark == b"[":
+            sample = text[start : min(stop, start + _SAMPLE_BYTES)]
+            spans, rest = value_spans(sample, 1)
+            self.count, self.is_exact = len(spans), sample[rest : rest + 1] == b"]"
+            self.first_item = sample[spans[0, 0] if len(spans) else rest :][:1].strip(b"]")
+        elif self.mark == b"{":
+            spans, rest = member_spans(text, start + 1, _MOST_KEYS)
+            self.count, self.is_exact = len(spans), text[rest : rest + 1] == b"}"
+            sampled = spans[:_SAMPLE_KEYS].tolist()
+            if len(sampled) < _SAMPLE_KEYS and (last := KEY.match(text, rest)):
+                sampled.append([*last.span(1), last.end(), stop])
+            self.members = {_key(text[start:stop]): (first, last) for start, stop, first, last in sampled}
+
+    @property
+    def is_numbered(self) -> bool:
+        return bool(self.members) and all(key.lstrip("-").isdigit() for key in self.members)
+
+
+def document_advice(text: bytes, path: str | None) -> str | None:
+    """Say how to read the object in `text`, which lies at `path`. Return None if it looks like one record.
+
+    >>> document_advice(b'{"version": 2, "data": [{"x": 1}, {"x": 2}]}', None)
+    '--records data gives 2 records.'
+    >>> document_advice(b'{"id": 7, "tokens": [1, 2]}', None)
+    """
+    ways = list(_ways(text, _Value(text, 0, len(text)), (path,) if path and path != "." else (), 4))
+    return f"{', and '.join(map(str, ways[:4]))}." if ways else None
+
+
+def _ways(text: bytes, outer: _Value, path: tuple[str, ...], depth: int) -> Iterator[_Way]:
+    members = {key: _Value(text, *span) for key, span in outer.members.items()}
+    if tables := list(_tables(outer, members, path)):
+        yield from tables
+        return
+    ways = []
+    for key, member in members.items():
+        is_long = member.count >= _MANY or (key == "data" and member.first_item == b"[")
+        if member.first_item == b"{" or (member.first_item and is_long):
+            ways.append(_Way((*path, key), None, member.count, member.is_exact))
+        elif member.members and depth and len(members) <= 20:
+            ways += [way for way in _ways(text, member, (*path, key), depth - 1) if way.count > 1 or not way.orient]
+    yield from sorted(ways, key=lambda way: -way.count)
+
+
+def _tables(outer: _Value, members: dict[str, _Value], path: tuple[str, ...]) -> Iterator[_Way]:
+    """Yield the layouts of pandas that an object fits, the likelier first."""
+    if not members:
+        return
+    values = list(members.values())
+    first, marks = values[0], {value.mark for value in values}
+    by_index = _Way(path, "index", outer.count, outer.is_exact)
+    by_columns = _Way(path, "columns", first.count, first.is_exact)
+    if {"columns", "data"} <= members.keys() <= _SPLIT_KEYS and members["data"].first_item in (b"[", b""):
+        yield _Way(path, "split", members["data"].count, members["data"].is_exact)
+    elif marks == {b"["}:
+        is_even = len({value.count for value in values if value.is_exact}) <= 1
+        is_keyed = outer.is_numbered or outer.count > 20
+        if is_even and first.count and any(value.first_item != b"{" for value in values):
+            yield from _likelier_first(by_columns, by_index) if is_keyed else [by_columns]
+        elif is_keyed:
+            yield by_index
+    elif marks == {b"{"} and (len(values) > 1 or first.is_numbered or outer.is_numbered):
+        if first.is_numbered and not (outer.is_numbered and outer.count > first.count):
+            labels = max(values, key=lambda value: value.count)
+            is_even = all(value.members.keys() == first.members.keys() for value in values)
+            yield by_columns._replace(count=labels.count, is_exact=labels.is_exact and is_even)
+        elif outer.is_numbered or outer.count >= _MANY:
+            yield by_index
+        elif all(value.members.keys() == first.members.keys() for value in values):
+            yield from _likelier_first(by_columns, by_index) if first.members else ()
+        elif outer.count > 20 or all(value.members.keys() & first.members.keys() for value in values):
+            yield by_index
+    elif outer.is_numbered or outer.count >= _MANY:
+        yield by_index
+
+
+def _likelier_first(by_columns: _Way, by_index: _Way) -> list[_Way]:
+    """A table has more rows than columns, as a rule."""
+    return sorted([by_index, by_columns], key=lambda way: -way.count)
+
+
+def _key(quoted: bytes) -> str:
+    try:
+        return json.loads(quoted.decode())
+    except ValueError:
+        return quoted[1:-1].decode(errors="replace")
+
+
+def _spelt(path: str) -> str:
+    return shlex.quote(path) if path.isprintable() and len(path) < 200 else "KEY"
