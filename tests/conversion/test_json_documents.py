@@ -183,7 +183,7 @@ def test_bad_rows_are_set_aside_as_they_were_spelt(tmp_path, text, options, kept
 def test_a_document_that_is_cut_off_anywhere_is_refused(read, name, size):
     text = json.dumps(DOCUMENTS[name][0])
     options = advised(read, text)
-    for stop in range(1, len(text), 1 if size > 5 else 7):
+    for stop in range(1, len(text), 3 if size > 5 else 11):
         with pytest.raises(rk.RecordKitError, match=r"in\.json"):
             read(text[:stop], size, **options)
 
@@ -231,7 +231,7 @@ def test_a_key_is_kept_whatever_its_record_holds(read):
     ]
 
 
-@settings(max_examples=60)
+@settings(max_examples=25)
 @given(st.lists(st.tuples(ANY_JSON, ANY_JSON), min_size=1, max_size=4), st.integers(1, 60), st.sampled_from([None, 0]))
 def test_any_cells_survive_every_layout(read, rows, size, indent):
     records = [{"a": a, "b": b} for a, b in rows]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from recordkit.tensor.batch import Batch, assemble_batch, concat_batches, record
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Field, Schema
 from recordkit.tensor.values.conform import conform
+from recordkit.threads import ThreadPool
 
 # A schema frame is repeated after this many times its size in chunks, for a file that loses both its ends.
 _SCHEMA_SPACING = 2000
@@ -60,6 +60,11 @@ class NativeSink(Sink):
             rest = [tensor.copy() for tensor in batch[start:].values()]
             self._hold(assemble_batch(batch.schema, rest, len(batch) - start), ends[-1] - ends[start])
 
+    def replace_metadata(self, metadata: Mapping[str, Any]) -> None:
+        """Change what the footer says. A schema frame says it too, before any record that is written from here on."""
+        if dict(metadata) != self._catalog.metadata:
+            self._catalog, self._schema_due = self._catalog._replace(metadata=dict(metadata)), 0
+
     def finish(self, schema: Schema) -> None:
         self._write_chunks(self._take_pending())
         self._adopt(schema)
@@ -94,7 +99,7 @@ class NativeSink(Sink):
             return
         self._adopt(chunks[0].batch.schema)
         columns = [self._column_numbers[field] for field in self._catalog.schema.fields]
-        with ThreadPoolExecutor(self.threads) as pool:
+        with ThreadPool(self.threads) as pool:
             each = pool.map if min(self.threads, len(chunks)) > 1 else map
             encoded = each(lambda chunk: encode_chunk(chunk.batch, columns, self._catalog.codec), chunks)
             for chunk, (table, buffers) in zip(chunks, encoded, strict=True):

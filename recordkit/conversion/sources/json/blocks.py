@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from recordkit.kernels.json_spans import line_spans
 from recordkit.kernels.spans import Spans, joined
+from recordkit.threads import computed_once
 
 DATA = "data"
 """A record that is not an object becomes the one field of this name."""
@@ -50,7 +50,7 @@ class JsonBlock:
         """Take over the records that follow in the same text."""
         self._spans = np.concatenate([self.spans, *(block.spans for block in later)])
 
-    @functools.cached_property
+    @computed_once
     def _line_feeds(self) -> np.ndarray:
         return np.flatnonzero(np.frombuffer(self.text, np.uint8) == ord("\n"))
 
