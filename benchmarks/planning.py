@@ -11,6 +11,9 @@ import recordkit as rk
 from benchmarks.harness import Row, Settings
 from benchmarks.processes import seconds_and_megabytes
 from recordkit.formats.base import CHUNK_BYTES, ChunkFile
+from recordkit.kernels.gather import Buffers
+from recordkit.storage.files import Allocate
+from recordkit.tensor.buffers import buffers_of
 from recordkit.views.stored import Stored
 
 CHUNKS_PER_SHARD, RECORDS_PER_CHUNK = 100, 1000
@@ -26,6 +29,9 @@ class SimulatedShard(ChunkFile):
 
     def read(self, chunks: Sequence[int], schema: rk.Schema) -> list[rk.Batch]:
         return [CHUNK] * len(chunks)
+
+    def load(self, chunks: Sequence[int], schema: rk.Schema, allocate: Allocate) -> list[Buffers]:
+        return [buffers_of(CHUNK)] * len(chunks)
 
 
 def simulated_dataset(shards: int) -> rk.Dataset:

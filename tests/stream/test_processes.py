@@ -4,12 +4,18 @@ import os
 import pickle
 import resource
 import shutil
+import subprocess
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
 import recordkit as rk
+from recordkit.formats.containers.content import InflatedContent
 from tests.builders import flat, ids, in_fork, numbered
+from tests.formats.dialects.files import some_records, write_records
 
 OPTIONS = {"batch_size": 8, "shuffle": True, "window": 1000}
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
@@ -54,3 +60,55 @@ def test_many_shards_need_few_open_files(tmp_path):
         return sum(map(len, rk.open(tmp_path).stream(**OPTIONS)))
 
     assert in_fork(read) == 1500
+
+
+def test_a_child_streams_a_compressed_file_while_its_parent_is_inflating_it(tmp_path):
+    records = some_records(500)
+    dataset = rk.open(write_records(tmp_path / "a.tfrecord.gz", records, "tfrecord", "gzip"))
+    parent, is_inflating, may_go_on, window = os.getpid(), threading.Event(), threading.Event(), InflatedContent.window
+
+    def held_up(*arguments):
+        if os.getpid() == parent:
+            is_inflating.set()
+            may_go_on.wait()
+        return window(*arguments)
+
+    def read():
+        return flat(batch["record"].tolist() for batch in dataset.stream(batch_size=50))
+
+    with mock.patch.object(InflatedContent, "window", held_up), ThreadPoolExecutor(1) as pool:
+        in_parent = pool.submit(read)
+        is_inflating.wait()
+        try:
+            assert in_fork(read) == records
+        finally:
+            may_go_on.set()
+    assert in_parent.result() == records
+
+
+AFTER_MAIN = """
+import sys, threading
+import recordkit as rk
+
+def train():
+    threading.main_thread().join()
+    dataset = rk.open(sys.argv[1])
+    stream = dataset.stream(max_tokens=100, shuffle=True, window=1000, epochs=2).map(len)
+    print(sum(stream), len(dataset.take([3, 399])), rk.convert(dataset, sys.argv[2]).records)
+
+threading.Thread(target=train).start()
+"""
+
+
+def test_a_thread_works_on_after_the_main_one_has_returned(tmp_path):
+    numbered(tmp_path / "a.rio", 400)
+    command = [sys.executable, "-c", AFTER_MAIN, tmp_path / "a.rio", tmp_path / "b.rio"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (result.stdout, result.stderr) == ("800 2 400\n", "")
+
+
+def test_a_program_ends_though_a_loop_is_unfinished(tmp_path):
+    numbered(tmp_path / "a.rio", 400)
+    program = "import sys, recordkit as rk; loop = iter(rk.open(sys.argv[1]).stream(batch_size=2).map(len)); next(loop)"
+    result = subprocess.run([sys.executable, "-c", program, tmp_path / "a.rio"], capture_output=True, timeout=60)
+    assert (result.returncode, result.stderr) == (0, b"")

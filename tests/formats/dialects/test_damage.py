@@ -1,6 +1,7 @@
 """Flips, cuts, zeroed pages and lost heads: what reading says, and what repair saves."""
 
 import gzip
+import os
 import random
 
 import pytest
@@ -203,3 +204,19 @@ def test_iterating_gives_the_records_before_the_damage(tmp_path):
 def test_other_data_is_refused_with_a_remedy(tmp_path, data):
     with pytest.raises(rk.CorruptionError, match=r"not RecordIO.*recordkit convert"):
         rk.open(saved(tmp_path, data))
+
+
+@pytest.mark.parametrize(("format", "codec"), [("tfrecord", "none"), ("mxnet", "none"), ("paddle-go", "none")])
+def test_a_file_that_is_overwritten_in_mid_epoch_repeats_no_record(tmp_path, small_chunks, format, codec):
+    records = [b"%08d" % number for number in range(2000)]
+    path, other = write_records(tmp_path / "a", records, format, codec), tmp_path / "b"
+    write_records(other, records[::-1], format, codec)
+    stream, seen, before = rk.open(path).stream(batch_size=10, window=500), [], path.stat()
+    with pytest.raises(rk.RecordKitError, match="changed since"):
+        for batch in stream:
+            if not seen:
+                with open(path, "r+b") as file:
+                    file.write(other.read_bytes())
+                os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+            seen += batch["record"].tolist()
+    assert seen == records[: len(seen)]
