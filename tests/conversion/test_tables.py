@@ -11,6 +11,7 @@ import recordkit as rk
 from recordkit.conversion.options import Options
 from recordkit.conversion.sources import tables as source_module
 from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Source
+from recordkit.conversion.sources.parquet import groups
 from tests.conversion.helpers import records_in, reviews
 from tests.conversion.tables import AWKWARD_COLUMNS, same, tables
 
@@ -59,10 +60,9 @@ def test_metadata_and_json_fields_survive_parquet(tmp_path):
 def test_batches_stay_small_however_far_a_dictionary_expands(tmp_path):
     text = pa.DictionaryArray.from_arrays(np.zeros(3000, np.int32), ["x" * 10_000])
     pq.write_table(pa.table({"text": text.cast(pa.string())}), path := tmp_path / "a.parquet")
-    with path.open("rb") as stream:
-        _, batches = source_module._parquet(Source("a", str(path), "parquet", Options()), Reading(), stream)
-        sizes = [batch.nbytes for batch in batches]
-    assert sum(sizes) > 30_000_000 and max(sizes) <= 1.1 * BATCH_BYTES and len(sizes) < 15
+    rows = source_module.read(Source("a", str(path), "parquet", Options()), Reading())
+    sizes = [each.batch["text"].data.nbytes for each in rows]
+    assert sum(sizes) == 30_000_000 and max(sizes) <= BATCH_BYTES and len(sizes) < 15
 
 
 @pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream])
@@ -73,7 +73,7 @@ def test_arrow_files_and_streams_are_told_by_content(tmp_path, new):
 
 
 def test_a_record_beyond_the_limit_is_refused_by_its_stated_size(monkeypatch, tmp_path):
-    monkeypatch.setattr(source_module, "MAX_RECORD_BYTES", 1000)
+    monkeypatch.setattr(groups, "MAX_RECORD_BYTES", 1000)
     pq.write_table(pa.table({"id": [1], "text": ["x" * 2000]}), tmp_path / "a.parquet")
     with pytest.raises(rk.RecordKitError, match="row group 0: a record is beyond the limit"):
         rk.convert(tmp_path / "a.parquet", tmp_path / "a.rio")
@@ -171,3 +171,14 @@ def test_a_huge_list_that_takes_no_room_in_arrow_is_refused(tmp_path):
     write_arrow(tmp_path / "a.arrow", pa.table({"x": pa.LargeListArray.from_arrays([0, len(nulls)], nulls)}))
     with pytest.raises(rk.RecordKitError, match=r"a.arrow, record 0, field 'x'.*limit of 512 MiB"):
         rk.convert(tmp_path / "a.arrow", tmp_path / "a.rio")
+
+
+def test_streams_that_follow_one_another_in_a_file_are_all_read(tmp_path):
+    write_arrow(path := tmp_path / "a.arrow", TABLE)
+    write_arrow(tmp_path / "other.arrow", TABLE.select(["id"]))
+    path.write_bytes(both := path.read_bytes() * 2)
+    rk.convert(path, tmp_path / "a.rio")
+    assert records_in(tmp_path / "a.rio") == reviews(50) * 2
+    path.write_bytes(both + (tmp_path / "other.arrow").read_bytes())
+    with pytest.raises(rk.RecordKitError, match=f"byte {len(both)}: another Arrow stream.*Cut the file in two"):
+        rk.convert(path, tmp_path / "b.rio")

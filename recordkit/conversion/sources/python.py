@@ -57,7 +57,7 @@ def _is_arrow(data: Any) -> bool:
 def _rows_of_arrow(source: Source, reading: Reading, data: Any) -> Iterator[Rows]:
     import pyarrow as pa
 
-    from recordkit.conversion.sources.table_quirks import with_range_index
+    from recordkit.conversion.sources.table_quirks import readable_polars_frame, with_range_index
     from recordkit.conversion.sources.tables import rows_of_tables
 
     if not _is_arrow(data):  # A Hugging Face dataset's own rows lose their types and decode their images.
@@ -67,6 +67,8 @@ def _rows_of_arrow(source: Source, reading: Reading, data: Any) -> Iterator[Rows
         data = pa.table({FIELD: data})
     if isinstance(data, pa.Table | pa.RecordBatch):
         return rows_of_tables(source, reading, *with_range_index(data.schema, [data], data.__len__))
+    if _is_instance(data, "polars", "DataFrame"):
+        data = readable_polars_frame(source, data)
     try:
         reader = pa.RecordBatchReader.from_stream(data)
     except pa.ArrowInvalid:
@@ -86,7 +88,7 @@ def _rows_of_items(source: Source, reading: Reading, items: Iterator[Any]) -> It
 
 
 def _is_table(item: Any) -> bool:
-    kinds = [("pandas", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch")]
+    kinds = [("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch")]
     return isinstance(item, Batch) or any(_is_instance(item, *kind) for kind in kinds)
 
 

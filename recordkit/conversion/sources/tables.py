@@ -1,46 +1,73 @@
-"""Parquet files, and Arrow IPC files and streams."""
+"""Arrow tables as rows, whether they come from Parquet files, Arrow IPC files and streams, or Python."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.ipc
-import pyarrow.parquet
 
-from recordkit.conversion.sources import huggingface
+from recordkit.conversion.sources import huggingface, ipc, parquet
 from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Rows, Source
-from recordkit.conversion.sources.table_quirks import int96_unit, with_range_index
 from recordkit.errors import RecordKitError
 from recordkit.limits import MAX_RECORD_BYTES
 from recordkit.tensor.arrow import NOTES_KEY, arrow_notes, batch_from_arrow
+from recordkit.tensor.arrow.nesting import is_encoded, types_in
+from recordkit.tensor.arrow.selection import without_obstacles
+from recordkit.tensor.arrow.sizes import slices_of
+from recordkit.threads import usable_cores
 
 METADATA_KEY = b"recordkit"
 """An Arrow or Parquet schema keeps a dataset's metadata under this key."""
 
 
 def read(source: Source, reading: Reading) -> Iterator[Rows]:
-    format, open_tables = ("Parquet", _parquet) if source.kind == "parquet" else ("Arrow", _ipc)
-    with source.open_seekable(reading.advance) as stream:
+    format, opened = ("Parquet", parquet.opened) if source.kind == "parquet" else ("Arrow", ipc.opened)
+    try:
+        with opened(source, reading) as (schema, tables):
+            yield from rows_of_tables(source, reading, schema, _on_usable_cores(iter(tables)))
+    except RecordKitError:
+        raise
+    except MemoryError:
+        raise RecordKitError(
+            f"{source.name}: a part of it does not fit in memory, as when a record is beyond the limit of "
+            f"{MAX_RECORD_BYTES >> 20} MiB. Split such records up, or save the file in smaller batches."
+        ) from None
+    except pa.ArrowNotImplementedError as error:
+        raise RecordKitError(
+            f"{source.name} has something that pyarrow {pa.__version__} cannot read: {_cause(error)}. "
+            "Save it again without that, for instance with such a column cast to text."
+        ) from None
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise RecordKitError(
+            f"{source.name} cannot be read as {format}: {_cause(error)}. "
+            "If it is damaged or cut short, copy it again; if it is something else, say so with --input-format."
+        ) from None
+
+
+def _cause(error: Exception) -> str:
+    return " ".join(str(error).split())[:300].rstrip(".")
+
+
+def _on_usable_cores(tables: Iterator[Any]) -> Iterator[Any]:
+    """Read each table with no more of Arrow's threads than a container's CPU quota can run.
+
+    Arrow has one count for the whole process, so it is lowered only while a table is being decoded.
+    """
+    cores = usable_cores()
+    while True:
+        if (threads := pa.cpu_count()) > cores:
+            pa.set_cpu_count(cores)
         try:
-            schema, tables = open_tables(source, reading, stream)
-            yield from rows_of_tables(source, reading, schema, tables)
-        except RecordKitError:
-            raise
-        except MemoryError:
-            raise RecordKitError(
-                f"{source.name}: a part of it does not fit in memory, as when a record is beyond the limit of "
-                f"{MAX_RECORD_BYTES >> 20} MiB. Split such records up, or save the file in smaller batches."
-            ) from None
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            cause = " ".join(str(error).split())[:300].rstrip(".")
-            raise RecordKitError(
-                f"{source.name} cannot be read as {format}: {cause}. "
-                "If it is damaged or cut short, copy it again; if it is something else, say so with --input-format."
-            ) from None
+            table = next(tables, None)
+        finally:
+            if threads > cores:
+                pa.set_cpu_count(threads)
+        if table is None:
+            return
+        yield table
 
 
 def rows_of_tables(
@@ -48,88 +75,35 @@ def rows_of_tables(
 ) -> Iterator[Rows]:
     """Note the metadata of `schema`, and yield the tables' rows. If there are none, yield the fields all the same."""
     reading.metadata.update(_metadata(schema) | reading.metadata)
-    columns, first = _wanted(source, schema), 0
-    for table in tables:
-        table = table if columns is None else table.select(columns)
-        step = max(1, table.num_rows * BATCH_BYTES // max(_decoded_bytes(table), 1))
-        for start in range(0, table.num_rows, step):
-            yield _rows(source, table.slice(start, step), first + start)
-        first += table.num_rows
+    fields, first = _chosen_fields(source, schema), 0
+    chosen = pa.schema(fields.values())
+    empty = _rows(source, pa.Table.from_batches([], chosen), 0)  # This refuses a type before any value is touched.
+    is_pruned = any(field.type != schema.field(number).type for number, field in fields.items())
+    # Arrow cannot always join lists or structs that have different dictionaries within them.
+    nested = [field for field in chosen if not is_encoded(field.type)]
+    is_joinable = not any(is_encoded(type) for field in nested for _, type in types_in(field.name, field.type))
+    for whole in filter(len, tables):
+        table = whole if len(fields) == len(schema) else whole.select(list(fields))
+        table = table.cast(chosen) if is_pruned else table
+        for part in [table] if is_joinable or isinstance(table, pa.RecordBatch) else table.to_batches():
+            for piece in slices_of(part, BATCH_BYTES):
+                yield _rows(source, piece, first)
+                first += len(piece)
     if not first:
-        empty = pa.Table.from_batches([], schema)
-        yield _rows(source, empty if columns is None else empty.select(columns), 0)
+        yield empty
+
+
+def _chosen_fields(source: Source, schema: pa.Schema) -> dict[int, pa.Field]:
+    """Return the columns to read, by number. If a name is misspelt they all are, so that one can be suggested."""
+    wants, keeps_all = source.options.wants, not source.options.finds_columns([*schema.names, *source.partition])
+    numbers = (number for number, name in enumerate(schema.names) if keeps_all or wants(name))
+    fields = {number: without_obstacles(schema.field(number), schema.field(number).name, wants) for number in numbers}
+    return {number: field for number, field in fields.items() if field is not None}
 
 
 def _rows(source: Source, table: Any, first: int) -> Rows:
     with source.blamed(first):
         return Rows(batch_from_arrow(table), source.records_from(first))
-
-
-def _parquet(source: Source, reading: Reading, stream: BinaryIO) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
-    file = pa.parquet.ParquetFile(
-        stream,
-        buffer_size=1 << 16,
-        pre_buffer=False,
-        coerce_int96_timestamp_unit=int96_unit(source, stream),
-        page_checksum_verification=True,
-    )
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        columns = _wanted(source, file.schema_arrow)
-        for group in range(file.num_row_groups):  # One reader for all groups would keep each that it has read.
-            if columns is None:
-                _check_size(source, file.metadata.row_group(group), group)
-            # The stored sizes say little of what a dictionary expands to, so the batches start small and adapt.
-            for batch in file.iter_batches(8, [group], columns, use_threads=source.options.jobs > 1):
-                batch.validate(full=True)
-                fitting = batch.num_rows * BATCH_BYTES // max(_decoded_bytes(batch), 1)
-                file.reader.set_batch_size(max(1, min(fitting, 32 * batch.num_rows, 1 << 16)))
-                reading.advance((source.size or 0) * batch.num_rows // max(file.metadata.num_rows, 1))
-                yield batch
-
-    return with_range_index(file.schema_arrow, batches(), lambda: file.metadata.num_rows)
-
-
-def _check_size(source: Source, group: Any, number: int) -> None:
-    # Only the whole group is checked, as Arrow aborts the process if asked about a column chunk with damaged metadata.
-    if group.total_byte_size > max(group.num_rows, 1) * MAX_RECORD_BYTES:
-        raise RecordKitError(
-            f"{source.name}, row group {number}: a record is beyond the limit of {MAX_RECORD_BYTES >> 20} MiB. "
-            "Split it up, or leave its column out with --columns."
-        )
-
-
-def _ipc(source: Source, reading: Reading, stream: BinaryIO) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
-    is_file = stream.read(6) == b"ARROW1"
-
-    def opened() -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-        stream.seek(0)
-        reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
-        return reader.schema, map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        for batch in opened()[1]:
-            batch.validate(full=True)  # Arrow takes a file's offsets on trust, and would read out of bounds.
-            reading.advance(batch.nbytes)
-            yield batch
-
-    return with_range_index(opened()[0], batches(), lambda: sum(map(len, opened()[1])))
-
-
-def _decoded_bytes(table: Any) -> int:
-    """Estimate what a table takes once its dictionaries are expanded, and its nulls and bools have a byte each."""
-    size = table.nbytes + table.num_rows * table.num_columns
-    for column in table.columns:
-        if pa.types.is_dictionary(column.type):
-            for chunk in getattr(column, "chunks", [column]):
-                size += len(chunk) * chunk.dictionary.nbytes // max(len(chunk.dictionary), 1)
-    return size
-
-
-def _wanted(source: Source, schema: pa.Schema) -> list[str] | None:
-    if source.options.columns and source.options.finds_columns(schema.names):
-        return [name for name in schema.names if source.options.wants(name)]
-    return None
 
 
 def _metadata(schema: pa.Schema) -> dict[str, Any]:

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute
 from pyarrow import types
 
 from recordkit.errors import BadValueError
 from recordkit.limits import MAX_NESTING, MAX_RECORD_BYTES
+from recordkit.tensor.arrow.nesting import is_encoded, is_view, types_in
+from recordkit.tensor.arrow.selection import check_types, refusal
 from recordkit.tensor.batch import Batch, assemble_batch
 from recordkit.tensor.lod import NULL, assemble
 from recordkit.tensor.nesting import Column
@@ -30,9 +31,13 @@ def batch_from_arrow(table: pa.Table | pa.RecordBatch) -> Batch:
     >>> batch_from_arrow(pa.table({"chat": [[{"role": "user"}, None], None]})).tolist()
     [{'chat': [{'role': 'user'}, None]}, {'chat': None}]
     """
+    check_types(table.schema)
     columns: list[Column] = []
     for name, column in zip(table.schema.names, table.columns, strict=True):
-        columns += _leaves(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column, _Outer((name,)))
+        try:
+            columns += _leaves(_in_one_piece(column), _Outer((name,)))
+        except pa.ArrowNotImplementedError:
+            raise refusal(name, f"pyarrow {pa.__version__} cannot decode the Arrow type {column.type}.") from None
     return assemble_batch(Schema(field for field, _ in columns), [tensor for _, tensor in columns], table.num_rows)
 
 
@@ -42,23 +47,23 @@ def arrow_notes(schema: pa.Schema) -> dict[str, str]:
     >>> arrow_notes(pa.schema({"id": pa.int64(), "at": pa.list_(pa.timestamp("ms", "Asia/Tokyo"))}))
     {'at': 'timestamp[ms, tz=Asia/Tokyo]'}
     """
-    return {name: note for field in schema for name, note in _notes(field.name, field.type)}
+    found = (each for field in schema for each in types_in(field.name, field.type))
+    return {name: "map" if types.is_map(type) else str(type) for name, type in found if _needs_note(type)}
 
 
-def _notes(name: str, type: Any) -> Iterator[tuple[str, str]]:
-    if isinstance(type, pa.BaseExtensionType):
-        yield from _notes(name, type.storage_type)
-    elif types.is_map(type):
-        yield name, "map"
-        yield from _notes(f"{name}.key", type.key_type)
-        yield from _notes(f"{name}.value", type.item_type)
-    elif types.is_struct(type):
-        for member in type:
-            yield from _notes(f"{name}.{member.name}", member.type)
-    elif hasattr(type, "value_type"):
-        yield from _notes(name, type.value_type)
-    elif types.is_decimal(type) or types.is_time(type) or types.is_date64(type) or getattr(type, "tz", None):
-        yield name, str(type)
+def _needs_note(type: Any) -> bool:
+    is_time = types.is_time(type) or types.is_date64(type) or (types.is_timestamp(type) and bool(type.tz))
+    return is_time or types.is_map(type) or types.is_decimal(type)
+
+
+def _in_one_piece(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not len(column):  # Arrow can make an empty array of any type in this way alone.
+        return pa.nulls(0, column.type)
+    if isinstance(column, pa.Array):
+        return column
+    # Arrow cannot always join arrays that have different dictionaries.
+    chunks = [_decoded(chunk) for chunk in column.chunks] if is_encoded(column.type) else column.chunks
+    return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
 
 
 class _Outer(NamedTuple):
@@ -87,7 +92,7 @@ class _Outer(NamedTuple):
         return Field(self.path, type, self.lists), tensor
 
     def refusal(self, problem: str) -> BadValueError:
-        return BadValueError(".".join(self.path), 0, f"{problem} Change it, or leave it out with --columns.")
+        return refusal(".".join(self.path), problem)
 
 
 def _leaves(array: pa.Array, outer: _Outer) -> Iterator[Column]:
@@ -96,10 +101,8 @@ def _leaves(array: pa.Array, outer: _Outer) -> Iterator[Column]:
     type = array.type
     if isinstance(type, pa.BaseExtensionType):
         yield from _extension(array, outer)
-    elif types.is_dictionary(type):
-        yield from _leaves(array.dictionary_decode(), outer)
-    elif types.is_run_end_encoded(type):
-        yield from _leaves(pa.compute.run_end_decode(array), outer)
+    elif is_encoded(type):
+        yield from _leaves(_decoded(array), outer)
     elif types.is_struct(type) and type.num_fields:
         inside = outer._replace(
             lists=(*outer.lists, len(outer.lod) - sum(outer.lists)),
@@ -131,6 +134,29 @@ def _leaves(array: pa.Array, outer: _Outer) -> Iterator[Column]:
         yield _blobs(array.cast(pa.large_binary()), "bytes", outer)
     else:
         raise outer.refusal(f"the Arrow type {type} has no counterpart here.")
+
+
+def _decoded(array: pa.DictionaryArray | pa.RunEndEncodedArray) -> pa.Array:
+    if types.is_dictionary(array.type):
+        return _taken(array.dictionary, array.indices)
+    runs = np.searchsorted(_numpy(array.run_ends), np.arange(array.offset, array.offset + len(array)), "right")
+    # The runs of a null struct's member get a validity bitmap from `flatten`, although the type has none of its own.
+    return _taken(array.values, pa.array(runs, mask=_hidden(array)))
+
+
+def _hidden(array: pa.Array) -> np.ndarray | None:
+    if (bitmap := array.buffers()[0]) is None:
+        return None
+    return ~_numpy(pa.Array.from_buffers(pa.bool_(), len(array), [None, bitmap], offset=array.offset))
+
+
+def _taken(values: pa.Array, indices: pa.Array) -> pa.Array:
+    if not is_view(values.type):
+        return values.take(indices)
+    # Arrow cannot take from views, in which polars keeps its categories. Each is 16 bytes that point into `data`.
+    validity, views, *data = values.buffers()
+    taken = pa.Array.from_buffers(pa.binary(16), len(values), [validity, views], offset=values.offset).take(indices)
+    return pa.Array.from_buffers(values.type, len(taken), [*taken.buffers(), *data])
 
 
 def _extension(array: pa.ExtensionArray, outer: _Outer) -> Iterator[Column]:
