@@ -77,6 +77,8 @@ def test_idx_files_join_as_mnist_does(tmp_path):
         (npy(np.asfortranarray(IMAGES))[:-1], "cut short"),
         (npy(IMAGES) * 2, "goes on after the 7 records"),
         (npy(IMAGES)[:30], "not a NumPy array"),
+        (npy(IMAGES)[:9], "not a NumPy array"),
+        (b"\x93NUMPY\x02\x00\xff\xff\xff\xff", "header of 4,294,967,295 bytes, beyond the limit"),
         (npy(np.array([{}, []], object)), "pickled objects"),
         (npy(np.float32(1)), "single value"),
         (idx(IMAGES)[:-1], "cut short"),
@@ -97,3 +99,36 @@ def test_a_flipped_bit_in_an_npz_is_noticed(tmp_path):
     (tmp_path / "in.npz").write_bytes(whole.replace(IMAGES.tobytes(), IMAGES[::-1].tobytes()))
     with pytest.raises(rk.RecordKitError, match=r"in.npz is not an intact"):
         rk.convert("in.npz", "a.rio")
+
+
+@pytest.mark.filterwarnings("ignore:Stored array in format")
+@pytest.mark.parametrize("name", ["in.npy", "in.npz"])
+def test_names_beyond_latin_1_at_any_depth(name):
+    array = np.array([((1, ([2, 3],)),)], [("日本", [("é\\😀", "i1"), ("語", [("ü", "i2", 2)])])])
+    np.save(name, array) if name == "in.npy" else np.savez(name, a=array)
+    rk.convert(name, "a.rio")
+    record = {"日本": {"é\\😀": 1, "語": {"ü": [2, 3]}}}
+    assert records_in("a.rio") == [record if name == "in.npy" else {"a": record}]
+
+
+def test_an_array_with_hundreds_of_members():
+    names = [f"feature_{n}" for n in range(700)]
+    np.save("in.npy", np.arange(700, dtype="<i4").view([(name, "<i4") for name in names]))
+    rk.convert("in.npy", "a.rio")
+    assert records_in("a.rio") == [dict(zip(names, range(700), strict=True))]
+
+
+def test_a_single_time_in_an_npz_stays_a_time():
+    np.savez("in.npz", y=np.arange(7), at=np.datetime64("2024-02-29T12:00:00.000000001"))
+    assert rk.convert("in.npz", "a.rio").metadata == {"at": "2024-02-29T12:00:00.000000001"}
+
+
+def test_the_advice_for_pickled_objects_works():
+    np.savez("in.npz", x=np.array([[1], [2, 3]], object), y=np.arange(2))
+    with pytest.raises(rk.RecordKitError, match=r"np.load\(path, allow_pickle=True\) and give rk.convert"):
+        rk.convert("in.npz", "a.rio")
+    rk.convert(dict(np.load("in.npz", allow_pickle=True)), "a.rio")
+    assert records_in("a.rio") == [{"x": [1], "y": 0}, {"x": [2, 3], "y": 1}]
+    np.save("in.npy", np.array([[1], [2, 3]], object))
+    rk.convert(np.load("in.npy", allow_pickle=True), "b.rio")
+    assert records_in("b.rio") == [{"data": [1]}, {"data": [2, 3]}]

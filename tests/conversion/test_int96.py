@@ -29,13 +29,13 @@ def write(path, table):
     return path
 
 
-def write_pairs(path, pairs, nest=NESTINGS["at"]):
+def write_pairs(path, pairs, nest=NESTINGS["at"], writer=b"parquet-mr version 1.13"):
     """Write a column whose times are exactly these Julian days and nanoseconds, after some nulls."""
     marks = [123_456_789 + n for n in range(len(pairs))]
     content = write(path, pa.table({"at": nest(pa.array([None] * 30 + marks, pa.timestamp("ns")))})).read_bytes()
     for mark, (day, nanoseconds) in zip(marks, pairs, strict=True):
         content = content.replace(struct.pack("<qi", mark, JULIAN_1970), struct.pack("<qi", nanoseconds, day))
-    path.write_bytes(content)
+    path.write_bytes(re.sub(rb"parquet-cpp-arrow version \d+", lambda old: writer.ljust(len(old[0])), content))
     return path
 
 
@@ -75,6 +75,18 @@ def test_nanoseconds_beside_far_years_are_dropped_only_when_asked(tmp_path, nest
     with pytest.warns(rk.RecordKitWarning, match="nanoseconds of 1 of the times in 'at' were dropped"):
         times = converted(path, types=types)["at"].combine_chunks()
     assert times == nest(pa.array([None] * 30 + [5, 10**6 * DAY + 1], pa.timestamp("us")))
+
+
+@pytest.mark.parametrize(
+    ("unit", "times"),
+    [("us", [-5, 7]), ("us", [-5, 10**16, -15 * 10**15 - 1, -6 * 10**16 - 1, -DAY]), ("ns", [-1, -616, -5000, 616])],
+)
+def test_times_before_1970_as_older_versions_of_arrow_wrote_them(tmp_path, unit, times):
+    nanoseconds = [time * (1000 if unit == "us" else 1) for time in times]
+    days = [int(each / (DAY * 1000)) for each in nanoseconds]
+    pairs = [(JULIAN_1970 + day, each - day * DAY * 1000) for day, each in zip(days, nanoseconds, strict=True)]
+    path = write_pairs(tmp_path / "a.parquet", pairs, writer=b"parquet-cpp-arrow version 14")
+    assert converted(path)["at"].combine_chunks() == pa.array([None] * 30 + times, pa.timestamp(unit))
 
 
 def test_times_that_fit_no_unit_can_be_left_out(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import math
 import struct
 import tokenize
@@ -21,6 +22,7 @@ from recordkit.tensor.batch import Batch
 
 FIELD = "data"
 """An array that has no name gets this one."""
+_MAX_HEADER_BYTES = 1 << 20  # NumPy's own 10,000 hold only a few hundred members. Parsing this much takes 200 MB.
 _IDX_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
@@ -69,7 +71,10 @@ def _npz(source: Source, reading: Reading) -> Iterator[Rows]:
                 if array.shape:
                     arrays[key] = array
                 else:
-                    (value,) = next(_blocks(array._replace(shape=(1,)), 1)).tolist()
+                    block = next(_blocks(array._replace(shape=(1,)), 1))
+                    # A time in nanoseconds would come out of `tolist` as a bare count.
+                    (value,) = block.tolist()
+                    value = str(block[0]) if block.dtype.kind in "mM" and isinstance(value, int) else value
                     value = value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
                     reading.metadata[key] = value if isinstance(value, int | float | str) else str(value)
             if len({array.shape[0] for array in arrays.values()}) != 1:
@@ -133,16 +138,30 @@ def _check_size(array: _Array, size: int) -> None:
 def _npy(name: str, stream: BinaryIO) -> _Array:
     try:
         major, _ = np.lib.format.read_magic(stream)
-        read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-        shape, is_fortran, dtype = read_header(stream)
-    except (ValueError, SyntaxError, TypeError, tokenize.TokenError) as error:
+        (size,) = struct.unpack(*(("<H", stream.read(2)) if major == 1 else ("<I", stream.read(4))))
+        if size > _MAX_HEADER_BYTES:
+            raise RecordKitError(
+                f"{name} states a header of {size:,} bytes, beyond the limit of {_MAX_HEADER_BYTES:,}. Copy it again "
+                "if it is damaged, or else save it with fewer members: many of one type make one with a shape."
+            )
+        # NumPy's public readers take only Latin-1, while version 3 has UTF-8. An escape means the same in both.
+        header = stream.read(size).decode("utf-8" if major > 2 else "latin-1").encode("latin-1", "backslashreplace")
+        framed = io.BytesIO(struct.pack("<I", len(header)) + header)
+        shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(framed, max_header_size=len(header))
+    except (
+        ValueError,
+        SyntaxError,
+        TypeError,
+        RecursionError,
+        MemoryError,
+        struct.error,
+        tokenize.TokenError,
+    ) as error:
         raise RecordKitError(f"{name} is not a NumPy array ({error!s:.100}). Save it again with np.save.") from None
-    if major > 2 and dtype.names:  # This version differs only in having names in UTF-8.
-        dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)
     if dtype.hasobject:
         raise RecordKitError(
             f"{name} holds pickled objects, and loading those can run any code. If you trust the file, load it "
-            "with np.load(path, allow_pickle=True) and give rk.convert a dict of its arrays."
+            "with np.load(path, allow_pickle=True) and give rk.convert the array, or a dict of them."
         )
     return _Array(name, stream, dtype, shape, is_fortran)
 

@@ -7,8 +7,9 @@ in microseconds it drops digits. Its readings in milliseconds and in nanoseconds
 from __future__ import annotations
 
 import collections
+import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -36,23 +37,35 @@ class Int96Times:
         """The file is to be read in this unit."""
         self._exceptions: dict[str, str] = {}
         """That reading is wrong for these columns, which need these units."""
+        self._late_leaves: set[int] = set()
 
     def survey(self, groups: list[RowGroup]) -> None:
         """Read all the times, to choose units that hold them."""
-        fine, far, negative = (collections.Counter[str]() for _ in range(3))
+        counts = {leaf: collections.Counter[str]() for leaf in self.leaves}
         for group in groups if self.leaves else ():
             for batches in zip(*self._readings(group, self.leaves, _ROWS_AT_ONCE), strict=True):
-                for name, *columns in zip(batches[0].schema.names, *(each.columns for each in batches), strict=True):
-                    for times in map(_exact, *map(leaves_of, columns)):
-                        fine[name] += int(np.count_nonzero(times.nanoseconds))
-                        far[name] += int(times.are_far.sum())
-                        negative[name] += int(times.are_negative.sum())
-        if +fine and not +far:
+                for leaf, coarse, fine in zip(self.leaves, *map(_leaves_in, batches), strict=True):
+                    counts[leaf].update(_Times(coarse, fine).counts())
+        columns = collections.defaultdict[str, collections.Counter[str]](collections.Counter)
+        writer = re.match(r"parquet-cpp(?:-arrow)? version (\d+)", self._fine.metadata.created_by or "")
+        for leaf, found in counts.items():
+            # Older versions of Arrow write a negative time of day before 1970, and all read it 2**64 nanoseconds late.
+            # What they write had one unit, so it cannot truly be both far and fine.
+            if writer and int(writer[1]) < 27 and found["far"] and found["fine"]:
+                if found["fine"] == found["late by remainder"]:
+                    self._late_leaves.add(leaf)
+                    found.update(fine=-found["fine"], misread=1)
+                elif found["far"] == found["late by year"]:
+                    found["far"] = 0
+            columns[self._names[leaf]] += found
+        if any(found["fine"] for found in columns.values()) and not any(found["far"] for found in columns.values()):
             self.unit = "ns"
             return
-        self._exceptions = dict.fromkeys(+negative, "us") | {name: "ns" for name in +fine if not far[name]}
-        for name in fine & far:
-            self._check_declared(name, fine[name])
+        for name, found in columns.items():
+            if found["fine"] and found["far"]:
+                self._check_declared(name, found["fine"])
+            if found["misread"] or (found["fine"] and not found["far"]):
+                self._exceptions[name] = "us" if found["far"] else "ns"
 
     def fields(self, schema: pa.Schema) -> list[pa.Field]:
         """Return the fields of a schema that was read in `unit`, as `corrected` gives them."""
@@ -67,18 +80,17 @@ class Int96Times:
                 readings = readings or self._readings(group, leaves, len(batch))
                 for file in (self._coarse, self._fine):
                     file.reader.set_batch_size(len(batch))
-                batch = self._with_times(batch, *map(next, readings))
+                batch = self._with_times(batch, leaves, *map(next, readings))
             yield batch
 
-    def _with_times(self, batch: pa.RecordBatch, coarse: pa.RecordBatch, fine: pa.RecordBatch) -> pa.RecordBatch:
-        for name, unit in self._exceptions.items():
-            if unit == "ns":
-                batch = batch.set_column(batch.schema.get_field_index(name), fine.field(name), fine[name])
-                continue
-            for leaf, *readings in zip(*(leaves_of(each[name]) for each in (batch, coarse, fine)), strict=True):
-                if len(leaf) and readings[0].type != readings[1].type:
-                    stored = np.frombuffer(leaf.buffers()[1], np.int64, len(leaf), 8 * leaf.offset)
-                    stored[:] = _exact(*readings).microseconds
+    def _with_times(self, batch: Any, leaves: list[int], coarse: Any, fine: Any) -> pa.RecordBatch:
+        parts = (batch.select(fine.schema.names), coarse, fine)
+        for leaf, array, *readings in zip(leaves, *map(_leaves_in, parts), strict=True):
+            if leaf in self.leaves and len(array):
+                stored = np.frombuffer(array.buffers()[1], np.int64, len(array), 8 * array.offset)
+                stored[:] = _Times(*readings).microseconds(leaf in self._late_leaves)
+        for name in (name for name, unit in self._exceptions.items() if unit == "ns"):
+            batch = batch.set_column(batch.schema.get_field_index(name), fine.field(name), fine[name])
         return batch
 
     def _readings(self, group: RowGroup, leaves: list[int], rows: int) -> list[Iterator[pa.RecordBatch]]:
@@ -102,25 +114,37 @@ class Int96Times:
         )
 
 
-class _Times(NamedTuple):
-    microseconds: np.ndarray
-    nanoseconds: np.ndarray
-    """Each time has this many more, below 1000."""
-    are_far: np.ndarray
-    """A count of nanoseconds since 1970 cannot hold these."""
-    are_negative: np.ndarray
-    """These have a negative Julian day, and Arrow gets them wrong in every unit."""
+class _Times:
+    """Arrow's two readings of the same times. All sums here are modulo 2**64, as Arrow's and Spark's are.
+
+    Arrow takes the day and the time of day as unsigned, which adds 2**32 days or 2**64 nanoseconds to a negative one.
+    Spark writes both so before 4713 BC, and after the year 287,500, where its own sum overflows.
+    """
+
+    def __init__(self, coarse: pa.Array, fine: pa.Array) -> None:
+        self._milliseconds, self._wrapped = (each.view(pa.int64()).fill_null(0).to_numpy() for each in (coarse, fine))
+        self._microseconds, self._remainders = np.divmod(self._wrapped - self._milliseconds * 10**6, 1000)
+        self._have_negative_day = self._milliseconds >= (2**31 - _JULIAN_DAY_OF_1970) * _DAY_MILLISECONDS
+        self._have_late_remainder = self._remainders == 2**64 % 1000
+
+    def counts(self) -> dict[str, int]:
+        """Count the times that have nanoseconds, that lie outside the range of those, and that Arrow may misread."""
+        overflow = self._milliseconds - self._wrapped // 10**6
+        masks = {
+            "fine": (self._remainders > 0) & ~(self._have_negative_day & self._have_late_remainder),
+            "far": overflow != 0,
+            "misread": self._have_negative_day,
+            "late by remainder": self._have_late_remainder,
+            "late by year": (self._wrapped < 0) & (np.abs(overflow - 2**64 // 10**6) <= 1),
+        }
+        return {name: int(mask.sum()) for name, mask in masks.items()}
+
+    def microseconds(self, may_be_late: bool) -> np.ndarray:
+        """Return the true times. `may_be_late` says that a time of day may be negative where its day is not."""
+        are_late = self._have_late_remainder & (self._have_negative_day | may_be_late)
+        milliseconds = self._milliseconds - self._have_negative_day * np.int64(2**32 * _DAY_MILLISECONDS)
+        return milliseconds * 1000 + self._microseconds - are_late * np.int64(2**64 // 1000)
 
 
-def _exact(coarse: pa.Array, fine: pa.Array) -> _Times:
-    """Combine Arrow's readings of the same times. All sums here are modulo 2**64, as Arrow's and Spark's are."""
-    milliseconds, wrapped = (array.view(pa.int64()).fill_null(0).to_numpy() for array in (coarse, fine))
-    below, nanoseconds = np.divmod(wrapped - milliseconds * 10**6, 1000)
-    microseconds = milliseconds * 1000 + below
-    are_far = wrapped // 10**6 != milliseconds
-    # Spark writes a negative day and time of day before 4713 BC, and where its own sum overflows, after the year
-    # 287,500. Arrow reads both numbers as unsigned, which adds 2**32 days and 2**64 nanoseconds.
-    are_negative = milliseconds >= (2**31 - _JULIAN_DAY_OF_1970) * _DAY_MILLISECONDS
-    has_negative_time = are_negative & (nanoseconds == 2**64 % 1000)
-    microseconds -= are_negative * np.int64(2**32 * _DAY_MILLISECONDS) * 1000 + has_negative_time * (2**64 // 1000)
-    return _Times(microseconds, np.where(has_negative_time, 0, nanoseconds), are_far, are_negative)
+def _leaves_in(batch: pa.RecordBatch) -> list[pa.Array]:
+    return [leaf for column in batch.columns for leaf in leaves_of(column)]
