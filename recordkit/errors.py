@@ -52,6 +52,16 @@ class CorruptionError(RecordKitError):
         return type(self), (self.path, self.offset, self.cause, self.remedy)
 
 
+class NotRecordIOError(CorruptionError):
+    """`path` holds other data, such as Parquet, and nothing suggests damage.
+
+    It is a CorruptionError only so that one handler serves for every file that cannot be opened as RecordIO.
+    """
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.cause}. {self.remedy}"
+
+
 class BadValueError(RecordKitError, ValueError):
     """The value of `field` in a batch's `row` cannot be kept exactly. `problem` gives cause and remedy."""
 

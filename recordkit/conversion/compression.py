@@ -9,14 +9,9 @@ from typing import Any, BinaryIO
 
 from recordkit.errors import RecordKitError
 from recordkit.formats.base import Progress
+from recordkit.formats.foreign import COMPRESSIONS
 from recordkit.storage.failures import explained
 
-_MAGICS = {
-    "gzip": rb"\x1f\x8b\x08",
-    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",  # pzstd starts with a frame that is to be skipped
-    "bzip2": rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)",
-    "xz": rb"\xfd7zXZ\x00",
-}
 MAGIC_BYTES = 10
 _ENDINGS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bzip2", ".xz": "xz"}
 
@@ -36,7 +31,7 @@ def split_ending(name: str) -> tuple[str, str | None]:
 
 
 def compression_of(head: bytes) -> str | None:
-    return next((kind for kind, magic in _MAGICS.items() if re.match(magic, head)), None)
+    return next((kind for kind, magic in COMPRESSIONS.items() if re.match(magic, head)), None)
 
 
 def decompressed(stream: BinaryIO, name: str, advance: Progress = uncounted) -> BinaryIO:

@@ -16,7 +16,8 @@ class _Scope(NamedTuple):
 
 _CSV, _JSON = _Scope("CSV", ("csv", "tsv")), _Scope("JSON", ("json",))
 _SCOPES = {
-    **dict.fromkeys(("delimiter", "decimal", "header", "null", "quotes", "escape", "names", "verbatim"), _CSV),
+    **dict.fromkeys(("delimiter", "decimal", "header", "null", "quotes", "escape", "names"), _CSV),
+    "verbatim": _Scope("CSV", (*_CSV.kinds, "libsvm")),
     **dict.fromkeys(("records", "orient"), _JSON),
     "encoding": _Scope("text", ("text", "csv", "tsv", "json", "libsvm")),
     "payload": _Scope("RecordIO", ("recordio",)),
@@ -30,14 +31,14 @@ def input_flags(options: Options, output_format: str) -> list[str]:
 
 
 def kind_asked_for(flags: Sequence[str]) -> str | None:
-    """Return the kind that these flags imply. `--verbatim` implies none, as plain text is verbatim too."""
-    return next(
-        (_SCOPES[name].kinds[0] for name in flags if _SCOPES[name] in (_CSV, _JSON) and name != "verbatim"), None
-    )
+    """Return the kind that these flags imply. `--verbatim` alone does not make a table of plain text."""
+    return next((_SCOPES[name].kinds[0] for name in flags if _SCOPES[name] in (_CSV, _JSON)), None)
 
 
-def warn_of_unused(flags: Sequence[str], sources: Sequence[Source]) -> None:
+def warn_of_unused(flags: Sequence[str], named_kind: str | None, sources: Sequence[Source]) -> None:
     kinds = {source.kind for source in sources}
+    if named_kind and named_kind not in kinds:
+        warn(f"--input-format is ignored, as {sources[0].name} can only be read as {sources[0].kind}. Leave it out.")
     unused = [name for name in flags if kinds.isdisjoint(_SCOPES[name].kinds)]
     for scope in dict.fromkeys(_SCOPES[name] for name in unused):
         names = ["--no-quotes" if name == "quotes" else f"--{name}" for name in unused if _SCOPES[name] == scope]

@@ -8,8 +8,10 @@ import re
 from collections.abc import Callable, Sequence
 
 from recordkit.conversion.compression import split_ending
+from recordkit.conversion.lakehouse import refuse_table
+from recordkit.conversion.remarks import Remarks
 from recordkit.conversion.sources import huggingface
-from recordkit.conversion.sources.base import Source, parts_below, warn
+from recordkit.conversion.sources.base import Source, parts_below
 from recordkit.conversion.sources.kinds import kind_by_extension
 from recordkit.dataset.shards import is_data, is_own, list_folder
 from recordkit.errors import RecordKitError, UsageError
@@ -20,39 +22,50 @@ _SPLIT = re.compile(r"(?<![a-z])(?:train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?
 
 
 def sources_in(
-    storage: Storage, folder: str, kind: str | None, output: str, source_of: Callable[[str], Source]
+    storage: Storage,
+    folder: str,
+    kind: str | None,
+    output: str,
+    sources_of: Callable[[str], list[Source]],
+    remarks: Remarks,
 ) -> list[Source]:
-    """Return the inputs in a folder. `kind` is what the user said that it holds, and `source_of` describes a file."""
+    """Return the inputs in a folder. The user said that it holds `kind`, and `sources_of` finds those in a file."""
     if storage.same_file(folder, output):
         raise UsageError(f"{output} is both an input and the output. Write to another path.")
-    if is_web(folder) or any(is_own(base_name(path)) for path in storage.list(folder)):
-        return [_sharded(storage, folder)]
+    listed = [] if is_web(folder) else storage.list(folder)
+    if is_web(folder) or any(is_own(base_name(path)) for path in listed):
+        shards = _sharded(storage, folder)
+        remarks.note_left_out(folder, listed, shards.files)
+        return [shards]
     if saved := huggingface.saved_dataset(storage, folder):
         if not saved.paths:
             raise RecordKitError(f"{folder} is a dataset that was saved with no records. Check what saved it.")
-        return [dataclasses.replace(source_of(path), metadata=saved.metadata) for path in saved.paths]
+        remarks.note_left_out(folder, listed, [*saved.paths, join(folder, "state.json")])
+        return [dataclasses.replace(each, metadata=saved.metadata) for path in saved.paths for each in sources_of(path)]
 
-    paths = [path for path in storage.list(folder, recursive=True) if _is_input(parts_below(folder, path))]
+    listed = storage.list(folder, recursive=True)
+    refuse_table(folder, listed)
+    paths = [path for path in listed if is_input(parts_below(folder, path))]
     sharded = dict.fromkeys(os.path.dirname(path) for path in paths if is_own(base_name(path)))
     paths = [path for path in paths if os.path.dirname(path) not in sharded]
     images = [path for path in paths if kind_by_extension(split_ending(path)[0]) == "images"]
     if images and (kind == "images" or (kind is None and 2 * len(images) >= len(paths))):
         if all(_SPLIT.fullmatch(parts_below(folder, path)[0]) for path in images):  # One class may be named "train".
-            _refuse_splits(folder, images)
-        if others := sorted(set(paths) - set(images)):
-            warn(f"{folder}: files that are not images are left out, {len(others):,} in all, such as {others[0]}.")
+            _check_splits(folder, images, remarks)
+        remarks.note_left_out(folder, listed, images)
         return [_whole(storage, folder, "images", images)]
 
-    _refuse_splits(folder, paths)
-    sources = [source_of(path) for path in paths]
+    _check_splits(folder, paths, remarks)
+    sources = [source for path in paths for source in sources_of(path)]
     sources += [_sharded(storage, inner) for inner in sharded if not storage.same_file(inner, output)]
     if not sources:
-        raise RecordKitError(f"{folder} holds no data files. Check the path.")
+        raise RecordKitError(f"{folder} holds no data files. Check the path, or name the files themselves.")
     if other := next((source for source in sources if source.kind != sources[0].kind), None):
         raise RecordKitError(
             f"{folder} holds files of several kinds, such as {sources[0].name} and {other.name}. Name those that you "
-            f"want, as in {join(folder, '*' + os.path.splitext(other.name)[1])!r}."
+            f"want, as in {_like(sources[0], folder, paths)!r} or {_like(other, folder, paths)!r}."
         )
+    remarks.note_left_out(folder, listed, [*paths, *(path for source in sources for path in source.files)])
     return sources
 
 
@@ -68,27 +81,41 @@ def with_images_together(sources: Sequence[Source]) -> list[Source]:
     return [*(source for source in sources if source.kind != "images" or source.files), images]
 
 
-def _is_input(parts: list[str]) -> bool:
+def is_input(parts: Sequence[str]) -> bool:
+    """Tell whether the file at this path below a folder is read with it."""
     *folders, name = parts
     is_hidden = any(folder.startswith(".") or folder in ("__MACOSX", "_temporary") for folder in folders)
     return not is_hidden and is_data(name) and name not in huggingface.SIDE_FILES
 
 
-def _refuse_splits(folder: str, paths: Sequence[str]) -> None:
-    """Raise if each file, or a folder above it, is named after a split, and not all after the same."""
-    globs = {}
+def _like(source: Source, folder: str, paths: Sequence[str]) -> str:
+    """Return a glob for those of a folder's files that have the extension of this one."""
+    path = source.archive or source.path
+    ending = "".join(re.findall(r"\.[^.]*", base_name(path))[-2 if split_ending(path)[1] else -1 :])
+    is_deep = any(len(parts_below(folder, each)) > 1 for each in paths if each.endswith(ending))
+    return join(folder, f"{'**/' * is_deep}*{ending}") if ending else path
+
+
+def _check_splits(folder: str, paths: Sequence[str], remarks: Remarks) -> None:
+    """Raise if the names of the files, or of folders above them, tell of several splits. If some tell of none, warn."""
+    globs, others = {}, 0
     for path in paths:
         name = "/".join(parts_below(folder, path))
-        if not (split := _SPLIT.search(name)):
-            return
-        end = name.find("/", split.end())
-        globs[split[0]] = name[: split.end()] + "*" if end < 0 else name[:end]
-    if len(globs) > 1:
-        example = join(folder, globs[max(globs, key=lambda split: split.lower().startswith("train"))])
-        raise RecordKitError(
-            f"{folder} holds the splits {', '.join(sorted(globs))}, which should not be mixed. "
-            f"Convert one at a time, as in {example!r}, or all together as {join(os.path.dirname(example), '*')!r}."
-        )
+        if split := _SPLIT.search(name):
+            end = name.find("/", split.end())
+            globs[split[0]] = name[: split.end()] + "*" if end < 0 else name[:end]
+        else:
+            others += 1
+    if len(globs) < 2:
+        return
+    example = join(folder, globs[max(globs, key=lambda split: split.lower().startswith("train"))])
+    message = (
+        f"{folder} holds the splits {', '.join(sorted(globs))}, which {'are' if others else 'should not be'} mixed. "
+        f"Convert one at a time, as in {example!r}, or all together as {join(os.path.dirname(example), '*')!r}."
+    )
+    if not others:
+        raise RecordKitError(message)
+    remarks.doubts.append(message)
 
 
 def _sharded(storage: Storage, folder: str) -> Source:

@@ -38,6 +38,6 @@ def with_constants(rows: Rows, constants: Mapping[str, int | str | None]) -> Row
 
 
 def _in_folder_names(source: Source) -> dict[str, str | None]:
-    folders = [] if source.folder is None else parts_below(source.folder, source.path)[:-1]
+    folders = [] if source.folder is None else parts_below(source.folder, source.name)[:-1]
     pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
     return {unquote(key): None if value == _NULL else unquote(value) for key, value in pairs}

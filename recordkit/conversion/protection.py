@@ -33,6 +33,8 @@ def _files_of(source: Source) -> Iterator[tuple[str, str]]:
     """Yield the name by which messages call each of the input's files, and a path to it."""
     if source.descriptor is not None:
         yield source.name, f"/dev/fd/{source.descriptor}"
+    elif source.archive is not None:
+        yield source.archive, source.archive
     elif isinstance(source.data, Dataset):
         yield from ((file.file.name, file.file.name) for file in view_of(source.data).files)
     else:

@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 
 from recordkit.dataset.dataset import Dataset
 from recordkit.dataset.metadata import merged_metadata
-from recordkit.dataset.shards import MANIFEST, UNFINISHED, Listing, list_folder
-from recordkit.errors import CorruptionError, RecordKitError, UnknownFieldError, UsageError
+from recordkit.dataset.shards import MANIFEST, UNFINISHED, Listing, is_data, list_folder
+from recordkit.errors import CorruptionError, NotRecordIOError, RecordKitError, UnknownFieldError, UsageError
 from recordkit.formats.base import ChunkFile, Dialect, Progress
-from recordkit.formats.registry import detect
+from recordkit.formats.foreign import HEAD_BYTES, signature_of
+from recordkit.formats.registry import detect, has_recordio_name, not_recordio
 from recordkit.storage import Storage
 from recordkit.storage.cache import CacheOption
 from recordkit.storage.files import InputFile
@@ -107,7 +108,11 @@ def find_files(paths: Paths, storage: Storage) -> Listing:
     def listing_of(_: int, match: str) -> Listing:
         if base_name(match) in (MANIFEST, UNFINISHED):
             raise UsageError(f"{match} describes a folder of shards, and holds no records. Name that folder itself.")
-        listing = list_folder(storage, match) if storage.is_folder(match) else Listing([match])
+        if not storage.is_folder(match):
+            return Listing([match])
+        listing = list_folder(storage, match)
+        if listing.metadata is None:
+            _refuse_other_data(storage, match, listing.paths or storage.list(match, recursive=True))
         if not listing.paths and listing.metadata is None:
             raise RecordKitError(f"{match} holds no data files. Name the folder that does, or the files themselves.")
         return listing
@@ -130,6 +135,19 @@ def check_listed(file: ChunkFile, listing: Listing, number: int) -> None:
     if listing.fingerprints and listing.fingerprints[number] not in (b"", file.fingerprint):
         cause = "this is not the shard that the folder's manifest lists"
         raise CorruptionError(file.file.name, 0, cause, "Copy the folder again, or open its shards by a glob.")
+
+
+def _refuse_other_data(storage: Storage, folder: str, paths: Sequence[str]) -> None:
+    """Raise if these files of a folder are in another format, so that the advice is for the whole folder."""
+    if any(map(has_recordio_name, paths)):
+        return
+    files = (storage.open(path) for path in paths if is_data(base_name(path)))
+    file = next((file for file in files if file.size), None)
+    if file and (other := signature_of(file.read(0, min(file.size, HEAD_BYTES)))):
+        try:
+            detect(file)
+        except NotRecordIOError:
+            raise not_recordio(folder, other, file.name) from None
 
 
 def _listed(paths: Any) -> list[Any]:

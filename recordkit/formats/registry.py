@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Sequence
 
-from recordkit.errors import CorruptionError, UsageError, suggest
+from recordkit.errors import CorruptionError, NotRecordIOError, UsageError, suggest
 from recordkit.formats.base import Dialect
+from recordkit.formats.foreign import HEAD_BYTES, Signature, signature_of
 from recordkit.formats.native import MAGIC, NATIVE, looks_native
 from recordkit.storage.files import InputFile
 
@@ -55,17 +57,38 @@ def detect(file: InputFile, format: str | None = None) -> Dialect:
 
     if name := by_first_bytes(file):
         return dialect_named(name)
+    if (fresh := file.afresh()) is not file:  # Only the reply may have been bad, and not the file.
+        if is_recordio(fresh):
+            return detect(fresh)
+        file = fresh
+    other = signature_of(file.read(0, min(file.size, HEAD_BYTES)))
+    if other and (other.encloses or file.name.lower().endswith((".tar.gz", ".tgz"))):
+        raise not_recordio(file.name, other)
     # Either kind of file may hold the other in a record. Only the outer one goes on without a break.
     name, is_unbroken = by_what_is_intact(file)
     if not is_unbroken and looks_native(file):
         return NATIVE
     if name:
         return dialect_named(name)
+    if other and not has_recordio_name(file.name):
+        raise not_recordio(file.name, other)
     remedy = (
         f"If it holds other data, convert it first: recordkit convert {file.name} -o OUTPUT.rio. "
         "If it is damaged RecordIO, copy it again, or name its dialect with format= or --format."
     )
     raise CorruptionError(file.name, 0, "this is not RecordIO in any known dialect", remedy)
+
+
+def has_recordio_name(path: str) -> bool:
+    name = path.lower()
+    return name.endswith(NATIVE.extensions) or any(name.endswith(dialect.extensions) for dialect in _others())
+
+
+def not_recordio(path: str, found: Signature, example: str | None = None) -> NotRecordIOError:
+    """Return the error for a file in another format, or for a folder in which `example` is such a file."""
+    cause = f"this is not RecordIO{f': {example} is' if example else ' but'} {found.title}"
+    remedy = found.remedy or f"Convert it first: recordkit convert {shlex.quote(path)} -o OUTPUT.rio"
+    return NotRecordIOError(path, 0, cause, remedy)
 
 
 def _starts_native(file: InputFile) -> bool:

@@ -1,5 +1,8 @@
+import io
 import json
 import os
+import re
+import tarfile
 
 import recordkit as rk
 
@@ -34,3 +37,23 @@ def reviews(count, first=0):
     return [
         {"id": n, "tokens": [n * 7919 % 50000] * (n % 9), "text": f"review {n}"} for n in range(first, first + count)
     ]
+
+
+def converted(inputs, folder, **options):
+    """Convert the inputs to a file in the folder, and return its records."""
+    rk.convert(inputs, folder / "converted.rio", overwrite=True, **options)
+    return records_in(folder / "converted.rio")
+
+
+def quoted_in(message):
+    """Return the paths that a message quotes, so that a test can follow its advice."""
+    return re.findall(r"'([^']*)'", str(message))
+
+
+def tar(members):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
+        for name, content in members:
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()

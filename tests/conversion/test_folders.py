@@ -1,7 +1,9 @@
 import pytest
 
 import recordkit as rk
-from tests.conversion.helpers import contents, make_files, records_in, write_lines
+from tests.conversion.helpers import contents, converted, make_files, quoted_in, records_in, write_lines
+
+pytestmark = pytest.mark.filterwarnings("error::recordkit.RecordKitWarning")
 
 PETS = {f"{kind}/{n}.jpg": b"\xff\xd8\xff" + f"{kind} {n}".encode() for kind in ("dog", "cat") for n in range(20)}
 
@@ -68,7 +70,8 @@ def test_a_folder_of_data_files_is_read_in_natural_order(tmp_path):
     make_files(tmp_path / "in", {"_SUCCESS": b"", ".hidden.jsonl": b"x", "sub/README": b"x"})
     for name, n in (("licenses-10.jsonl", 1), ("licenses-2.jsonl", 0), ("sub/_more.jsonl", 2)):
         write_lines(tmp_path / "in" / name, [{"n": n}])
-    rk.convert(tmp_path / "in", tmp_path / "a.rio")
+    with pytest.warns(rk.RecordKitWarning, match=r"1 in all: \S*hidden.jsonl"):
+        rk.convert(tmp_path / "in", tmp_path / "a.rio")
     assert records_in(tmp_path / "a.rio") == [{"n": 0}, {"n": 1}, {"n": 2}]
     assert rk.convert(tmp_path / "in" / "*", tmp_path / "b.rio").records == 3
 
@@ -123,3 +126,49 @@ def test_a_saved_dataset_with_no_files_is_refused(tmp_path):
 def test_one_class_folder_is_not_a_column_of_all_images(tmp_path):
     make_files(tmp_path / "in", {"pet=cat/1.png": b"1", "pet=dog/2.png": b"2"})
     assert list(rk.convert(tmp_path / "in" / "*" / "*.png", tmp_path / "a.rio").schema) == ["image", "label", "path"]
+
+
+def test_what_tools_leave_beside_data_gets_no_warning(tmp_path):
+    litter = ["_SUCCESS", "._SUCCESS.crc", ".a.csv.crc", "_committed_7", "README.md", ".gitattributes", ".git/a.json"]
+    folder = make_files(tmp_path / "in", {"a.csv": b"n\n1\n", "a.idx": b"0"} | dict.fromkeys(litter, b"x"))
+    assert converted(folder, tmp_path) == converted(folder / "*", tmp_path) == [{"n": 1}]
+
+
+@pytest.mark.parametrize(
+    "name", ["story.md", "other.idx", "_more", ".ipynb_checkpoints/a.txt", "_temporary/0/part-0.txt", ".b.txt"]
+)
+def test_any_other_file_that_is_left_out_is_reported(tmp_path, name):
+    folder = make_files(tmp_path / "in", {"a.txt": b"a", name: b"b"})
+    with pytest.warns(rk.RecordKitWarning, match=f"left out, 1 in all: {folder / name}. .* its own path"):
+        assert converted(folder, tmp_path) == [{"text": "a"}]
+    assert converted([folder, folder / name], tmp_path, input_format="text") == [{"text": "a"}, {"text": "b"}]
+
+
+def test_a_star_and_a_folder_of_shards_report_what_they_leave_out(tmp_path):
+    with pytest.warns(rk.RecordKitWarning, match=r"1 in all: \S*b.md"):
+        converted(make_files(tmp_path / "in", {"a.txt": b"a", "b.md": b"b"}) / "*", tmp_path)
+    rk.convert([{"n": 1}], tmp_path / "shards", shard_size=1000)
+    assert converted(tmp_path / "shards", tmp_path) == [{"n": 1}]
+    with pytest.warns(rk.RecordKitWarning, match=r"1 in all: \S*more.jsonl"):
+        converted(make_files(tmp_path / "shards", {"more.jsonl": b"{}"}), tmp_path)
+
+
+def test_captions_beside_images_are_named_first(tmp_path):
+    others = dict.fromkeys(["a.xml", "b.xml", "c.xml", "labels.lst", "metadata.jsonl"], b"x")
+    with pytest.warns(rk.RecordKitWarning, match=r"5 in all: \S*metadata.jsonl, \S*a.xml, \S*b.xml and others"):
+        assert len(converted(make_files(tmp_path / "in", PETS | others), tmp_path)) == 40
+
+
+def test_splits_among_other_files_are_mixed_with_a_warning(tmp_path):
+    folder = make_files(tmp_path / "in", {f"{name}.txt": name.encode() for name in ("train", "test", "submission")})
+    with pytest.warns(rk.RecordKitWarning, match="splits test, train, which are mixed") as caught:
+        everything = converted(folder, tmp_path)
+    assert [converted(glob, tmp_path) for glob in quoted_in(caught[0].message)] == [[{"text": "train"}], everything]
+
+
+def test_the_globs_for_several_kinds_reach_every_depth(tmp_path):
+    files = {"k=1/a.csv": b"n\n1\n", "k=2/a.csv": b"n\n2\n", "notes.txt.gz": b"note"}
+    with pytest.raises(rk.RecordKitError, match="several kinds") as refusal:
+        converted(make_files(tmp_path / "in", files), tmp_path)
+    tables, notes = (converted(glob, tmp_path) for glob in quoted_in(refusal.value))
+    assert (tables, notes) == ([{"n": 1, "k": 1}, {"n": 2, "k": 2}], [{"text": "note"}])

@@ -97,6 +97,8 @@ class Source:
     """The input takes this many bytes as it is stored, if that is known beforehand."""
     files: tuple[str, ...] = ()
     """If `path` is a folder, these are the files to read in it."""
+    is_kind_named: bool = False
+    """The user named the kind, so no other is suggested."""
     dialect: str | None = None
     """The user named this RecordIO dialect."""
     is_named: bool = False
@@ -105,7 +107,7 @@ class Source:
     """Other inputs lie beside this one, so its records must come in their natural order."""
 
     folder: str | None = None
-    """The user gave this path, up to any wildcard, and the input was found at or below it."""
+    """The user gave this path, up to any wildcard, and the input's `name` is at or below it."""
     partition: Mapping[str, int | str | None] = dataclasses.field(default_factory=dict)
     """The names of the folders below `folder` state these columns. They are added after the module has read."""
     metadata: Mapping[str, Any] = dataclasses.field(default_factory=dict)
@@ -116,7 +118,9 @@ class Source:
     pipe: BinaryIO | None = None
     """The input is this stream, which can be read only once. A kind that `seeks` gets a copy in a file instead."""
     is_copy: bool = False
-    """The file at `path` is only a temporary copy of a pipe."""
+    """What is at `path` is only a temporary copy, from a pipe or an archive."""
+    archive: str | None = None
+    """The copy was unpacked from the archive at this path."""
     descriptor: int | None = None
     """The input came as the open file with this descriptor, as with `- < FILE`."""
 

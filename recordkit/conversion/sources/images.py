@@ -22,7 +22,7 @@ def survey(sources: Sequence[Source], reading: Reading) -> list[str]:
     folders = {tuple(parts_below(source.path, path)[:-1]) for source in sources for path in source.files}
     classes = sorted({parts[0] for parts in folders if parts})
     if len(classes) == 1 and len(folders) > 1 and () not in folders:
-        inner = join(sources[0].path, classes[0])
+        inner = join(sources[0].name, classes[0])
         warn(f"The only class is {classes[0]!r}. If the folders inside it are the classes, convert {inner}.")
     return classes
 
@@ -34,12 +34,13 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
 
     def record(path: str) -> tuple[str, Record]:
         file, parts = source.storage.open(path), parts_below(source.path, path)
+        place = join(source.name, "/".join(parts)) if source.is_copy else path
         if not 0 < file.size <= MAX_RECORD_BYTES:
             cause = f"beyond the limit of {MAX_RECORD_BYTES >> 20} MiB" if file.size else "empty"
-            return path, BadValueError(None, 0, f"the file is {cause}. Replace it, or move it away.")
+            return place, BadValueError(None, 0, f"the file is {cause}. Replace it, or move it away.")
         reading.advance(file.size)
         label = {"label": numbers[parts[0]] if parts[1:] else None} if numbers else {}
-        return path, {"image": file.read(0, file.size), **label, "path": "/".join(parts)}
+        return place, {"image": file.read(0, file.size), **label, "path": "/".join(parts)}
 
     order = np.arange(len(source.files))
     if not source.is_joined:  # Folders are sorted by class, and a stream's window holds too few images to undo that.

@@ -8,8 +8,12 @@ import tarfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from recordkit.conversion.sources.base import Reading, Rows, Source, batch_from_columns
+from recordkit.conversion.sources.base import Reading, Rows, Source, batch_from_columns, warn
+from recordkit.conversion.sources.kinds import TABLE_KINDS, kind_by_extension
 from recordkit.conversion.sources.python import Record, rows_of_records
+from recordkit.conversion.tars import content_of, files_in_tar
+from recordkit.dataset.display import counted
+from recordkit.dataset.shards import is_data
 from recordkit.errors import BadValueError, RecordKitError
 from recordkit.limits import MAX_RECORD_BYTES
 from recordkit.tensor.batch import columns_of
@@ -21,7 +25,9 @@ from recordkit.tensor.types import FieldType
 KEY = "__key__"
 _TYPES = {"cls": "int64", "txt": "string", "text": "string", "json": "json"}
 _WATCHED_SAMPLES = 1 << 16
-_MEMBER = re.compile(r"((?:.*/)?[^./][^./]*)(?:\.([^/]*))?", re.S)
+# These two rules are those of the webdataset library, which also puts the suffix in lower case.
+_MEMBER = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)", re.S)
+_META = re.compile(r"__[^/]*__(?:\Z|/)")
 
 
 def read(source: Source, reading: Reading) -> Iterator[Rows]:
@@ -49,12 +55,14 @@ def _record(key: str, files: list[tuple[str, bytes]], types: Mapping[str, FieldT
             elif type not in ("bytes", "string"):
                 record[name] = int(record[name]) if type == "int64" else json.loads(record[name])
         except (ValueError, RecursionError) as error:
-            return BadValueError(name, 0, f"it is not {type} ({error!s:.100}). Keep it as it is: --type {name}:bytes")
+            lines = " If the tar holds files of JSON Lines, give --input-format json." * ("Extra data" in str(error))
+            problem = f"it is not {type} ({error!s:.100}).{lines} Keep it as it is: --type {name}:bytes"
+            return BadValueError(name, 0, problem)
     return record
 
 
 def _natural_type(name: str) -> str:
-    return _TYPES.get(name.rpartition(".")[2].lower(), "bytes")
+    return _TYPES.get(name.rpartition(".")[2], "bytes")
 
 
 def _is_json(name: str, types: Mapping[str, FieldType]) -> bool:
@@ -71,30 +79,30 @@ def _as_json(field: Field, text: LoDTensor) -> Column:
 
 def _samples(source: Source, reading: Reading) -> Iterator[tuple[str, list[tuple[str, bytes]]]]:
     files: list[tuple[str, bytes]] = []
-    key, size = None, 0
+    key, size, doubts = None, 0, _Doubts(source)
     openers: dict[str, str] = {}  # This holds the first file of each early sample.
     with source.open(reading.advance) as stream:
         try:
-            with tarfile.open(
-                fileobj=stream, mode="r|", tarinfo=_StrictTarInfo, ignore_zeros=True, encoding="utf-8"
-            ) as tar:
-                while member := tar.next():
-                    tar.members.clear()  # type: ignore[attr-defined]  # The list would grow with the archive.
-                    if member.isdir() or not (match := _MEMBER.fullmatch(member.name)):
-                        continue  # Skip folders, and hidden files such as those that macOS adds.
-                    if not member.isfile():
-                        raise tarfile.ReadError(f"{member.name!r} is a link or a device; tar -h stores what links name")
-                    if match[1] != key:
-                        if key is not None:
-                            yield key, files
-                        key, files, size = match[1], [], 0
-                        _check_together(source, openers, key, member.name)
-                    _check_size(member.name, size := size + member.size)
-                    if source.options.wants(name := match[2] or "data") or not files:
-                        files.append((name, tar.extractfile(member).read()))  # type: ignore[union-attr]
+            for tar, member in files_in_tar(stream):
+                if _META.match(member.name):
+                    continue
+                if not (match := _MEMBER.fullmatch(member.name)):
+                    doubts.note_skipped(member.name)
+                    continue
+                content, suffix = content_of(tar, member), match[2].lower()
+                if match[1] != key:
+                    if key is not None:
+                        yield key, files
+                    key, files, size = match[1], [], 0
+                    _check_together(source, openers, key, member.name)
+                doubts.note(key, suffix)
+                _check_size(member.name, size := size + member.size)
+                if source.options.wants(suffix) or not files:
+                    files.append((suffix, content.read()))
         except tarfile.TarError as error:
             place = source.name if key is None else f"{source.name}, after sample {key!r}"
             raise RecordKitError(f"{place}: the tar cannot be read: {error}. Copy it or pack it again.") from None
+    doubts.report()
     if key is not None:
         yield key, files
 
@@ -115,24 +123,62 @@ def _check_size(name: str, size: int) -> None:
         raise tarfile.ReadError(f"{name!r} takes its record beyond the limit of {MAX_RECORD_BYTES >> 20} MiB")
 
 
-class _StrictTarInfo(tarfile.TarInfo):
-    """tarfile takes a damaged or cut-off header for the archive's end, unless it is told otherwise."""
+class _Doubts:
+    """It gathers the signs that a tar was not packed as samples, to be reported once the tar is read."""
 
-    @classmethod
-    def fromtarfile(cls, tar: Any) -> _StrictTarInfo:
-        try:
-            header = super().fromtarfile(tar)
-        except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
-            tar.is_at_end_mark = True
-            raise
-        except tarfile.HeaderError as error:
-            is_end = isinstance(error, tarfile.EmptyHeaderError)  # type: ignore[attr-defined]
-            if is_end and getattr(tar, "is_at_end_mark", False):
-                raise
-            raise tarfile.ReadError("it is cut short" if is_end else str(error)) from None
-        tar.is_at_end_mark = False
-        return header
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._skipped, self._first_skipped = 0, ""
+        self._samples: dict[str, list[str]] = {}  # This holds the suffixes of each early sample.
 
-    def _proc_member(self, tar: Any) -> Any:
-        _check_size(self.name, self.size)  # A long name or other extended header is about to be read whole.
-        return super()._proc_member(tar)  # type: ignore[misc]
+    def note(self, key: str, suffix: str) -> None:
+        if len(self._samples) < _WATCHED_SAMPLES or key in self._samples:
+            self._samples.setdefault(key, []).append(suffix)
+
+    def note_skipped(self, name: str) -> None:
+        if is_data(name.rpartition("/")[2]):  # A README or a hidden file is not missed.
+            self._skipped, self._first_skipped = self._skipped + 1, self._first_skipped or name
+
+    def report(self) -> None:
+        if self._skipped:
+            warn(
+                f"{self._source.name}: files with no extension belong to no sample and are left out, "
+                f"{self._skipped:,} in all, such as {self._first_skipped!r}. To keep one, pack it with an extension."
+            )
+        if doubt := self._about_dots() or (not self._source.is_kind_named and self._about_whole_files()):
+            warn(f"{self._source.name}: {doubt}")
+
+    def _about_dots(self) -> str | None:
+        """`1.left.png` and `1.right.png` in every sample are meant so, and `v1.5.txt` and `v1.7.txt` seldom are."""
+        dotted = {key: suffixes for key, suffixes in self._samples.items() if all("." in each for each in suffixes)}
+        merged = [key for key, suffixes in dotted.items() if len(set(suffixes)) > len(set(map(_ending, suffixes)))]
+        are_alike = len({frozenset(suffixes) for suffixes in dotted.values()}) == 1
+        if not merged or (are_alike and not dotted[merged[0]][0][0].isdigit()):
+            return None
+        return (
+            f"a sample's name ends at the first dot, so files are merged, {len(merged):,} in all, such as the sample "
+            f"{merged[0]!r} with the fields {', '.join(dotted[merged[0]][:3])}. If they are separate samples, "
+            "pack them with no dot but the extension's."
+        )
+
+    def _about_whole_files(self) -> str | None:
+        kinds = {kind_by_extension(_ending(suffix)) for suffixes in self._samples.values() for suffix in suffixes}
+        are_alone = all(len(suffixes) == 1 for suffixes in self._samples.values())
+        are_numbered = any(key[-1].isdigit() for key in self._samples)
+        in_folders = len({key.rpartition("/")[0] for key in self._samples}) > 1
+        tables = sorted(kind for kind in kinds if kind in TABLE_KINDS and kind != "json")
+        if are_alone and "images" in kinds and (tables or (in_folders and len(kinds) == 1)):
+            kind = "images"
+        elif not are_numbered and (tables or (are_alone and len(kinds) == 1)) and not kinds & {None, "images"}:
+            kind = tables[0] if tables else str(kinds.pop())
+        else:
+            return None
+        count = counted(len(self._samples), "record") + " or more" * (len(self._samples) == _WATCHED_SAMPLES)
+        return (
+            f"it is read as WebDataset, with whole files for values, and gives {count}. "
+            f"To read it as a folder is read, give --input-format {kind}; if it is meant so, --input-format webdataset."
+        )
+
+
+def _ending(suffix: str) -> str:
+    return "." + suffix.rpartition(".")[2]
