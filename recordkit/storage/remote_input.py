@@ -153,7 +153,8 @@ class RemoteInput(InputFile):
                 raise refusals.StrayReplyError(is_other_version=False) from None
             raise
         if not request.is_met_by(reply):
-            raise refusals.StrayReplyError(is_other_version=True)
+            # An error page seldom has a version.
+            raise refusals.StrayReplyError(is_other_version=bool(reply.version) or not self._version)
         return _wanted(reply, start, stop)
 
     async def _fetch_edges(self) -> list[Piece]:

@@ -4,6 +4,7 @@ import pytest
 
 from recordkit.storage import network
 from tests.needs import need_module
+from tests.storage.hub_server import HubServer
 from tests.storage.servers import S3_ENVIRONMENT, WebServer, moto_server
 
 
@@ -19,7 +20,19 @@ def quick_retries_and_dummy_credentials(monkeypatch):
 def web():
     with WebServer() as server:
         yield server
-        server.shutdown()
+
+
+@pytest.fixture
+def other_web():
+    with WebServer() as server:
+        yield server
+
+
+@pytest.fixture
+def hub(web):
+    need_module("huggingface_hub")
+    with HubServer(web) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

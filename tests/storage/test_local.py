@@ -1,6 +1,8 @@
+import errno
 import os
 import pickle
 import resource
+import shutil
 import stat
 import subprocess
 import sys
@@ -59,6 +61,43 @@ def test_a_changed_file_is_an_error(path, change):
     for use in (lambda: file.read(0, 1), file.stream):
         with pytest.raises(StorageError, match="changed since it was opened"):
             use()
+
+
+def renumber(path, content=CONTENT):
+    """Give the name another inode with the same time, as a FUSE mount does once the kernel has forgotten a file."""
+    path.with_name("other").write_bytes(content)
+    shutil.copystat(path, path.with_name("other"))
+    os.replace(path.with_name("other"), path)
+
+
+def test_a_file_with_a_new_inode_number_has_not_changed(path):
+    file = storage.open(path)
+    renumber(path)
+    assert file.read(5000, 3) == CONTENT[5000:5003]
+    renumber(path)
+    with file.stream() as stream:
+        assert stream.read() == CONTENT
+
+
+@pytest.mark.parametrize("byte", [0, 5000, len(CONTENT) - 1])
+def test_a_new_inode_with_another_time_or_other_ends_has_changed(path, byte):
+    file = storage.open(path)
+    renumber(path, CONTENT[:byte] + b"?" + CONTENT[byte + 1 :])
+    if byte == 5000:
+        os.utime(path, (1, 1))
+    with pytest.raises(StorageError, match="changed since it was opened"):
+        file.read(0, 1)
+
+
+def test_a_disk_that_cannot_rename_is_refused_before_anything_is_written(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    for call in ("rename", "replace", "link"):
+        monkeypatch.setattr(os, call, refuse)
+    with pytest.raises(StorageError, match=r"cannot rename a file.*s3://"):
+        storage.create(tmp_path / "a")
+    assert not os.listdir(tmp_path)
 
 
 def test_a_file_cut_under_a_stream_does_not_end_cleanly(path):

@@ -1,5 +1,6 @@
 """Reading over both protocols from a server that misbehaves."""
 
+import asyncio
 import functools
 import multiprocessing
 import os
@@ -7,15 +8,18 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recordkit.errors import StorageError, UsageError
+from recordkit.errors import RecordKitWarning, StorageError, UsageError
 from recordkit.storage import Storage, network, remote_input
 from recordkit.storage.downloads import Downloads
 from tests.needs import need_module
@@ -106,6 +110,75 @@ def test_a_changed_object_is_an_error(opener, web, content):
     web.files["/bucket/a"] = content
     with pytest.raises(StorageError, match="changed since it was opened"):
         middle(file)
+
+
+@pytest.mark.parametrize("gives_versions", [True, False])
+@pytest.mark.parametrize("fault", [404, "page"])
+def test_a_stray_reply_is_not_taken_for_a_change(opener, web, fault, gives_versions):
+    web.gives_versions = gives_versions
+    file = opener()
+    web.faults = [fault] * (network.ATTEMPTS if gives_versions else 3)
+    assert middle(file) == CONTENT[400_000:401_000] and not web.faults
+
+
+@pytest.mark.parametrize("fault", [404, "page"])
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_stray_reply_on_opening_is_not_taken_for_the_file(opener, web, fault, place):
+    web.faults = [None] * place + [fault]
+    assert opener().read(0, len(CONTENT)) == CONTENT
+
+
+def test_a_lasting_maintenance_page_is_named(web):
+    web.files["/a"] = CONTENT
+    file = Storage().open(f"{web.url}/a")
+    web.faults = ["page"] * 100
+    with pytest.raises(StorageError, match=r"a web page in its place.*tried 9 times"):
+        middle(file)
+
+
+@pytest.mark.parametrize("fault", [503, "drop"])
+def test_each_file_of_a_server_that_has_answered_gets_all_attempts(opener, web, fault):
+    if fault == "drop":
+        opener()
+    web.faults = [fault] * (network.PATIENT_ATTEMPTS - 1)
+    assert opener().size == len(CONTENT)
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The pauses of a second or more, which are noted and not made."""
+    noted, sleep = [], asyncio.sleep
+
+    async def noting(seconds):
+        noted.extend([round(seconds)] if seconds >= 1 else [])
+        await sleep(0)
+
+    monkeypatch.setattr(network, "asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": noting}))
+    return noted
+
+
+@pytest.mark.parametrize("headers", [{"Retry-After": "7"}, {"RateLimit": '"resolvers";r=0;t=7'}])
+def test_a_pause_that_the_server_asks_for_is_made(opener, web, pauses, headers):
+    file = opener()
+    web.faults, web.fault_headers = [429, 429], headers
+    assert middle(file) == CONTENT[400_000:401_000] and pauses == [7, 7]
+
+
+def test_a_pause_may_be_given_as_a_date_and_a_long_one_is_announced(opener, web, pauses):
+    file = opener()
+    web.faults, web.fault_headers = [503], {"Retry-After": formatdate(time.time() + 200, usegmt=True)}
+    with pytest.warns(RecordKitWarning, match="asked for a long pause"):
+        assert middle(file) == CONTENT[400_000:401_000]
+    assert pauses == [pytest.approx(190, abs=11)]
+
+
+def test_a_pause_of_hours_is_refused_and_one_that_makes_no_sense_is_ignored(opener, web, pauses):
+    file = opener()
+    web.faults, web.fault_headers = [503], {"Retry-After": "7200"}
+    with pytest.raises(StorageError, match="asks for a pause of 7,200 seconds"):
+        middle(file)
+    web.faults, web.fault_headers = [503], {"Retry-After": "soon"}
+    assert middle(file) == CONTENT[400_000:401_000] and not pauses
 
 
 def test_a_sibling_is_found_or_is_none(opener, web):

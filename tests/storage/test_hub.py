@@ -1,0 +1,70 @@
+"""Reading `hf://` through the real `huggingface_hub`, from a Hub on loopback."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+from recordkit.errors import StorageError
+from recordkit.storage import Storage
+from recordkit.storage.remote_input import EDGE_BYTES
+from tests.storage.hub_server import ROOT
+
+CONTENT = np.random.default_rng(0).bytes(1_000_000)
+URL = f"{ROOT}/train/a b"
+
+
+@pytest.fixture
+def hub(hub):
+    hub.upload("train/a b", CONTENT)
+    return hub
+
+
+def test_only_what_is_asked_is_fetched_and_the_token_stays_with_the_hub(hub):
+    file = Storage(hub.options).open(URL)
+    hub.requests, asked = [], hub.requests
+    assert file.read(400_000, 1000) == CONTENT[400_000:401_000]
+    assert hub.store.sent_bytes == 2 * EDGE_BYTES + 1000 and not hub.requests
+    assert {headers["Authorization"] for _, headers in asked} == {"Bearer hf_dummy"}
+    assert {headers["Authorization"] for _, headers in hub.store.requests} == {None}
+
+
+def test_a_folder_is_listed_once_for_all_its_files_and_their_copies(hub):
+    for name in ("train/b", "train/c", "test/a"):
+        hub.upload(name, CONTENT + name.encode())
+    storage = Storage(hub.options)
+    urls, listings = storage.glob(f"{ROOT}/train/*"), len(hub.requests)
+    files = [pickle.loads(pickle.dumps(storage.open(url))) for url in urls]
+    assert [file.read(400_000, 9) for file in files] == [CONTENT[400_000:400_009]] * 3
+    assert sum(path.startswith("/api/") for path, _ in hub.requests) == listings
+
+
+@pytest.mark.parametrize("gives_versions", [True, False])
+@pytest.mark.parametrize("content", [CONTENT[::-1], CONTENT + b"more"], ids=["replaced", "grown"])
+def test_two_versions_are_never_mixed(hub, content, gives_versions):
+    hub.gives_versions = hub.store.gives_versions = gives_versions
+    storage = Storage(hub.options)
+    file, version = storage.open(URL), storage.version(URL)
+    hub.store.files.clear()
+    hub.upload("train/a b", content)
+    with pytest.raises(StorageError, match="changed since it was opened"):
+        file.read(400_000, 1000)
+    file = storage.open(URL)
+    assert file.read(0, file.size) == content and storage.version(URL) != version
+
+
+def test_files_that_were_added_since_the_last_job_are_found(hub):
+    assert Storage(hub.options).list(f"{ROOT}/train") == [URL]
+    hub.upload("train/b", b"new")
+    assert Storage(hub.options).open(f"{ROOT}/train/b").read(0, 3) == b"new"
+    assert Storage(hub.options).list(f"{ROOT}/train") == [URL, f"{ROOT}/train/b"]
+
+
+def test_a_busy_hub_is_asked_again_and_what_is_not_there_is_named(hub):
+    hub.faults = [429, 503]
+    assert Storage(hub.options).open(URL).size == len(CONTENT)
+    for absent in (f"{ROOT}/train/absent", "hf://datasets/user/absent/a"):
+        with pytest.raises(FileNotFoundError, match="absent"):
+            Storage(hub.options).open(absent)
+    with pytest.raises(StorageError, match="is a folder"):
+        Storage(hub.options).open(f"{ROOT}/train")
