@@ -7,9 +7,11 @@ import math
 
 import numpy as np
 
+from recordkit.kernels.gather import SparseBuffers
+
 cdef extern from "widen.h" nogil:
     enum:
-        RK_SAME, RK_U8, RK_U16, RK_U32, RK_LOOK_AHEAD
+        RK_SAME, RK_U8, RK_U16, RK_U32, RK_ZEROS, RK_LOOK_AHEAD
     ctypedef struct rk_buffer:
         const char *data
         const char *end
@@ -30,15 +32,16 @@ cdef extern from "widen.h" nogil:
 cdef object empty = np.empty, INT64 = np.dtype(np.int64), UINT8 = np.dtype(np.uint8)
 
 cdef enum Role:
-    OFFSETS, NULLS, VALUES
+    ROWS, OFFSETS, NULLS, VALUES
 
 # Each array of each field has a slot: first its offsets, then its null codes, then its values.
+# A field that is sparse in any chunk has one before those, whose rows lead from records to its own entries.
 cdef struct BufferSlot:
     Role role
     Py_ssize_t level      # The slot reads this row of Call.spans. Row 0 holds the records, and all fields share it.
     Py_ssize_t inner      # Offsets lead to this row of Call.spans.
     int64_t row_items, item_bytes
-    bint is_used          # This is false for null codes that no chunk has.
+    bint is_used          # This is false for rows, and for null codes that no chunk has. Neither has an output.
     rk_buffer *buffers    # There is one for each chunk.
 
 # This is the working memory of one call to gather().
@@ -52,7 +55,7 @@ cdef struct Call:
 
 
 cdef class Gatherer:
-    cdef list layout
+    cdef list layout, is_sparse
     cdef Py_ssize_t slot_count, chunk_count, level_count
     cdef BufferSlot *slots
     cdef rk_buffer *buffers
@@ -61,13 +64,18 @@ cdef class Gatherer:
     def __cinit__(self, layout, chunks):
         cdef Py_ssize_t at = 0, chunk, level
         self.layout = [(depth, null_levels, dtype, tuple(shape)) for depth, null_levels, dtype, shape in layout]
-        self.slot_count = sum([depth + null_levels + 1 for depth, null_levels, _, _ in self.layout])
+        self.is_sparse = sparse_fields(chunks, len(self.layout))
+        self.slot_count = sum([depth + null_levels + 1 for depth, null_levels, _, _ in self.layout] + self.is_sparse)
         self.chunk_count, self.level_count = len(chunks), 1
         self.slots = <BufferSlot *>allocated(self.slot_count, sizeof(BufferSlot), zeroed=True)
         self.buffers = <rk_buffer *>allocated(self.slot_count * self.chunk_count, sizeof(rk_buffer), zeroed=True)
         self.views = <Py_buffer *>allocated(self.slot_count * self.chunk_count, sizeof(Py_buffer), zeroed=True)
-        for depth, null_levels, dtype, shape in self.layout:
-            levels = [0, *range(self.level_count, self.level_count + depth)]
+        for (depth, null_levels, dtype, shape), is_sparse in zip(self.layout, self.is_sparse):
+            first = self.level_count if is_sparse else 0
+            if is_sparse:
+                self.slots[at] = BufferSlot(ROWS, 0, first, 1, 8, False, NULL)
+                at, self.level_count = at + 1, self.level_count + 1
+            levels = [first, *range(self.level_count, self.level_count + depth)]
             self.level_count += depth
             for level in range(depth):
                 self.slots[at + level] = BufferSlot(OFFSETS, levels[level], levels[level + 1], 1, 8, True, NULL)
@@ -79,7 +87,7 @@ cdef class Gatherer:
             self.slots[at].buffers = &self.buffers[at * self.chunk_count]
         for chunk in range(self.chunk_count):
             if chunks[chunk] is not None:
-                for at, array in enumerate(by_slot(chunks[chunk], self.slot_count)):
+                for at, array in enumerate(by_slot(chunks[chunk], self.is_sparse, self.slot_count)):
                     attach(&self.slots[at], chunk, array, &self.views[at * self.chunk_count + chunk])
 
     def __dealloc__(self):
@@ -132,7 +140,9 @@ cdef class Gatherer:
         for at in range(self.slot_count):
             slot = &self.slots[at]
             spans = &call.spans[slot.level * call.records]
-            if slot.role == OFFSETS:
+            if slot.role == ROWS:
+                look_up(slot.buffers, call.chunks, spans, call.records, &call.spans[slot.inner * call.records])
+            elif slot.role == OFFSETS:
                 if not descend(slot.buffers, call.chunks, spans, call.records, &call.spans[slot.inner * call.records]):
                     return False
             elif slot.is_used and not fit(slot.buffers, call.chunks, spans, call.records):
@@ -195,7 +205,10 @@ cdef class Gatherer:
     cdef list fields(self, list arrays, char **outs):
         cdef list fields = [], nulls
         cdef Py_ssize_t at = 0, depth, null_levels, level
+        cdef Py_ssize_t field = 0
         for depth, null_levels, _, _ in self.layout:
+            at += self.is_sparse[field] is True
+            field += 1
             nulls = None
             for level in range(null_levels):
                 if outs[at + depth + level]:
@@ -206,9 +219,25 @@ cdef class Gatherer:
         return fields
 
 
-cdef list by_slot(buffers, Py_ssize_t slot_count):
+cdef list sparse_fields(chunks, Py_ssize_t count):
+    cdef list is_sparse = [False] * count
+    cdef Py_ssize_t number
+    for buffers in chunks:
+        if buffers is not None:
+            if len(buffers) != count:
+                raise ValueError("a chunk does not have the buffers that its layout needs")
+            for number, field in enumerate(buffers):
+                if type(field) is SparseBuffers:
+                    is_sparse[number] = True
+    return is_sparse
+
+
+cdef list by_slot(buffers, list is_sparse, Py_ssize_t slot_count):
     cdef list arrays = []
-    for field in buffers:
+    cdef Py_ssize_t number
+    for number, field in enumerate(buffers):
+        if is_sparse[number]:
+            arrays.append(field.rows if type(field) is SparseBuffers else None)
         arrays += field.offsets
         arrays += field.nulls
         arrays.append(field.values)
@@ -220,11 +249,14 @@ cdef list by_slot(buffers, Py_ssize_t slot_count):
 cdef int attach(BufferSlot *slot, Py_ssize_t chunk, array, Py_buffer *view) except -1:
     cdef rk_buffer *buffer = &slot.buffers[chunk]
     cdef char letter
-    if array is None and slot.role == NULLS:
+    if array is None and (slot.role == NULLS or slot.role == ROWS):
         buffer.entries = INT32_MAX
         return 0
+    if slot.role == VALUES and slot.row_items > 1 and array.strides == (0,):
+        buffer.entries, buffer.stored_as = len(array) // slot.row_items, RK_ZEROS
+        return 0
     PyObject_GetBuffer(array, view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
-    slot.is_used = True
+    slot.is_used = slot.role != ROWS
     buffer.data, buffer.end = <const char *>view.buf, <const char *>view.buf + view.len
     buffer.row_bytes = view.itemsize * slot.row_items
     buffer.entries = (view.len // buffer.row_bytes if buffer.row_bytes else INT32_MAX) - (slot.role == OFFSETS)
@@ -234,6 +266,26 @@ cdef int attach(BufferSlot *slot, Py_ssize_t chunk, array, Py_buffer *view) exce
             raise TypeError(f"a buffer of {array.dtype} cannot be widened to {slot.item_bytes} bytes")
         buffer.stored_as = (RK_U8 if view.itemsize == 1 else RK_U16 if view.itemsize == 2 else RK_U32) + (letter in b"bhi")
     return 0
+
+
+cdef void look_up(
+    const rk_buffer *buffers, const int32_t *chunks, const rk_span *spans, Py_ssize_t records, rk_span *inner
+) noexcept nogil:
+    """Find each record among its chunk's rows, or else give it the entry after them. A chunk with none is dense."""
+    cdef Py_ssize_t i
+    cdef const int64_t *rows
+    cdef int64_t row, low, high, count
+    for i in range(records):
+        rows, count, row = <const int64_t *>buffers[chunks[i]].data, buffers[chunks[i]].entries, spans[i].start
+        if count != INT32_MAX:
+            low, high = 0, count
+            while low < high:
+                if rows[(low + high) // 2] < row:
+                    low = (low + high) // 2 + 1
+                else:
+                    high = (low + high) // 2
+            row = low if low < count and rows[low] == row else count
+        inner[i] = rk_span(row, row + 1)
 
 
 cdef bint descend(

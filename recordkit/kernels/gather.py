@@ -32,10 +32,22 @@ class FieldBuffers(NamedTuple):
     nulls: Sequence[np.ndarray | None]
     """Each null level has a uint8 code for every entry, or None if no entry is null."""
     values: np.ndarray | None
-    """The values are flat, or None if only lengths were read. Integers may be narrow, and times are integers."""
+    """The values are flat, or None if only lengths were read. Integers may be narrow, and times are integers.
+    Rows of several items may be one zero with a stride of 0, which takes no memory."""
 
 
-Buffers = list[FieldBuffers]
+class SparseBuffers(NamedTuple):
+    """These hold a field that few of a chunk's records have, and take no memory for the others."""
+
+    offsets: list[np.ndarray]
+    nulls: Sequence[np.ndarray | None]
+    values: np.ndarray
+    """These three are as in FieldBuffers. They have an entry for each of `rows`, and a last one for all other rows."""
+    rows: np.ndarray
+    """These records have the field (int64, ascending)."""
+
+
+Buffers = list[FieldBuffers | SparseBuffers]
 """A decoded chunk has one item for each field, in the schema's order."""
 Gathered = tuple[np.ndarray, list[np.ndarray], "list[np.ndarray | None] | None"]
 """A gathered field is its data, its offsets by level, and its null codes by level (None if it has no nulls)."""
@@ -55,9 +67,15 @@ class Gatherer:
     def _batch(self, references: list[int]) -> list[Gathered]:
         records: list[Any] = [(self._chunks[each >> ROW_BITS], each % (1 << ROW_BITS)) for each in references]
         return [
-            _gather_field(layout, [(chunk[number], row, row + 1) for chunk, row in records])
+            _gather_field(layout, [_span(chunk[number], row) for chunk, row in records])
             for number, layout in enumerate(self._layout)
         ]
+
+
+def _span(field: FieldBuffers | SparseBuffers, row: int) -> tuple[Any, int, int]:
+    if isinstance(field, SparseBuffers):
+        row = int(field.rows.searchsorted(row)) if row in field.rows else len(field.rows)
+    return field, row, row + 1
 
 
 def _gather_field(layout: FieldLayout, spans: list[tuple[Any, int, int]]) -> Gathered:

@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <string.h>
 
-enum { RK_SAME, RK_U8, RK_I8, RK_U16, RK_I16, RK_U32, RK_I32 };
+enum { RK_SAME, RK_U8, RK_I8, RK_U16, RK_I16, RK_U32, RK_I32, RK_ZEROS };
 
 /* One buffer of one chunk. `entries` counts sequences, null codes or rows. */
 typedef struct {
@@ -69,6 +69,10 @@ RK_INLINE void rk_copy_same(const char *in, char *out, int64_t items, int64_t by
         memcpy(out, in, bytes);
 }
 
+RK_INLINE void rk_copy_zeros(const char *in, char *out, int64_t items, int64_t bytes, int has_slack) {
+    memset(out, 0, bytes);
+}
+
 #define RK_WIDENINGS(EACH)                                                                                     \
     EACH(RK_U8, uint8_t, int16_t, epu8_epi16) EACH(RK_I8, int8_t, int16_t, epi8_epi16)                         \
     EACH(RK_U8, uint8_t, int32_t, epu8_epi32) EACH(RK_I8, int8_t, int32_t, epi8_epi32)                         \
@@ -88,7 +92,9 @@ RK_WIDENINGS(RK_DEFINE_PORTABLE)
 #define RK_COPY_RUNS(CASE)                                                                                     \
     while (job.records) switch (job.buffers[job.chunks[0]].stored_as * 16 + job.item_bytes) {                  \
         RK_WIDENINGS(CASE)                                                                                     \
-        default: rk_copy_run(&job, ahead_bytes, rk_copy_same);                                                 \
+        default:                                                                                               \
+            if (job.buffers[job.chunks[0]].stored_as == RK_ZEROS) rk_copy_run(&job, 0, rk_copy_zeros);         \
+            else rk_copy_run(&job, ahead_bytes, rk_copy_same);                                                 \
     }
 
 #define RK_PORTABLE_CASE(CODE, FROM, TO, NAME) RK_CASE(CODE, TO, rk_##NAME)

@@ -24,7 +24,10 @@ def buffers_of(batch: Batch) -> Buffers:
 
 
 def _flat(data: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(data.view(np.int64) if data.dtype.kind in "mM" else data).reshape(-1)
+    data = data.view(np.int64) if data.dtype.kind in "mM" else data
+    if not any(data.strides) and data.size > len(data) and not any(data.flat[0].tobytes()):
+        return np.broadcast_to(data.flat[0], data.size)
+    return np.ascontiguousarray(data).reshape(-1)
 
 
 def batch_from_buffers(schema: Schema, buffers: Buffers, length: int) -> Batch:

@@ -101,6 +101,23 @@ class Schema(Mapping[str, FieldType]):
         return f"Schema({dict(self)})"
 
 
+def width_factor(fields: int) -> float:
+    """Return how many times larger than usual a batch of that many fields should be.
+
+    Each field of each batch has a fixed cost. If their size stayed the same, ten times the fields would make ten times
+    as many of them, and cost a hundred times as much.
+
+    >>> width_factor(3), width_factor(2048)
+    (1, 8.0)
+    """
+    return min(max(1, fields / 256), 16)
+
+
+def least_record_bytes(schema: Schema) -> int:
+    """Return what a record takes in memory even if all its fields are null: its fixed rows and its offsets."""
+    return sum(8 if type.depth else type.row_bytes for type in schema.values())
+
+
 def field_to_json(field: Field) -> dict[str, Any]:
     """A field as files and manifests store it."""
     stored: dict[str, Any] = {"path": list(field.path), "type": str(field.type)}

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recordkit.kernels import twin_of
-from recordkit.kernels.gather import ROW_BITS, FieldBuffers, FieldLayout, Gatherer
+from recordkit.kernels.gather import ROW_BITS, FieldBuffers, FieldLayout, Gatherer, SparseBuffers
 
 INTEGERS = [np.dtype(name) for name in ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8")]
 layouts = st.builds(
@@ -29,7 +29,12 @@ def random_chunk(rng, layout, records):
         own = np.dtype(np.int64) if dtype.kind == "M" else dtype
         stored = rng.choice([t for t in INTEGERS if np.can_cast(t, own)]) if own.kind in "iu" else own
         unaligned = rng.integers(0, 2 if own.kind == "b" else 256, 1 + counts[-1] * math.prod(shape) * stored.itemsize)
-        buffers.append(FieldBuffers(offsets, nulls, unaligned.astype(np.uint8)[1:].view(stored)))
+        values = unaligned.astype(np.uint8)[1:].view(stored)
+        if math.prod(shape) > 1 and rng.random() < 0.2:
+            values = np.broadcast_to(np.zeros((), own), len(values))
+        rows = np.flatnonzero(rng.integers(0, 2, records - 1)) + rng.integers(2)
+        arrays = offsets, nulls, values
+        buffers.append(SparseBuffers(*arrays, rows) if rng.random() < 0.2 else FieldBuffers(*arrays))
     return buffers
 
 

@@ -1,51 +1,46 @@
-"""A batch as the buffers of one chunk."""
+"""A batch as the buffers of its chunks."""
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from recordkit.formats.codecs import CODECS, compress
-from recordkit.kernels.checksum import crc32c
-from recordkit.kernels.unpack import ENTRY, LENGTHS, NARROW_TYPES, NULLS, VALUES
+from recordkit.kernels.pack import Strand, pack_chunk
+from recordkit.kernels.unpack import LENGTHS, NULLS, VALUES
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.lod import LoDTensor, nulls_of
 
-_RANGES = [(number, dtype, np.iinfo(dtype).min, np.iinfo(dtype).max) for number, dtype in NARROW_TYPES.items()]
+
+def strands_of(batch: Batch, columns: Sequence[int], cuts: Sequence[int]) -> list[Strand]:
+    """Lay out a batch whose fields are those columns, with a chunk between each two cuts.
+
+    Python then takes a step for each field, and only the kernel takes one for each field of each chunk.
+    """
+    tensors = zip(columns, batch.values(), strict=True)
+    return [strand for column, tensor in tensors for strand in _strands(column, tensor, cuts)]
 
 
-def encode_chunk(batch: Batch, columns: Sequence[int], codec: str) -> tuple[bytes, list[Any]]:
-    """The table and the stored buffers of a batch whose fields are those columns."""
-    table, buffers = [], []
-    for column, tensor in zip(columns, batch.values(), strict=True):
-        for role, level, array in _arrays(tensor):
-            narrow_type, array = _narrowed(array) if role == LENGTHS or tensor.type.is_number else (0, array)
-            plain = np.ascontiguousarray(array).view(np.uint8)
-            stored, used = compress(codec, plain) if len(plain) else plain, codec
-            if len(stored) >= len(plain):
-                stored, used = plain, "none"
-            sizes = len(plain), len(stored)
-            table.append(ENTRY.pack(column, role, level, narrow_type, CODECS.index(used), *sizes, crc32c(stored)))
-            buffers.append(stored)
-    return b"".join(table), buffers
+def encode_chunk(strands: Sequence[Strand], chunk: int, codec: str) -> tuple[bytes, list[Any]]:
+    """Return the table and the stored buffers of one of the chunks."""
+    return pack_chunk(strands, chunk, CODECS.index(codec), functools.partial(compress, codec))
 
 
-def _arrays(tensor: LoDTensor) -> Iterator[tuple[int, int, np.ndarray]]:
+def _strands(column: int, tensor: LoDTensor, cuts: Sequence[int]) -> Iterator[Strand]:
+    bounds = [cuts]
     for level, offsets in enumerate(tensor.lod):
-        yield LENGTHS, level, np.diff(offsets)
+        yield Strand(column, LENGTHS, level, offsets[1:] - offsets[:-1], bounds[-1])
+        bounds.append(offsets.take(bounds[-1]).tolist())
     for level, codes in enumerate(nulls_of(tensor)):
-        if codes is not None and codes.any():
-            yield NULLS, level, codes
-    values = tensor.data.reshape(-1)
-    yield VALUES, 0, values.view(np.int64) if values.dtype.kind in "mM" else values
-
-
-def _narrowed(array: np.ndarray) -> tuple[int, np.ndarray]:
-    if array.dtype.kind in "iu" and array.itemsize > 1:
-        lowest, highest = (int(array.min()), int(array.max())) if len(array) else (0, 0)
-        for number, dtype, low, high in _RANGES:
-            if dtype.itemsize < array.itemsize and low <= lowest and highest <= high:
-                return number, array.astype(dtype)
-    return 0, array
+        if codes is not None:
+            yield Strand(column, NULLS, level, np.ascontiguousarray(codes), bounds[level])
+    data, rows = np.ascontiguousarray(tensor.data), bounds[-1]
+    if data.ndim > 1:
+        width = math.prod(data.shape[1:])
+        data, rows = data.reshape(-1), [row * width for row in rows]
+    data = data if data.flags.aligned else data.copy()
+    yield Strand(column, VALUES, 0, data.view(np.int64) if data.dtype.kind in "mM" else data, rows)

@@ -11,24 +11,30 @@ from recordkit.errors import BadValueError
 from recordkit.formats.base import CHUNK_BYTES, Sink
 from recordkit.formats.native import frames
 from recordkit.formats.native.catalog import INDEX_ENTRY, Catalog, Footer
-from recordkit.formats.native.encoding import encode_chunk
+from recordkit.formats.native.encoding import encode_chunk, strands_of
 from recordkit.kernels.checksum import crc32c
 from recordkit.kernels.unpack import ENTRY
 from recordkit.limits import MAX_RECORD_BYTES
 from recordkit.storage.files import OutputFile
 from recordkit.tensor.batch import Batch, assemble_batch, concat_batches, record_sizes
+from recordkit.tensor.lod import nulls_of
 from recordkit.tensor.offsets import offsets_from_lengths
-from recordkit.tensor.schema import Field, Schema
+from recordkit.tensor.schema import Field, Schema, least_record_bytes
 from recordkit.tensor.values.conform import conform
 from recordkit.threads import ThreadPool
 
 # A schema frame is repeated after this many times its size in chunks, for a file that loses both its ends.
 _SCHEMA_SPACING = 2000
+_MANY_FIELDS = 256
+_SPARSE = 16
 
 
-class _Chunk(NamedTuple):
+class _Run(NamedTuple):
+    """The records of a batch from each cut to the next are a chunk."""
+
     batch: Batch
-    size: int
+    cuts: list[int]
+    sizes: list[int]
 
 
 class NativeSink(Sink):
@@ -38,7 +44,7 @@ class NativeSink(Sink):
         self._column_numbers: dict[Field, int] = {}
         self._column_bytes: list[int] = []
         self._pending: list[Batch] = []
-        self._pending_bytes = 0
+        self._pending_bytes = self._pending_filling = 0
         self._index: list[tuple[int, ...]] = []
         self._records = 0
         self._file_id = 0
@@ -46,19 +52,27 @@ class NativeSink(Sink):
         output.write(frames.pack_header())
 
     def write(self, batch: Batch) -> None:
-        ends = offsets_from_lengths(_checked_sizes(batch))
+        sizes = _checked_sizes(batch)
+        ends, filling = offsets_from_lengths(sizes), offsets_from_lengths(_filling(batch, sizes))
         if self._pending and self._pending[0].schema != batch.schema:
             self._grow_pending(batch.schema)
-        start, chunks = 0, []
+        cuts, room = [0], CHUNK_BYTES - self._pending_filling
         # A chunk ends with the record that fills it, so its bounds do not depend on how batches arrive.
-        while (stop := int(np.searchsorted(ends, ends[start] + CHUNK_BYTES - self._pending_bytes))) < len(ends):
-            self._hold(batch[start:stop], ends[stop] - ends[start])
-            chunks += self._take_pending()
-            start = stop
-        self._write_chunks(chunks)
-        if start < len(batch):
-            rest = [tensor.copy() for tensor in batch[start:].values()]
-            self._hold(assemble_batch(batch.schema, rest, len(batch) - start), ends[-1] - ends[start])
+        while (stop := int(filling.searchsorted(filling[cuts[-1]] + room))) < len(filling):
+            cuts.append(stop)
+            room = CHUNK_BYTES
+        runs = []
+        if self._pending and len(cuts) > 1:
+            del cuts[0]
+            self._hold(batch[: cuts[0]], ends[cuts[0]], filling[cuts[0]])
+            runs = self._take_pending()
+        if len(cuts) > 1:
+            runs.append(_Run(batch, cuts, np.diff(ends[cuts]).tolist()))
+        self._write_chunks(runs)
+        if (start := cuts[-1]) < len(batch):
+            rest = [tensor[start:].copy() for tensor in batch.values()]
+            held = assemble_batch(batch.schema, rest, len(batch) - start)
+            self._hold(held, ends[-1] - ends[start], filling[-1] - filling[start])
 
     def replace_metadata(self, metadata: Mapping[str, Any]) -> None:
         """Change what the footer says. A schema frame says it too, before any record that is written from here on."""
@@ -74,47 +88,55 @@ class NativeSink(Sink):
         )
         self._output.write(frames.pack_trailer(self._output.size - start))
 
-    def _hold(self, batch: Batch, size: int) -> None:
+    def _hold(self, batch: Batch, size: int, filling: int) -> None:
         self._pending.append(batch)
         self._pending_bytes += int(size)
+        self._pending_filling += int(filling)
 
     def _grow_pending(self, schema: Schema) -> None:
         # A late field of a large fixed shape would fill many chunks with nulls, which an older chunk leaves out.
         fixed_bytes = sum(type.row_bytes for type in schema.values())
         if fixed_bytes * sum(map(len, self._pending)) < CHUNK_BYTES:
             grown = conform(concat_batches(self._pending), schema)
-            if (size := int(record_sizes(grown).sum())) < CHUNK_BYTES:
-                self._pending, self._pending_bytes = [grown], size
+            if (sizes := record_sizes(grown)).sum() < CHUNK_BYTES:
+                self._pending, self._pending_bytes, self._pending_filling = [], 0, 0
+                self._hold(grown, sizes.sum(), _filling(grown, sizes).sum())
                 return
         self._write_chunks(self._take_pending())
 
-    def _take_pending(self) -> list[_Chunk]:
-        chunks = [_Chunk(concat_batches(self._pending), self._pending_bytes)] if self._pending else []
-        self._pending, self._pending_bytes = [], 0
-        return chunks
+    def _take_pending(self) -> list[_Run]:
+        if not self._pending:
+            return []
+        batch, size = concat_batches(self._pending), self._pending_bytes
+        self._pending, self._pending_bytes, self._pending_filling = [], 0, 0
+        return [_Run(batch, [0, len(batch)], [size])]
 
-    def _write_chunks(self, chunks: list[_Chunk]) -> None:
+    def _write_chunks(self, runs: list[_Run]) -> None:
         """They all have one schema."""
-        if not chunks:
+        if not runs:
             return
-        self._adopt(chunks[0].batch.schema)
+        self._adopt(runs[0].batch.schema)
         columns = [self._column_numbers[field] for field in self._catalog.schema.fields]
-        with ThreadPool(self.threads) as pool:
-            each = pool.map if min(self.threads, len(chunks)) > 1 else map
-            encoded = each(lambda chunk: encode_chunk(chunk.batch, columns, self._catalog.codec), chunks)
-            for chunk, (table, buffers) in zip(chunks, encoded, strict=True):
-                self._write_chunk(chunk, table, buffers)
+        laid_out = [(run, strands_of(run.batch, columns, run.cuts)) for run in runs]
+        chunks = [(run, strands, number) for run, strands in laid_out for number in range(len(run.sizes))]
+        # The buffers of many fields are so short that threads would only hand the GIL to and fro.
+        threads = min(self.threads, len(chunks)) if len(columns) <= _MANY_FIELDS else 1
+        with ThreadPool(threads) as pool:
+            each = pool.map if threads > 1 else map
+            encoded = each(lambda chunk: encode_chunk(*chunk[1:], self._catalog.codec), chunks)
+            for (run, _, number), (table, buffers) in zip(chunks, encoded, strict=True):
+                self._write_chunk(run.cuts[number + 1] - run.cuts[number], run.sizes[number], table, buffers)
 
-    def _write_chunk(self, chunk: _Chunk, table: bytes, buffers: list[Any]) -> None:
-        for column, *_, stored_size, _ in ENTRY.iter_unpack(table):
+    def _write_chunk(self, records: int, size: int, table: bytes, buffers: list[Any]) -> None:
+        for column, _, _, _, _, _, stored_size, _ in ENTRY.iter_unpack(table):
             self._column_bytes[column] += stored_size
         if not self._index:
             self._file_id = crc32c(self._catalog.pack() + table)
         if self._output.size >= self._schema_due:
             frame = self._write_frame(frames.SCHEMA, self._catalog.pack())
             self._schema_due = self._output.size + _SCHEMA_SPACING * frame.size
-        frame = self._write_frame(frames.CHUNK, table, buffers, len(chunk.batch))
-        self._index.append((frame.offset, frame.head_size, frame.body_size, frame.records, chunk.size, frame.checksum))
+        frame = self._write_frame(frames.CHUNK, table, buffers, records)
+        self._index.append((frame.offset, frame.head_size, frame.body_size, frame.records, size, frame.checksum))
 
     def _adopt(self, schema: Schema) -> None:
         if schema != self._catalog.schema:
@@ -130,6 +152,24 @@ class NativeSink(Sink):
         self._output.write(b"".join([frame.pack(), head, *body]))
         self._records += records
         return frame
+
+
+def _filling(batch: Batch, sizes: np.ndarray) -> np.ndarray:
+    """Return how much each record counts towards a full chunk. That is its size, unless it is wide and nearly empty.
+
+    A chunk lists the buffers of every field, so with only a few such records it would hold little but that list.
+    """
+    if len(batch.schema) <= _MANY_FIELDS:
+        return sizes
+    nulls = np.zeros(len(batch), np.int32)
+    for tensor in batch.values():
+        if (codes := nulls_of(tensor)[0]) is not None:
+            nulls += codes != 0
+    is_sparse = (len(batch.schema) - nulls) * _SPARSE <= len(batch.schema)
+    if not is_sparse.any():
+        return sizes
+    least = least_record_bytes(batch.schema)
+    return sizes - is_sparse * (least - least // _SPARSE)
 
 
 def _checked_sizes(batch: Batch) -> np.ndarray:

@@ -45,7 +45,9 @@ def all_null(type: FieldType, lod: Sequence[np.ndarray], nulls: Nulls, codes: np
     """A tensor with these outer levels, and then one whose entries are null with these `codes`."""
     count, below = len(codes), type.depth - len(lod)
     inner = [np.zeros(1 + (count if level == 0 else 0), np.int64) for level in range(below)]
-    data = np.zeros((0 if below else count, *type.shape), type.dtype)
+    shape = (0 if below else count, *type.shape)
+    # Wide rows share one zero, or a late embedding would take gigabytes in each chunk that was written before it.
+    data = np.broadcast_to(np.zeros((), type.dtype), shape) if type.row_bytes > 16 else np.zeros(shape, type.dtype)
     return assemble(data, [*lod, *inner], type, [*nulls, codes, *[None] * (type.levels - len(lod))])
 
 

@@ -13,9 +13,10 @@ import numpy as np
 
 from recordkit.errors import BadValueError, Place, UsageError
 from recordkit.kernels.columns import ColumnBuilder
-from recordkit.limits import MAX_FIELDS, MAX_LATE_KEYS, MAX_RECORD_BYTES
+from recordkit.limits import MAX_ABSENT_BYTES, MAX_FIELDS, MAX_LATE_KEYS, MAX_RECORD_BYTES
 from recordkit.tensor.batch import Batch, assemble_batch, concat_batches
 from recordkit.tensor.lod import NULL, LoDTensor, assemble, empty_tensor, has_nulls, nulls_of
+from recordkit.tensor.schema import least_record_bytes, width_factor
 from recordkit.tensor.types import FieldType
 from recordkit.tensor.values.conform import checked_types, conform
 from recordkit.tensor.values.encoding import ENTRY_BYTES, Encoding, plan_of
@@ -92,6 +93,10 @@ class RecordBuilder:
             return self.columns.nbytes
         return self.columns.nbytes + self._held_bytes + ENTRY_BYTES * len(self._keys) * self._held_records
 
+    def is_full(self, size: int) -> bool:
+        """Tell whether the records make a batch of `size` bytes, or of as many more as their width calls for."""
+        return self.nbytes >= size and self.nbytes >= size * width_factor(len(self._keys))
+
     def __len__(self) -> int:
         return len(self.columns) + self._held_records
 
@@ -110,10 +115,25 @@ class RecordBuilder:
 
     def take(self) -> Batch:
         """The records since the last call."""
+        return self._joined(self._take_parts())
+
+    def take_batches(self) -> list[Batch]:
+        """Work like `take`, but leave earlier records in their own schema if later fields would fill them with nulls
+        out of all proportion."""
+        *earlier, last = self._take_parts()
+        widest = least_record_bytes(self._schema) if earlier else 0
+        if sum(len(part) * (widest - least_record_bytes(part.schema)) for part in earlier) > MAX_ABSENT_BYTES:
+            return [*earlier, last]
+        return [self._joined([*earlier, last])]
+
+    def _take_parts(self) -> list[Batch]:
         self._settle()
         parts = [*self._parts, self._built()]
         self._parts, self._held_records, self._held_bytes = [], 0, 0
         self._taken += sum(map(len, parts))
+        return parts
+
+    def _joined(self, parts: list[Batch]) -> Batch:
         return concat_batches([conform(part, self._schema) for part in parts])
 
     def _learn(self, record: Any, seen: Sighting) -> None:
