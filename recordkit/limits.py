@@ -7,4 +7,5 @@ MAX_JSON_TABLE_BYTES = 2 << 30  # of a table that is stored by columns, and so m
 MAX_NESTING = 64  # objects and lists within one another
 MAX_FIELDS = 65_536
 MAX_LATE_KEYS = 4096  # that records bring bit by bit, as they do when an object's keys are data
+MAX_OWN_KEYS = 1000  # JSON records that bring new keys, one after another, and have almost none of the others
 MAX_ABSENT_BYTES = 16 << 20  # of nulls at a time, for fields that the records do not have

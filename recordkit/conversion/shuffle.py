@@ -19,7 +19,7 @@ from recordkit.kernels.gather import ROW_BITS, Gatherer
 from recordkit.kernels.order import derive_key, random_words
 from recordkit.tensor.batch import Batch, record_sizes
 from recordkit.tensor.buffers import batches_of, buffers_of, layout_of
-from recordkit.tensor.schema import Schema
+from recordkit.tensor.schema import Schema, least_record_bytes
 from recordkit.tensor.values.conform import conform
 
 MEMORY_BYTES = 64 << 20
@@ -67,12 +67,15 @@ class _SortBuffer:
     """As many records as fit in memory."""
 
     def __init__(self) -> None:
-        self.size, self.schema = 0, Schema()
+        self.size, self._records, self.schema = 0, 0, Schema()
         self._parts: list[Keyed] = []
 
     def add(self, keys: np.ndarray, batch: Batch) -> None:
         self._parts.append((keys, batch))
         self.size += int(record_sizes(batch).sum()) + _SORTING_BYTES * len(batch) + 512 * len(batch.schema)
+        self._records += len(batch)
+        if batch.schema != self.schema:  # The earlier records will get nulls in the new fields.
+            self.size = max(self.size, self._records * least_record_bytes(batch.schema))
         self.schema = batch.schema
 
     def in_order(self) -> Iterator[Batch]:

@@ -110,7 +110,7 @@ def width_factor(fields: int) -> float:
     >>> width_factor(3), width_factor(2048)
     (1, 8.0)
     """
-    return min(max(1, fields / 256), 16)
+    return min(max(1, fields / 256), 8)
 
 
 def least_record_bytes(schema: Schema) -> int:

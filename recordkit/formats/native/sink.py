@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ from recordkit.threads import ThreadPool
 _SCHEMA_SPACING = 2000
 _MANY_FIELDS = 256
 _SPARSE = 16
+_PIECE_BYTES = 64 << 20
 
 
 class _Run(NamedTuple):
@@ -53,6 +55,26 @@ class NativeSink(Sink):
 
     def write(self, batch: Batch) -> None:
         sizes = _checked_sizes(batch)
+        # The nulls of fields that the records lack may take no memory until they are encoded.
+        cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // _PIECE_BYTES)) + 1 if sizes.sum() > 2 * _PIECE_BYTES else []
+        for start, stop in itertools.pairwise([0, *cuts, len(batch)]):
+            self._write_piece(batch[start:stop] if len(cuts) else batch, sizes[start:stop])
+
+    def replace_metadata(self, metadata: Mapping[str, Any]) -> None:
+        """Change what the footer says. A schema frame says it too, before any record that is written from here on."""
+        if dict(metadata) != self._catalog.metadata:
+            self._catalog, self._schema_due = self._catalog._replace(metadata=dict(metadata)), 0
+
+    def finish(self, schema: Schema) -> None:
+        self._write_chunks(self._take_pending())
+        self._adopt(schema)
+        start = self._output.size
+        self._write_frame(
+            frames.FOOTER, Footer(self._catalog, np.array(self._index, INDEX_ENTRY), self._column_bytes).pack()
+        )
+        self._output.write(frames.pack_trailer(self._output.size - start))
+
+    def _write_piece(self, batch: Batch, sizes: np.ndarray) -> None:
         ends, filling = offsets_from_lengths(sizes), offsets_from_lengths(_filling(batch, sizes))
         if self._pending and self._pending[0].schema != batch.schema:
             self._grow_pending(batch.schema)
@@ -73,20 +95,6 @@ class NativeSink(Sink):
             rest = [tensor[start:].copy() for tensor in batch.values()]
             held = assemble_batch(batch.schema, rest, len(batch) - start)
             self._hold(held, ends[-1] - ends[start], filling[-1] - filling[start])
-
-    def replace_metadata(self, metadata: Mapping[str, Any]) -> None:
-        """Change what the footer says. A schema frame says it too, before any record that is written from here on."""
-        if dict(metadata) != self._catalog.metadata:
-            self._catalog, self._schema_due = self._catalog._replace(metadata=dict(metadata)), 0
-
-    def finish(self, schema: Schema) -> None:
-        self._write_chunks(self._take_pending())
-        self._adopt(schema)
-        start = self._output.size
-        self._write_frame(
-            frames.FOOTER, Footer(self._catalog, np.array(self._index, INDEX_ENTRY), self._column_bytes).pack()
-        )
-        self._output.write(frames.pack_trailer(self._output.size - start))
 
     def _hold(self, batch: Batch, size: int, filling: int) -> None:
         self._pending.append(batch)

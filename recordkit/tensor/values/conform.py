@@ -10,7 +10,7 @@ import numpy as np
 
 from recordkit.errors import BadValueError, UsageError
 from recordkit.tensor.batch import Batch, assemble_batch
-from recordkit.tensor.lod import NULL, LoDTensor, entry_counts, nulls_of, record_of
+from recordkit.tensor.lod import NULL, LoDTensor, assemble, entry_counts, nulls_of, record_of
 from recordkit.tensor.nesting import nested_records
 from recordkit.tensor.schema import Field, Schema
 from recordkit.tensor.types import FieldType
@@ -162,7 +162,8 @@ def _makings(stored: Schema, wanted: Schema) -> list[_Makings]:
 
 def _tensor(batch: Batch, field: Field, makings: _Makings, rounds: bool) -> LoDTensor:
     if not makings.fields:
-        return all_null(field.type, [], [], np.ones(len(batch), np.uint8))
+        absent = _absent(field.type, len(batch))
+        return assemble(absent.data, list(absent.lod), field.type, list(nulls_of(absent)))
     source = makings.fields[0]
     tensor = batch[source.name]
     if source.path == field.path and source.lists == field.lists:
@@ -186,6 +187,12 @@ def _tensor(batch: Batch, field: Field, makings: _Makings, rounds: bool) -> LoDT
         raise BadValueError(field.name, record_of(tensor, level, int(codes.argmin())), problem)
     codes[codes == 0] = code + 1
     return all_null(field.type, lod, nulls, codes)
+
+
+@functools.lru_cache(maxsize=8)
+def _absent(type: FieldType, count: int) -> LoDTensor:
+    """Return arrays for all the fields of a type that a batch lacks, since there may be thousands. None is written."""
+    return all_null(type, [], [], np.ones(count, np.uint8))
 
 
 def _values_at(batch: Batch, fields: list[Field], route: Route) -> list[Any]:

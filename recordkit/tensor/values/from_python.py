@@ -13,7 +13,7 @@ import numpy as np
 
 from recordkit.errors import BadValueError, Place, UsageError
 from recordkit.kernels.columns import ColumnBuilder
-from recordkit.limits import MAX_ABSENT_BYTES, MAX_FIELDS, MAX_LATE_KEYS, MAX_RECORD_BYTES
+from recordkit.limits import MAX_ABSENT_BYTES, MAX_FIELDS, MAX_LATE_KEYS, MAX_OWN_KEYS, MAX_RECORD_BYTES
 from recordkit.tensor.batch import Batch, assemble_batch, concat_batches
 from recordkit.tensor.lod import NULL, LoDTensor, assemble, empty_tensor, has_nulls, nulls_of
 from recordkit.tensor.schema import least_record_bytes, width_factor
@@ -27,6 +27,8 @@ from recordkit.tensor.values.tree import EMPTY, Sighting, TypeNode, merged, sche
 
 _QUIET_RECORDS = 8
 """Growth comes in bursts and a new plan costs a step per field, so that waits for this many records with no news."""
+_MOST_LATE_SKIPPED = 256
+"""A key that is not wanted gets a column of nulls, for the kernel's sake, until so many keys have come late."""
 _UNLIMITED = 1 << 62
 
 
@@ -65,6 +67,7 @@ class RecordBuilder:
     """Collects records into batches. What it learns of their type lasts from batch to batch.
 
     `earlier` is the tree of records that came some other way. Those here must not conflict with it.
+    `refuses_own_keys` stops early at records that each bring keys of their own, which would make a table of nulls.
     """
 
     def __init__(
@@ -72,9 +75,10 @@ class RecordBuilder:
         types: Mapping[str, Any] | None = None,
         wants: Wants = wants_all,
         earlier: TypeNode = EMPTY,
+        refuses_own_keys: bool = False,
     ) -> None:
         self._types, self._wants, self.earlier = checked_types(types), wants, earlier
-        self._tree, self._keys = EMPTY, _Keys()
+        self._tree, self._keys = EMPTY, _Keys(refuses_own_keys)
         self._schema = schema_of(self._tree)
         self.columns = ColumnBuilder(plan_of(self._tree))
         """Takes records by itself, but only while `is_settled`. Another of the same plan may replace an empty one."""
@@ -142,13 +146,15 @@ class RecordBuilder:
             raise BadValueError(None, seen.row, problem)
         record = plain(record, wants=self._wants)
         own = Inference(self._types, self._wants, seen).node([record])
+        if self._keys.late > _MOST_LATE_SKIPPED:
+            own = _without_new_skipped(self._tree, own, [record])
         merged(self.earlier, own)
         tree = merged(self._tree, own)
         encoding = Encoding(tree, record)
         if tree is self._tree and self.is_settled:
             self._append_encoded(encoding)
             return
-        self._keys.add(_new_paths(self._tree, own, ()), seen)
+        self._keys.add(_new_paths(self._tree, own, ()), own, seen)
         self._quiet = self._quiet + 1 if tree is self._tree else 0
         self._tree = tree
         self._waiting.append(record)
@@ -186,14 +192,20 @@ class RecordBuilder:
 class _Keys:
     """Every key so far, held to the limits before any column is made for it."""
 
-    def __init__(self) -> None:
+    def __init__(self, refuses_own_keys: bool) -> None:
         self._paths: dict[str, tuple[str, ...]] = {}
+        self._refuses_own_keys = refuses_own_keys
         self._most_at_once = 0
+        self._bringers = self._their_keys = 0  # So many records have brought new keys, and had so many in all.
+
+    @property
+    def late(self) -> int:
+        return len(self._paths) - self._most_at_once
 
     def __len__(self) -> int:
         return len(self._paths)
 
-    def add(self, paths: Iterable[tuple[str, ...]], seen: Sighting) -> None:
+    def add(self, paths: Iterable[tuple[str, ...]], record: TypeNode, seen: Sighting) -> None:
         new: dict[str, tuple[str, ...]] = {}
         for path in paths:
             name = ".".join(path)
@@ -205,6 +217,12 @@ class _Keys:
         if total > MAX_FIELDS or total - most_at_once > MAX_LATE_KEYS:
             limit = f"{MAX_FIELDS:,} fields" if total > MAX_FIELDS else f"{MAX_LATE_KEYS:,} fields that come bit by bit"
             raise too_many_keys(seen, ".".join(path[:-1]), limit)
+        if new and self._refuses_own_keys:
+            self._bringers += 1
+            self._their_keys += sum(1 for _ in _new_paths(EMPTY, record, ()))
+            is_nearly_empty = 50 * self._their_keys < self._bringers * total
+            if self._bringers > MAX_OWN_KEYS and 4 * self._bringers > seen.row and is_nearly_empty:
+                raise too_many_keys(seen, ".".join(path[:-1]), f"{MAX_OWN_KEYS:,} records with keys of their own")
         self._paths.update(new)
         self._most_at_once = most_at_once
 
@@ -215,3 +233,19 @@ def _new_paths(known: TypeNode, node: TypeNode, path: tuple[str, ...]) -> Iterat
         if key not in members:
             yield (*path, key)
         yield from _new_paths(members.get(key, EMPTY), member, (*path, key))
+
+
+def _without_new_skipped(known: TypeNode, node: TypeNode, values: list[Any]) -> TypeNode:
+    """Take the keys that are neither wanted nor known out of a node, and out of the plain values that it describes."""
+    if node.kind == "list" and not node.is_declared:
+        items = [item for value in values if isinstance(value, list) for item in value]
+        return node._replace(item=_without_new_skipped(known.item or EMPTY, node.item, items))
+    members, objects = {}, [value for value in values if type(value) is dict]
+    for key, member in node.members.items():
+        if member.kind == "skipped" and key not in known.members:
+            for each in objects:
+                each.pop(key, None)
+        else:
+            inside = [each[key] for each in objects if key in each]
+            members[key] = _without_new_skipped(known.members.get(key, EMPTY), member, inside)
+    return node._replace(members=members)

@@ -10,8 +10,9 @@ from recordkit.errors import BadValueError, Place, RecordKitError
 from recordkit.tensor.batch import Batch, columns_of, empty_batch
 from recordkit.tensor.lod import LoDTensor, record_of
 from recordkit.tensor.schema import Field, Schema
-from recordkit.tensor.values.conform import checked_types, codes_at, conform, position_of, route_of, with_types
+from recordkit.tensor.values.conform import Route, checked_types, codes_at, conform, position_of, route_of, with_types
 from recordkit.tensor.values.tree import EMPTY, Sighting, TypeNode, merged, misfits, obstacle, schema_of
+from recordkit.threads import computed_once
 
 
 class GrowingSchema:
@@ -98,9 +99,13 @@ class _SeenColumn:
     def __init__(
         self, field: Field, tensor: LoDTensor, place: Place, is_declared: bool, assumed: Sighting | None = None
     ) -> None:
-        self.field, self.route = field, route_of(field)
+        self.field = field
         self.misfits = misfits(tensor.data) if field.type.is_number and not is_declared else {}
         self._tensor, self._place, self._assumed = tensor, place, assumed
+
+    @computed_once
+    def route(self) -> Route:
+        return route_of(self.field)
 
     def sighting(self, steps: int) -> Sighting | None:
         """The first record that is not null that far along the route."""

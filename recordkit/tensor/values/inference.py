@@ -16,6 +16,7 @@ from recordkit.tensor.values.exact import EXACT_FLOAT, Misfit, shown
 from recordkit.tensor.values.plain import Wants, as_time
 from recordkit.tensor.values.tree import Sighting, TypeNode, dotted, json_remedy, merged, misfits, obstacle
 
+OUTERMOST_REMEDY = "Put them inside one key, and declare that as json."
 _KINDS = {float: "float64", complex: "complex128", bool: "bool", str: "string", bytes: "bytes"}
 
 
@@ -94,7 +95,7 @@ class TooManyKeysError(RecordKitError):
 
 
 def too_many_keys(seen: Sighting, outer: str | None, limit: str) -> TooManyKeysError:
-    remedy = json_remedy(outer) if outer else "Put them inside one key, and declare that as json."
+    remedy = json_remedy(outer) if outer else OUTERMOST_REMEDY
     keys = f"the keys of {outer!r}" if outer else "the keys"
     return TooManyKeysError(f"{seen}: each key is a field, and {keys} go beyond the limit of {limit}.", remedy)
 

@@ -27,15 +27,20 @@ from recordkit.errors import BadValueError
 from recordkit.kernels.columns import ColumnBuilder, read_json
 from recordkit.kernels.json_spans import value_end, value_spans
 from recordkit.limits import MAX_FIELDS, MAX_NESTING, MAX_RECORD_BYTES
+from recordkit.tensor.batch import Batch
 from recordkit.tensor.types import FieldType
 from recordkit.tensor.values.from_python import RecordBuilder
 from recordkit.tensor.values.growth import tree_of
-from recordkit.tensor.values.inference import TooManyKeysError, too_many_keys
+from recordkit.tensor.values.inference import OUTERMOST_REMEDY, TooManyKeysError, too_many_keys
 from recordkit.tensor.values.plain import TOO_DEEP, TOO_LARGE
 from recordkit.tensor.values.tree import EMPTY, Sighting, json_remedy
 from recordkit.threads import ordered_map
 
 _TOKEN = re.compile(rb'[{}]|"([^"\\]*(?:\\.[^"\\]*)*)(?:"(\s*:)?|\\?\Z)', re.S)
+_KEYS_REMEDY = (
+    "If the keys are data, --orient index makes a record of each, with its value. Or name the fields to keep with "
+    "--columns, or put the keys inside one key, and declare that as json."
+)
 _LONG_LINE_BYTES = 64 << 10
 """A shorter line that is alone in a JSON Lines file is taken to be the one record that it claims to be."""
 _ENOUGH_BYTES = 64 << 20
@@ -66,7 +71,12 @@ def read(source: Source, reading: Reading, size: int = BATCH_BYTES) -> Iterator[
                 return
         blocks = itertools.chain(iter(first), blocks)
         del first
-        yield from _read_blocks(source, reading, blocks)
+        try:
+            yield from _read_blocks(source, reading, blocks)
+        except TooManyKeysError as error:
+            if error.args[1] != OUTERMOST_REMEDY or source.options.orient:
+                raise
+            raise TooManyKeysError(error.args[0], _KEYS_REMEDY) from None
 
 
 def _advice(source: Source, block: JsonBlock) -> str | None:
@@ -103,7 +113,7 @@ def _read_as_one(source: Source, reading: Reading, block: JsonBlock, advice: str
 def _read_blocks(source: Source, reading: Reading, blocks: Iterator[JsonBlock]) -> Iterator[Rows]:
     # Without --bad-rows the pipeline stops at a conflict with an earlier input, and can name both lines.
     earlier = tree_of(reading.schema_so_far(), "an earlier input") if reading.skips_bad_rows else EMPTY
-    records = RecordBuilder(source.options.types, source.options.wants, earlier)
+    records = RecordBuilder(source.options.types, source.options.wants, earlier, refuses_own_keys=True)
 
     def parse_ahead(block: JsonBlock) -> tuple[JsonBlock, ColumnBuilder, int]:
         columns = ColumnBuilder(records.columns.plan)
@@ -122,7 +132,7 @@ def _batches(source: Source, reading: Reading, records: RecordBuilder, block: Js
     indices: list[range] = [range(index)]  # These are the positions in the block of the rows' records.
     while index < len(block.spans):
         if records.nbytes >= (_ENOUGH_BYTES if records.is_settled else _ENOUGH_WHILE_GROWING):
-            yield _rows(records, block, indices)
+            yield from _rows(records, block, indices)
             indices = []
         stop = records.columns.parse(block.text, block.spans, index, _ENOUGH_BYTES) if records.is_settled else index
         if stop > index:
@@ -132,16 +142,21 @@ def _batches(source: Source, reading: Reading, records: RecordBuilder, block: Js
             indices += [range(index, stop)] * _append_slowly(source, reading, records, block, index)
         index = stop
     if len(records):
-        yield _rows(records, block, indices)
+        yield from _rows(records, block, indices)
 
 
-def _rows(records: RecordBuilder, block: JsonBlock, runs: list[range]) -> Rows:
+def _rows(records: RecordBuilder, block: JsonBlock, runs: list[range]) -> Iterator[Rows]:
+    def rows(batch: Batch, indices: np.ndarray) -> Rows:
+        return Rows(batch, lambda row: block.place(indices[row]), lambda row: _text(block, indices[row]))
+
     indices = np.concatenate([np.arange(run.start, run.stop) for run in runs])
-    return Rows(
-        records.take(),
-        lambda row: block.place(indices[row]),
-        lambda row: block.record(indices[row]).decode().rstrip(),
-    )
+    for batch in records.take_batches():
+        yield rows(batch, indices)
+        indices = indices[len(batch) :]
+
+
+def _text(block: JsonBlock, index: int) -> str:
+    return block.record(index).decode().rstrip()
 
 
 def _append_slowly(source: Source, reading: Reading, records: RecordBuilder, block: JsonBlock, index: int) -> int:

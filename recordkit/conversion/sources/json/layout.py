@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import re
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from recordkit.conversion.sources.json.orients import column_rows, keyed_rows, s
 from recordkit.conversion.sources.lines import unchecked_blocks
 from recordkit.errors import RecordKitError, suggest
 from recordkit.limits import MAX_LINE_BYTES
+from recordkit.tensor.schema import width_factor
 
 WHOLE = "."
 """As the path of the records, this names the document itself."""
@@ -31,6 +33,7 @@ def json_blocks(stream: BinaryIO, source: Source, size: int) -> Iterator[JsonBlo
     head = stream.read(min(size, _SAMPLE_BYTES)) + stream.readline(size)
     while not head.strip(_SPACE) and len(head) < MAX_LINE_BYTES and (more := stream.read(len(head))):
         head += more
+    size = int(size * width_factor(_width(head)))
     if options.records is not None or options.orient is not None:
         return _as_told(JsonCursor(stream, name, size, head), options.records or WHOLE, options.orient)
     if _is_object_lines(head):
@@ -51,6 +54,14 @@ def json_blocks(stream: BinaryIO, source: Source, size: int) -> Iterator[JsonBlo
 
 def is_named_lines(source: Source) -> bool:
     return split_ending(source.name)[0] in (".jsonl", ".ndjson")
+
+
+def _width(head: bytes) -> int:
+    """Guess the number of fields, by the keys that come more than once near the start."""
+    if head.count(b'":', 0, 4 * _SAMPLE_BYTES) < 512:
+        return 0
+    counts = collections.Counter(part[part.rfind(b'"') :] for part in head[: 4 * _SAMPLE_BYTES].split(b'":'))
+    return sum(count > 1 for count in counts.values())
 
 
 def _is_object_lines(head: bytes) -> bool:
