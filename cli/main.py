@@ -111,6 +111,14 @@ def run(arguments: Sequence[str]) -> int:
     except MemoryError:
         tell("Error: there is not enough memory. Free some, select fewer --columns, or split the largest records.")
         return BAD_DATA
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        tell(
+            f"Error: recordkit failed unexpectedly, with {type(error).__name__}: {error!s:.500}. "
+            "This is a bug. Please report it, with the traceback that PYTHONDEVMODE=1 shows."
+        )
+        return BAD_DATA
 
 
 def _stop(number: int, _: object) -> NoReturn:

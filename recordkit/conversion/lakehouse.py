@@ -46,7 +46,7 @@ def _advice(folder: str, paths: Sequence[str]) -> str | None:
     if newest[2].startswith("_delta_log"):
         title, rows = "a Delta", f"deltalake.DeltaTable({table!r}).to_pyarrow_dataset().scanner().to_reader()"
     elif newest[2].startswith(".hoodie"):
-        title, rows = "a Hudi", f"hudi.HudiTable({table!r}).read_snapshot()"
+        title, rows = "a Hudi", f"hudi.HudiTable({table!r}).read_stream()"
     else:
         opened = f"pyiceberg.table.StaticTable.from_metadata({join(table, newest[2])!r})"
         title, rows = "an Iceberg", f"{opened}.scan().to_arrow_batch_reader()"

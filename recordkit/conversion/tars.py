@@ -28,6 +28,12 @@ def content_of(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
     return tar.extractfile(member)  # type: ignore[return-value]
 
 
+def bytes_in(tar: Any, member: tarfile.TarInfo) -> bytes:
+    """Read the member that was yielded last. For a small one, opening it would take longer than this does."""
+    is_plain = member.isfile() and not member.issparse()
+    return tar.fileobj.read(member.size) if is_plain else content_of(tar, member).read()
+
+
 def _pass_content(tar: Any) -> None:
     """Read on to the next header. tarfile would not notice the end, and spin through any size that a header claims."""
     while (left := tar.offset - tar.fileobj.tell()) > 0:

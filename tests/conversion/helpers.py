@@ -3,6 +3,7 @@ import json
 import os
 import re
 import tarfile
+import zipfile
 
 import recordkit as rk
 
@@ -56,4 +57,11 @@ def tar(members):
             member = tarfile.TarInfo(name)
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def zipped(files, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", method) as archive:
+        for name, content in files.items():
+            archive.writestr(zipfile.ZipInfo(name), content, method)
     return buffer.getvalue()

@@ -3,7 +3,6 @@ import io
 import lzma
 import tarfile
 import tempfile
-import zipfile
 
 import numpy as np
 import pyarrow as pa
@@ -11,19 +10,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import recordkit as rk
-from tests.conversion.helpers import contents, converted, make_files, quoted_in, tar
+from tests.conversion.helpers import contents, converted, make_files, quoted_in, tar, zipped
 
 pytestmark = pytest.mark.filterwarnings("error::recordkit.RecordKitWarning")
 
 PARTS = {"data/part-10.csv": b"n\n3\n", "data/part-2.csv": b"n\n1\n2\n", "data/README.md": b"x", "__MACOSX/._a": b"x"}
 ROWS = [{"n": 1}, {"n": 2}, {"n": 3}]
-
-
-def zipped(files, method=zipfile.ZIP_DEFLATED):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", method) as archive:
-        for name, content in files.items():
-            archive.writestr(zipfile.ZipInfo(name), content, method)
-    return buffer.getvalue()
 
 
 PACKERS = {

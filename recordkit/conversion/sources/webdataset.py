@@ -11,7 +11,7 @@ from typing import Any
 from recordkit.conversion.sources.base import Reading, Rows, Source, batch_from_columns, warn
 from recordkit.conversion.sources.kinds import TABLE_KINDS, kind_by_extension
 from recordkit.conversion.sources.python import Record, rows_of_records
-from recordkit.conversion.tars import content_of, files_in_tar
+from recordkit.conversion.tars import bytes_in, files_in_tar
 from recordkit.dataset.display import counted
 from recordkit.dataset.shards import is_data
 from recordkit.errors import BadValueError, RecordKitError
@@ -89,7 +89,7 @@ def _samples(source: Source, reading: Reading) -> Iterator[tuple[str, list[tuple
                 if not (match := _MEMBER.fullmatch(member.name)):
                     doubts.note_skipped(member.name)
                     continue
-                content, suffix = content_of(tar, member), match[2].lower()
+                suffix = match[2].lower()
                 if match[1] != key:
                     if key is not None:
                         yield key, files
@@ -98,7 +98,7 @@ def _samples(source: Source, reading: Reading) -> Iterator[tuple[str, list[tuple
                 doubts.note(key, suffix)
                 _check_size(member.name, size := size + member.size)
                 if source.options.wants(suffix) or not files:
-                    files.append((suffix, content.read()))
+                    files.append((suffix, bytes_in(tar, member)))
         except tarfile.TarError as error:
             place = source.name if key is None else f"{source.name}, after sample {key!r}"
             raise RecordKitError(f"{place}: the tar cannot be read: {error}. Copy it or pack it again.") from None
