@@ -17,6 +17,7 @@ from recordkit.tensor.nesting import nested_records
 from recordkit.tensor.schema import Schema
 from recordkit.views import reading
 from recordkit.views.base import View
+from recordkit.views.in_order import batches_in_order
 from recordkit.views.selection import random_parts, sliced
 
 
@@ -50,8 +51,8 @@ class Dataset(Streamable):
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Yield each record in order, as `dataset[i]` gives it. `stream` is the fast way."""
-        for chunk in np.flatnonzero(self._view.counts).tolist():
-            yield from _records(reading.read_chunks(self._view, chunk, chunk + 1))
+        for batch in batches_in_order(self._view, 1):  # A chunk at a time, so that damage costs no record before it.
+            yield from _records(batch)
 
     def take(self, indices: Sequence[int] | np.ndarray) -> Batch:
         """Return those records, in that order."""

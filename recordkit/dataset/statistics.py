@@ -13,7 +13,7 @@ from recordkit.formats.native.file import NativeFile
 from recordkit.tensor.lod import LoDTensor, nulls_of
 from recordkit.tensor.types import FieldType
 from recordkit.views.base import View
-from recordkit.views.reading import chunk_ranges, read_chunks
+from recordkit.views.in_order import batches_in_order
 
 PERCENTILES = (50, 90, 99)
 _BATCH_BYTES = 4 << 20
@@ -42,8 +42,7 @@ def statistics(view: View, batch_size: int, progress: Callable[[int, int], None]
     """By field. `batch_size` is that of the padded batches, and `progress` takes the records done and their total."""
     fields = {name: _FieldStatistics(type) for name, type in view.schema.items()}
     done, total = 0, len(view)
-    for start, stop in chunk_ranges(view, _BATCH_BYTES):
-        batch = read_chunks(view, start, stop)
+    for batch in batches_in_order(view, _BATCH_BYTES):
         for name, tensor in batch.items():
             fields[name].add(tensor)
         done += len(batch)

@@ -84,4 +84,6 @@ def test_a_large_field_that_most_records_lack(tmp_path, shape, small_peak):
         ids += batch["id"].tolist()
         assert batch[name].valid().tolist() == [each == count for each in ids[-len(batch) :]]
         total += batch[name].data.sum()
+    first = next(iter(rk.open(tmp_path / "a.rio")[1:]))
+    assert (first["m"]["a"], first.get("e")) == (1, None)
     assert (sorted(ids), total) == (list(range(count + 1)), sum(EMBEDDING))

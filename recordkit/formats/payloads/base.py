@@ -10,6 +10,7 @@ import numpy as np
 
 from recordkit.errors import BadValueError
 from recordkit.formats.base import BYTES_SCHEMA
+from recordkit.kernels.gather import SparseBuffers
 from recordkit.kernels.spans import Spans, joined
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.lod import NULL, LoDTensor, assemble, entry_counts, nulls_of, record_of
@@ -44,6 +45,15 @@ class Decoder(ABC):
     @abstractmethod
     def decode(self, records: Spans, fields: Schema) -> list[LoDTensor]:
         """A tensor for each of those fields of `schema`, in which integers may be narrower than their type."""
+
+    @property
+    def rare_fields(self) -> frozenset[Field]:
+        """So few records have these fields, and there are so many of them, that they are worth `decode_rare`."""
+        return frozenset()
+
+    def decode_rare(self, records: Spans, fields: Sequence[Field]) -> list[SparseBuffers]:
+        """Return the buffers of some `rare_fields`, which take no memory for the records that lack them."""
+        return []
 
     def count(self, records: Spans) -> int:
         """The examples in records that have been learnt."""

@@ -41,12 +41,13 @@ def check_field_count(names: Collection[object]) -> None:
         raise ValueError(TOO_MANY_NAMES)
 
 
+def entry_of(entries: Entries, name: str) -> tuple[np.ndarray, Spans]:
+    return entries.get(name.encode()) or (np.empty(0, np.int64), Spans.between(_NO_BYTES, np.zeros(1, np.int64)))
+
+
 def values_by_record(entries: Entries, name: str, count: int) -> tuple[Spans, np.ndarray | None]:
     """The value of a key in each of `count` records, and which of them have it unless all do."""
-    rows, values = entries.get(name.encode()) or (
-        np.empty(0, np.int64),
-        Spans.between(_NO_BYTES, np.zeros(1, np.int64)),
-    )
+    rows, values = entry_of(entries, name)
     if len(rows) == count:
         return values, None
     bounds, present = np.zeros((2, count), np.int64), np.zeros(count, bool)

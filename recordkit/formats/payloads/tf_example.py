@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
 from recordkit.formats.payloads.base import Decoder, Encoder, exactly, refusal, refuse_nulls
 from recordkit.formats.payloads.messages import (
     WIRES,
+    Entries,
     bounds_of,
     check_field_count,
     delimited,
+    entry_of,
     kind_of,
     list_tensor,
     map_entry,
@@ -19,11 +23,12 @@ from recordkit.formats.payloads.messages import (
     packed,
     values_by_record,
 )
+from recordkit.kernels.gather import SparseBuffers
 from recordkit.kernels.protobuf import find_fields, map_entries
 from recordkit.kernels.spans import Spans, joined
 from recordkit.kernels.wire import DELIMITED
 from recordkit.tensor.batch import Batch, columns_of
-from recordkit.tensor.lod import LoDTensor
+from recordkit.tensor.lod import LoDTensor, nulls_of
 from recordkit.tensor.schema import Field, Schema
 from recordkit.tensor.types import FieldType
 
@@ -31,6 +36,7 @@ _CONTEXT, _LISTS = 1, 2  # field numbers, and also how many levels their feature
 _BYTES, _FLOAT, _INT = 1, 2, 3
 _KINDS = {_BYTES: "bytes", _FLOAT: "float32", _INT: "int64"}
 _LISTS_KEY = "feature_lists"  # holds a feature list whose name the context has too
+_RARE, _MANY_RARE = 16, 64  # A feature is rare if under one record in 16 has it, which matters if over 64 are.
 _TARGET = "a TF Example"
 
 
@@ -41,16 +47,18 @@ class TFExamples(Decoder):
         self._groups = (_CONTEXT, _LISTS) if with_lists else (_CONTEXT,)
         self._kinds: dict[tuple[int, str], int | None] = {}
         self._schema = Schema()
+        self._records, self._counts = 0, Counter[tuple[int, str]]()
 
     @property
     def schema(self) -> Schema:
         return self._schema
 
     def learn(self, records: Spans) -> int:
-        news = {}
+        news, counts = {}, {}
         for group in self._groups:
-            for key, (_, values) in map_entries(records, (group, 1)).items():
+            for key, (rows, values) in map_entries(records, (group, 1)).items():
                 name = name_of(key)
+                counts[group, name] = len(rows)
                 features = find_fields(values, (1,), DELIMITED)[1] if group == _LISTS else values
                 if kind := kind_of(name, features, _KINDS, self._kinds.get((group, name))):
                     find_fields(features, (kind, 1), WIRES[_KINDS[kind]])  # raises if they are malformed
@@ -60,19 +68,44 @@ class TFExamples(Decoder):
             check_field_count(kinds := self._kinds | news)
             self._schema, self._kinds = _schema_of(kinds), kinds
             self.is_evident = any(name or kind for (_, name), kind in kinds.items())
+        self._records += len(records)
+        self._counts.update(counts)
         return len(records)
 
+    @property
+    def rare_fields(self) -> frozenset[Field]:
+        fields = self._schema.fields
+        rare = frozenset(
+            each for each in fields if _RARE * self._counts[each.type.levels, each.path[-1]] < self._records
+        )
+        return rare if len(rare) > _MANY_RARE else frozenset()
+
     def decode(self, records: Spans, fields: Schema) -> list[LoDTensor]:
-        entries = {group: map_entries(records, (group, 1)) for group in {type.levels for type in fields.values()}}
-        tensors = []
-        for path, type, _ in fields.fields:
-            features, present = values_by_record(entries[type.levels], path[-1], len(records))
-            steps: list[np.ndarray] = []
-            if type.levels == _LISTS:
-                *steps, features = find_fields(features, (1,), DELIMITED)
-            kind = self._kinds[type.levels, path[-1]] or 0
-            tensors.append(list_tensor(features, (kind, 1), type.element, present, steps))
-        return tensors
+        entries = _entries(records, fields.fields)
+        return [
+            self._tensor(field, *values_by_record(entries[field.type.levels], field.path[-1], len(records)))
+            for field in fields.fields
+        ]
+
+    def decode_rare(self, records: Spans, fields: Sequence[Field]) -> list[SparseBuffers]:
+        entries, buffers = _entries(records, fields), []
+        for field in fields:
+            rows, features = entry_of(entries[field.type.levels], field.path[-1])
+            and_none = Spans(features.data, np.append(features.starts, 0), np.append(features.stops, 0))
+            tensor = self._tensor(field, and_none, np.arange(len(and_none)) < len(rows))
+            buffers.append(SparseBuffers(tensor.lod, nulls_of(tensor), tensor.data, np.ascontiguousarray(rows)))
+        return buffers
+
+    def _tensor(self, field: Field, features: Spans, present: np.ndarray | None) -> LoDTensor:
+        steps: list[np.ndarray] = []
+        if field.type.levels == _LISTS:
+            *steps, features = find_fields(features, (1,), DELIMITED)
+        kind = self._kinds[field.type.levels, field.path[-1]] or 0
+        return list_tensor(features, (kind, 1), field.type.element, present, steps)
+
+
+def _entries(records: Spans, fields: Sequence[Field]) -> dict[int, Entries]:
+    return {group: map_entries(records, (group, 1)) for group in {field.type.levels for field in fields}}
 
 
 def _schema_of(kinds: dict[tuple[int, str], int | None]) -> Schema:

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from recordkit.errors import BadValueError, Place, RecordKitError
+from recordkit.limits import MAX_ABSENT_BYTES
 from recordkit.tensor.batch import Batch, columns_of, empty_batch
 from recordkit.tensor.lod import LoDTensor, record_of
-from recordkit.tensor.schema import Field, Schema
+from recordkit.tensor.schema import Field, Schema, least_record_bytes, width_factor
 from recordkit.tensor.values.conform import Route, checked_types, codes_at, conform, position_of, route_of, with_types
 from recordkit.tensor.values.tree import EMPTY, Sighting, TypeNode, merged, misfits, obstacle, schema_of
 from recordkit.threads import computed_once
@@ -56,6 +57,12 @@ class GrowingSchema:
         self.tree, self._seen = tree, seen
         self._settled.update(column.field for column in news if column.sighting(len(column.route)))
         return admitted
+
+    def cuts(self, batch: Batch) -> list[int]:
+        """Return where to cut a batch, so that the nulls of the fields it lacks take little memory in each part."""
+        absent = least_record_bytes(self._seen) - least_record_bytes(batch.schema) if batch.schema != self._seen else 0
+        step = int(MAX_ABSENT_BYTES * width_factor(len(self._seen))) // absent if absent > 0 else len(batch)
+        return [*range(0, max(len(batch), 1), max(step, 1)), len(batch)]
 
     def merge(self, other: GrowingSchema) -> None:
         """Grow by all that `other` has met, as if it came after."""
