@@ -8,7 +8,7 @@ from typing import Any
 
 from recordkit.dataset.opening import Paths, check_listed, dialect_of, find_files
 from recordkit.dataset.writer import Writer
-from recordkit.errors import CorruptionError, UsageError
+from recordkit.errors import CorruptionError, NotRecordIOError, UsageError
 from recordkit.formats.base import Damage, Progress
 from recordkit.formats.native import NATIVE
 from recordkit.formats.native.salvage import Salvage
@@ -65,6 +65,8 @@ def verify(
             report._add(dialect.salvage(file, progress))
             if listing.fingerprints and listing.fingerprints[number] and len(report.damage) == known:
                 check_listed(dialect.open(file, None), listing, number)
+        except NotRecordIOError:  # A healthy file of another format is not damaged.
+            raise
         except CorruptionError as error:
             report.damage.append(Damage(file.name, error.offset, file.size - error.offset, error.cause, None, None))
     return report

@@ -13,9 +13,10 @@ from recordkit.tensor.schema import Schema
 HEADER = np.dtype([("flag", "<u4"), ("label", "<f4"), ("id", "<u8"), ("id2", "<u8")])
 RANGE_BYTES = HEADER.itemsize + 8
 """The size of an InsightFace bookkeeping record: two labels, and no picture."""
+EXACT_LABELS = 1 << 24
+"""Labels are float32, which holds every whole number only up to this one."""
 
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF", b"BM", b"II*\0", b"MM\0*")
-_EXACT_LABELS = 1 << 24
 _TARGET = "an MXNet image record"
 
 
@@ -30,10 +31,20 @@ class ImageRecords(Decoder):
         return _schema("float32[*]" if self._has_vectors else "float32")
 
     def learn(self, records: Spans) -> int:
-        headers, _, images = _split(records)
+        headers, labels, images = _split(records)
         self._has_vectors |= bool(headers["flag"].any())
         self.is_evident = self.is_evident or _look_like_pictures(headers, images)
+        if self.is_evident:
+            self._note_rounding(joined(labels).data.view(np.float32), "")
         return len(records)
+
+    def _note_rounding(self, labels: np.ndarray, consequence: str) -> None:
+        sizes = labels[_are_whole(labels)]
+        if sizes.max(initial=0) >= EXACT_LABELS:
+            self.caveat = (
+                f"labels reach {sizes.max():,.0f}, but they are stored as float32, so those over "
+                f"2**24 ({EXACT_LABELS:,}) may be rounded{consequence}."
+            )
 
     def decode(self, records: Spans, fields: Schema) -> list[LoDTensor]:
         headers, labels, images = _split(records)
@@ -59,14 +70,10 @@ class Faces(ImageRecords):
         return _schema("int64")
 
     def learn(self, records: Spans) -> int:
-        classes = _first_labels(_split(_pictures(records))[1])
+        classes = classes_of(_pictures(records))
         if not (is_whole := _are_whole(classes)).all():
             raise ValueError(f"its label {classes[is_whole.argmin()]} is not a class, so try payload='irheader'")
-        if (np.abs(classes) >= _EXACT_LABELS).any():
-            self.caveat = (
-                f"labels reach {np.abs(classes).max():,.0f}, but they are stored as float32, which counts exactly only "
-                f"to 2^24 ({_EXACT_LABELS:,}). Some may have been rounded, so that different people share a class."
-            )
+        self._note_rounding(np.abs(classes), ", and different people may share a class")
         return len(classes)
 
     def count(self, records: Spans) -> int:
@@ -96,9 +103,19 @@ def are_ranges(records: Spans) -> np.ndarray:
 def are_key_ranges(records: Spans) -> np.ndarray:
     """Which records are bookkeeping in their labels too: a first key and an end, as key 0's are."""
     found = are_ranges(records)
-    first, end = joined(_split(records[found])[1]).data.view(np.float32).reshape(-1, 2).T
+    first, end = ranges_of(records[found]).T
     found[found] = (first >= 1) & (first <= end) & _are_whole(first) & _are_whole(end)
     return found
+
+
+def ranges_of(records: Spans) -> np.ndarray:
+    """Return the two labels of each bookkeeping record."""
+    return joined(_split(records)[1]).data.view(np.float32).reshape(-1, 2)
+
+
+def classes_of(pictures: Spans) -> np.ndarray:
+    """Return the first label of each picture."""
+    return _first_labels(_split(pictures)[1])
 
 
 def _are_whole(labels: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The .idx file, and InsightFace."""
 
+import contextlib
 import shutil
 import struct
 
@@ -11,6 +12,7 @@ from tests.formats.dialects.manifest import SAMPLES, records_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
+INPUTS = SAMPLES.parent / "inputs"
 PICTURE = b"\xff\xd8\xffpixels"
 INDEX = b"0\t0\n1\t12\n2\t24\n"
 
@@ -42,10 +44,14 @@ def test_an_index_as_people_save_it(path, index):
 @pytest.mark.parametrize(
     ("index", "message"),
     [
-        (b"0\t0\n2\t24\n", "lists 2 records"),
-        (INDEX + b"3\t400\n", "lists 4 records"),
-        (INDEX.replace(b"12", b"16"), "record 1 at byte 12"),
-        (INDEX.replace(b"12", b"twelve"), "not lines"),
+        (b"0\t0\n2\t24\n", "lists 2 records.*not list record 1 at byte 12"),
+        (INDEX + b"3\t400\n4\t7\n", "lists 5 records.*line 4, '3 400', gives an offset.*first of 2 bad"),
+        (b"\r\n# keys\r\n" + INDEX.replace(b"12", b"16"), "line 4, '1 16', gives an offset.*record 1 at byte 12"),
+        (INDEX.replace(b"24", b"12"), "line 3, '2 12', repeats an offset"),
+        (INDEX.replace(b"12", b"-12"), "line 2, '1 -12', gives"),
+        (b"\n" + INDEX.replace(b"12", b"twelve"), "not lines.*line 3, '1 twelve'"),
+        (INDEX.replace(b"24", b"9" * 19), "not lines.*line 3, '2 9999"),
+        (INDEX + b"3", "not lines.*line 4, '3'"),
         (b"", "lists 0 records"),
         (b"\xff\x00", "not lines"),
         (b"0\n12\n24\n", "not lines"),
@@ -59,6 +65,13 @@ def test_a_wrong_index_is_reported_and_replaced(path, index, message):
         assert [each["record"] for each in records_of(rk.open(path))] == [b"a", b"b", b"c"]
     with pytest.warns(rk.RecordKitWarning, match=message):
         assert rk.verify(path).ok
+        rk.repair(path, path.with_name("FIXED.rec"))
+    assert path.with_name("FIXED.idx").read_bytes() == INDEX
+
+
+def test_verify_names_the_line_that_a_failed_write_left():
+    with pytest.warns(rk.RecordKitWarning, match=r"bad_tail.idx .*line 2, '1 18446744073709551615'"):
+        assert rk.verify(INPUTS / "bad_tail.rec").records == 2
 
 
 def test_the_index_shows_a_cut_between_two_records(path):
@@ -117,6 +130,38 @@ def test_a_class_that_may_have_been_rounded(tmp_path):
     path = write_records(tmp_path / "x.rec", [record([(1 << 24) + 1], 1, PICTURE), record([2, 2], 0)])
     with pytest.warns(rk.RecordKitWarning, match="rounded"):
         assert rk.open(path)[0]["label"] == 1 << 24
+
+
+def test_a_plain_label_that_may_have_been_rounded(tmp_path):
+    with pytest.warns(rk.RecordKitWarning, match=r"25,130,988.*float32.*over 2\*\*24 .*may be rounded"):
+        assert rk.open(INPUTS / "label_2p24.rec")[0]["label"] == 25130988.0
+    with pytest.warns(rk.RecordKitWarning, match="may be rounded"):
+        rk.open(write_records(tmp_path / "list.rec", [record([1, 2, 3e7], 0, PICTURE)]))
+    assert len(rk.open(write_records(tmp_path / "x.rec", [record([(1 << 24) - 1, float("inf")], 0, PICTURE)]))) == 1
+
+
+def test_verify_names_the_ranges_that_float32_has_rounded():
+    message = r"2 of 2: key 16777224 gives \[16777218, 16777220\), but label 0 .* \[16777218, 16777221\).*float32"
+    with pytest.warns(rk.RecordKitWarning, match=message):
+        assert rk.verify(INPUTS / "rounded_range.rec").records == 9
+
+
+@pytest.mark.parametrize("name", ["x.rec", "without_index"])
+@pytest.mark.parametrize(
+    ("ranges", "message"),
+    [
+        ([[1, 3], [3, 3], [3, 5]], None),
+        ([[1, 3], [3, 4], [4, 4]], r"1 of 2: key 6 gives \[3, 4\), but label 8 has the keys \[3, 5\)\. recordkit"),
+        ([[1, 5], [3, 5], [5, 5]], r"1 of 2: key 5 gives \[1, 5\), but label 8"),
+        ([[1, 3], [3, 5], [9, 12]], r"1 of 3: key 7 gives \[9, 12\), which holds no picture"),
+    ],
+)
+def test_verify_compares_each_identity_with_the_labels(tmp_path, name, ranges, message):
+    pictures = [record([label, 1], key, PICTURE) for key, label in ((3, 8), (1, 7), (2, 7), (4, 8))]
+    identities = [record(each, key) for key, each in enumerate(ranges, 5)]
+    path = write_records(tmp_path / name, [*pictures, record([5, 8], 0), *identities], "mxnet")
+    with pytest.warns(rk.RecordKitWarning, match=message) if message else contextlib.nullcontext():
+        assert rk.verify(path).ok
 
 
 @pytest.mark.parametrize("label", ["0000003f", "0100807f", "0000807f"], ids=["a half", "signalling NaN", "infinity"])
