@@ -186,7 +186,8 @@ class _Conversion:
 
     def run(self, inputs: Any) -> Summary:
         with contextlib.ExitStack() as stack:
-            sides = Inputs(self.storage, self.input_format, self.output, stack).sides(inputs, self.options)
+            finder = Inputs(self.storage, self.input_format, self.output, stack)
+            sides = finder.sides(inputs, self.options, self.format.name)
             sources = [source for side in sides.values() for source in side]
             is_files, is_sharded = self.format.name == "files", self.shard_size is not None
             protect_inputs(sources, self.storage, self.output, self.bad_rows, is_files=is_files, is_sharded=is_sharded)
@@ -234,11 +235,12 @@ class _Conversion:
     def _in_two_passes(self, sides: Sides, sources: list[Source]) -> Summary:
         """Have the cluster write shards beside the output, and then make the output from those in this process."""
         folder = f"{self.output.rstrip('/')}.ray-parts"
-        if self.shard_size is None and not self.overwrite and self.storage.exists(self.output):
+        if self.shard_size is None and not self.overwrite and self.storage.is_known_to_exist(self.output):
             raise existing(self.output)
         native = choose_format(folder, "native", None, is_sharded=True)
         spread = dataclasses.replace(self, output=folder, format=native, shard_size=1 << 30, shuffle=None)
-        options = dataclasses.replace(self.options, types={}, columns=None, payload=None)
+        delimiter = self.options.delimiter if self.format.name == "csv" else None
+        options = Options(jobs=self.options.jobs, delimiter=delimiter)
         local = dataclasses.replace(self, fields=Fields({}, None, {}), options=options, input_format=None)
         with contextlib.ExitStack() as stack:
             if self.shard_size is not None:  # A folder that is taken is refused before the cluster does any work.
@@ -259,8 +261,16 @@ class _Conversion:
         if self.shuffle is not None:
             batches = shuffled((each.batch for each in rows), self.shuffle, scratch_folder(self.output))
             rows = numbered(batches, self.output)
-        finished = map(self.fields.finish, after(rows, target.kept_records))
-        consume_behind(lambda rows: target.write(rows, metadata), finished)
+        # Reading runs ahead of writing, so each batch takes along the metadata as it stands with that batch.
+        finished = ((self.fields.finish(each), findings.output_metadata()) for each in after(rows, target.kept_records))
+
+        def updating_metadata(handed: Iterator[tuple[Rows, dict[str, Any]]]) -> Iterator[Rows]:
+            for each, latest in handed:
+                metadata.clear()
+                metadata.update(latest)
+                yield each
+
+        consume_behind(lambda handed: target.write(updating_metadata(handed), metadata), finished)
 
     def _open_target(self, sides: Sides, stack: contextlib.ExitStack) -> Target:
         path, format = self.output, self.format
@@ -298,6 +308,8 @@ class _Conversion:
         settings = [self.format.name, self.format.codec, self.shard_size, self.shuffle, self.input_format]
         choices = [self.bad_rows and base_name(self.bad_rows), self.ray is None]
         parts = [*self.options.description(), self.fields.description(), self.metadata, *settings, *choices]
+        if any(source.is_joined and source.kind == "images" for _, source in sources):
+            parts.append("natural order")  # Release 1.0 shuffled such a folder, so its shards must not be kept.
         return {"inputs": _digest(inputs), "options": _digest(parts)}
 
 

@@ -31,9 +31,8 @@ class Fields:
         vocabularies = [(name, tokenizer.fingerprint) for name, tokenizer in self.tokenizers.items()]
         return sorted(self._types.items()), self._columns, vocabularies
 
-    def metadata(self) -> dict[str, Any]:
-        models = {name + SUFFIX: tokenizer.model for name, tokenizer in self.tokenizers.items()}
-        return {"tokenizers": models} if models else {}
+    def tokenizer_names(self) -> dict[str, str]:
+        return {name + SUFFIX: tokenizer.model for name, tokenizer in self.tokenizers.items()}
 
     def check_names(self, wanted: Iterable[str], found: Collection[str]) -> None:
         """Refuse a declared, selected or tokenized name that is not among the `found` fields and objects."""

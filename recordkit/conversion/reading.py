@@ -11,12 +11,15 @@ from recordkit.conversion.inputs import Sides
 from recordkit.conversion.joining import named, side_by_side
 from recordkit.conversion.options import Options
 from recordkit.conversion.partitions import with_constants
-from recordkit.conversion.sources.base import Reading, Rows, Source, class_names_key, stop_at
+from recordkit.conversion.sources.base import Reading, Rows, Source, stop_at, warn
 from recordkit.conversion.sources.kinds import KINDS, module_of
+from recordkit.dataset.metadata import TOKENIZERS, CommonMetadata, tokenizers_in
 from recordkit.errors import BadValueError, RecordKitError
 from recordkit.formats.base import Progress
 from recordkit.tensor.schema import Schema
 from recordkit.tensor.values.growth import GrowingSchema
+
+_NOTES_KEY = "arrow_types"  # Importing this from the Arrow bridge would make every conversion load pyarrow.
 
 Surveys = dict[tuple[str, str], Any]
 """The result of each `survey` is kept under the NAME of the inputs that it saw and the name of its module."""
@@ -30,23 +33,34 @@ class Findings:
         self._types = {name: type for name, type in options.types.items() if options.wants(name)}
         self.growing = GrowingSchema(self._types)
         self.names: dict[str, None] = {}
-        self.metadata: dict[str, Any] = {}
+        self._common = CommonMetadata()
+        self._notes: dict[str, str] = {}
         self.records = 0
 
     def add_metadata(self, metadata: Mapping[str, Any], name: str) -> None:
-        """Where inputs differ the first holds, but class numbers must mean the same throughout."""
-        for key, value in metadata.items():
-            if self.metadata.setdefault(key, value) != value and key.endswith(class_names_key("label")):
+        """What inputs disagree about is left out, but class numbers must mean the same throughout."""
+        metadata = dict(metadata)
+        if isinstance(metadata.get(_NOTES_KEY), dict):  # These only say which Arrow type to export a field in.
+            self._notes = metadata.pop(_NOTES_KEY) | self._notes
+        for dispute in self._common.add(name, metadata):
+            if dispute.is_of_classes:
+                first, value = dispute.values
                 raise RecordKitError(
-                    f"{name} has other classes than an earlier input, {value!r:.100} and not "
-                    f"{self.metadata[key]!r:.100}, so their labels cannot be mixed. Convert them separately."
+                    f"{name} has other classes than an earlier input, {value!r:.100} and not {first!r:.100}, "
+                    "so their labels cannot be mixed. Convert them separately."
                 )
+            if dispute.key in self.given_metadata:
+                continue
+            if dispute.key == TOKENIZERS:
+                dispute.warn_if_confusing()
+            else:
+                warn(f"{dispute}, so that metadata is left out. To keep one value, give it in metadata=.")
 
     def merge(self, later: Findings, name: str) -> None:
         self.growing.merge(later.growing)
         self.names |= later.names
         self.records += later.records
-        self.add_metadata(later.metadata, name)
+        self.add_metadata(later._input_metadata(), name)
 
     def check_names(self) -> None:
         if self.names:
@@ -59,7 +73,13 @@ class Findings:
 
     def output_metadata(self) -> dict[str, Any]:
         """Return the inputs' metadata, the tokenizers' names and the user's metadata. The later of those wins."""
-        return {**self.metadata, **self.fields.metadata(), **self.given_metadata}
+        metadata = self._input_metadata()
+        if models := self.fields.tokenizer_names():
+            metadata[TOKENIZERS] = tokenizers_in(metadata) | models
+        return metadata | dict(self.given_metadata)
+
+    def _input_metadata(self) -> dict[str, Any]:
+        return self._common.agreed() | ({_NOTES_KEY: self._notes} if self._notes else {})
 
 
 def survey_inputs(sides: Sides, bad_rows: BadRows | None) -> Surveys:
@@ -91,7 +111,7 @@ def read_inputs(
             reading = Reading(survey, dict(source.metadata), reject, progress, schema_so_far)
             for number, rows in enumerate(module.read(source, reading)):
                 if not number:
-                    findings.add_metadata(reading.metadata, source.name)
+                    findings.add_metadata(_as_written(reading.metadata, rows, name, findings.options), source.name)
                 yield with_constants(rows, source.partition)
             progress(source.size or 0)
 
@@ -111,6 +131,16 @@ def read_inputs(
         for admitted in _admitted(wanted, findings.growing, bad_rows):
             findings.records += len(admitted.batch)
             yield admitted
+
+
+def _as_written(metadata: Mapping[str, Any], rows: Rows, name: str, options: Options) -> Mapping[str, Any]:
+    """Return an input's metadata with tokenizers only for the fields that are kept, under the names that they get."""
+    if not (models := tokenizers_in(metadata)):
+        return metadata
+    renamed = next(named([rows], name)) if name else rows
+    new_names = dict(zip(rows.batch.schema, renamed.batch.schema, strict=True))
+    kept = {new: model for field, model in models.items() if options.wants(new := new_names.get(field, field))}
+    return {key: kept if key == TOKENIZERS else value for key, value in metadata.items() if kept or key != TOKENIZERS}
 
 
 def _admitted(rows: Rows, schema: GrowingSchema, bad_rows: BadRows | None) -> Iterable[Rows]:

@@ -46,7 +46,7 @@ class ShardWriter:
                 sink.threads = threads
                 while part := supply.take(self._room(output.size, given), is_first=not given):
                     rows_taken, size = part
-                    write_rows(sink, rows_taken)
+                    write_rows(sink, rows_taken, self.metadata)
                     given, schema = given + size, rows_taken.batch.schema
                 sink.finish(schema)
             shards.append(self._described(name))

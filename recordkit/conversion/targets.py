@@ -13,6 +13,7 @@ from recordkit.conversion.sources.base import Rows
 from recordkit.conversion.sources.kinds import kind_by_extension
 from recordkit.errors import BadValueError, RecordKitWarning, UsageError, suggest
 from recordkit.formats.base import Dialect, Sink
+from recordkit.formats.native.sink import NativeSink
 from recordkit.formats.registry import dialect_for_output
 from recordkit.storage import base_name
 from recordkit.storage.files import OutputFile
@@ -37,7 +38,10 @@ class Target(ABC):
 
     @abstractmethod
     def write(self, rows: Iterator[Rows], metadata: Mapping[str, Any]) -> None:
-        """Take all the records but the kept ones, in a schema that only ever grows."""
+        """Take all the records but the kept ones, in a schema that only ever grows.
+
+        `metadata` changes as the rows are drawn, so that it is true of all that have come so far.
+        """
 
     @abstractmethod
     def finish(self, schema: Schema, metadata: Mapping[str, Any]) -> None:
@@ -74,7 +78,13 @@ def choose_format(output: str, format: str | None, codec: str | None, is_sharded
     return Format(name, codec or next(iter(codecs), None), dialect)
 
 
-def write_rows(sink: Sink, rows: Rows) -> None:
+def _describe(sink: Sink, metadata: Mapping[str, Any]) -> None:
+    if isinstance(sink, NativeSink):  # No other dialect has room for metadata.
+        sink.replace_metadata(metadata)
+
+
+def write_rows(sink: Sink, rows: Rows, metadata: Mapping[str, Any]) -> None:
+    _describe(sink, metadata)
     try:
         sink.write(rows.batch)
     except BadValueError as error:
@@ -90,9 +100,10 @@ class RecordFile(Target):
         self._sink.threads = self._jobs
         for each in rows:
             if len(each.batch):
-                write_rows(self._sink, each)
+                write_rows(self._sink, each, metadata)
 
     def finish(self, schema: Schema, metadata: Mapping[str, Any]) -> None:
+        _describe(self._sink, metadata)
         self._sink.finish(schema)
 
     def commit(self) -> Written:

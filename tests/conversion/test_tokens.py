@@ -81,3 +81,9 @@ def test_a_file_that_is_no_tokenizer_is_refused(tmp_path, model):
     model.write_text("[]")
     with pytest.raises(rk.RecordKitError, match="cannot be loaded"):
         rk.convert([{"text": "a"}], tmp_path / "a.rio", tokenize={"text": model})
+
+
+def test_the_tokenizer_of_an_earlier_conversion_stays_named(tmp_path, model):
+    rk.convert([{"text": "a", "old": [7]}], tmp_path / "a.rio", metadata={"tokenizers": {"old": "gpt2"}})
+    rk.convert(tmp_path / "a.rio", tmp_path / "b.rio", tokenize={"text": model})
+    assert rk.open(tmp_path / "b.rio").metadata == {"tokenizers": {"old": "gpt2", "text_tokens": str(model)}}
