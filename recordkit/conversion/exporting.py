@@ -15,7 +15,7 @@ from recordkit.conversion.compression import split_ending
 from recordkit.conversion.exports import files
 from recordkit.conversion.exports.base import EXPORTS, Export
 from recordkit.conversion.options import Options
-from recordkit.conversion.ownership import Ownership, token_of
+from recordkit.conversion.ownership import Ownership
 from recordkit.conversion.sources.base import Rows, numbered, parts_below
 from recordkit.conversion.spool import Spool, Ticket, scratch_folder
 from recordkit.conversion.targets import Format, Target, Written
@@ -102,6 +102,7 @@ class ExportFolder(_Exported):
         with explained(folder, "written"):
             hidden = stack.enter_context(tempfile.TemporaryDirectory(".tmp", ".recordkit-", scratch_folder(folder)))
             self._staged = os.path.join(hidden, "files")  # with the user's permissions, unlike `hidden`
+            storage.create(self._staged).discard()  # A disk that cannot rename is refused now, and not at the end.
             os.mkdir(self._staged)
 
     def commit(self) -> Written:
@@ -123,7 +124,8 @@ class ExportFolder(_Exported):
     def _check_free(self) -> None:
         storage, folder = self._storage, self._name
         paths = storage.list(folder, recursive=True) if not self._overwrite and storage.exists(folder) else []
-        if any(token_of(base_name(path)) is None for path in paths):
+        # Claims, leases and the folders in which files are made all have such names.
+        if not all(parts_below(folder, path)[0].startswith((".recordkit-", "..recordkit-")) for path in paths):
             raise existing(folder)
 
     def _run(self, batches: Iterator[Batch], schema: Schema, metadata: dict[str, Any]) -> None:

@@ -179,7 +179,7 @@ class Ownership:
                 raise self._busy(min(rivals), leases[min(rivals)])
             time.sleep(_POLL_SECONDS)
         self.claim.check()
-        others = {name: token for name in names if (token := token_of(name)) not in (None, self.claim.token)}
+        others = {name: token for name in names if (token := _token_of(name)) not in (None, self.claim.token)}
         self.has_displaced = any(is_running(leases.get(t, Lease()), t) is None for t in others.values() if t)
         for name in others:
             self.storage.remove(join(self.claim.folder, name))
@@ -189,7 +189,7 @@ class Ownership:
 
     def _leases(self, names: list[str]) -> dict[str, Lease]:
         """Read the leases of other runs."""
-        tokens = [token for name in names if name.endswith(".lease") and (token := token_of(name))]
+        tokens = [token for name in names if name.endswith(".lease") and (token := _token_of(name))]
         leases = {token: self._read_lease(token) for token in tokens if token != self.claim.token}
         return {token: lease for token, lease in leases.items() if lease is not None}
 
@@ -230,7 +230,7 @@ class Ownership:
         return StorageError(message)
 
 
-def token_of(name: str) -> str | None:
+def _token_of(name: str) -> str | None:
     """Return the token in the name of a claim or a lease, or None for any other file."""
     match = _OWNER_FILE.fullmatch(name)
     return match[1] if match else None

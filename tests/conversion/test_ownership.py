@@ -182,3 +182,8 @@ def test_two_exports_do_not_share_a_folder_of_files(tmp_path):
     with pytest.raises(rk.RecordKitError, match="already exists"):
         rk.convert(ours(), tmp_path / "out", format="files")
     assert list(contents(tmp_path).values()) == [b"theirs"]
+
+
+def test_files_are_exported_into_a_folder_that_is_empty(tmp_path):
+    rk.convert([{"image": b"ours"}], tmp_path, format="files")
+    assert list(contents(tmp_path).values()) == [b"ours"]
