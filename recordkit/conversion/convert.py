@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import itertools
 import os
@@ -298,10 +299,13 @@ class _Conversion:
         not change between releases.
         """
         sources = [(name, source) for name, side in sides.items() for source in side]
-        if not all(source.is_stored for _, source in sources):
+        if not all(source.is_stored or source.archive for _, source in sources):
             return None
+        version = functools.cache(self.storage.version)  # Many sources may come from one archive.
         inputs = (
-            (name, source.partition, parts_below(os.path.dirname(source.path), path), self.storage.version(path))
+            (name, source.partition, source.name, version(source.archive))
+            if source.archive
+            else (name, source.partition, parts_below(os.path.dirname(source.path), path), version(path))
             for name, source in sources
             for path in source.files or [source.path]
         )

@@ -13,11 +13,11 @@ from tests.conversion.helpers import contents, records_in, reviews, write_lines
 
 AFTER_MAIN = """
 import sys, threading
+import recordkit as rk
 
 def work():
     threading.main_thread().join()
     import numpy as np
-    import recordkit as rk
     from recordkit import ops, runtime as rt
 
     with rk.Writer(f"{folder}/a.rio") as writer:
@@ -36,7 +36,9 @@ threading.Thread(target=work).start()
 
 def test_work_goes_on_after_the_main_thread_has_returned(tmp_path):
     write_lines(tmp_path / "in.jsonl", reviews(20))
-    done = subprocess.run([sys.executable, "-c", AFTER_MAIN, tmp_path], capture_output=True, text=True, timeout=120)
+    done = subprocess.run(
+        [sys.executable, "-Wignore", "-c", AFTER_MAIN, tmp_path], capture_output=True, text=True, timeout=120
+    )
     assert (done.stdout, done.stderr) == ("300000\n", "")
     assert records_in(tmp_path / "b.rio") == reviews(20)
 

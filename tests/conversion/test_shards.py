@@ -150,6 +150,18 @@ def test_changed_options_are_noticed(monkeypatch, inputs, out, change):
         rk.convert(inputs, out, shard_size=3000, **change)
 
 
+def test_a_conversion_of_an_archive_resumes_unless_that_has_changed(monkeypatch, tmp_path, inputs, out):
+    make_files(tmp_path / "packed", {path.name: path.read_bytes() for path in inputs})
+    archive = shutil.make_archive(tmp_path / "in", "zip", tmp_path / "packed")
+    stopped(monkeypatch, archive, out)
+    shutil.copytree(out, tmp_path / "copy")
+    assert rk.convert(archive, out, shard_size=3000).kept_shards == 3 and records_in(out) == EXPECTED
+    (tmp_path / "packed" / "a.jsonl").write_text('{"id": 1}')
+    shutil.make_archive(tmp_path / "in", "zip", tmp_path / "packed")
+    with pytest.raises(rk.RecordKitError, match="the inputs have changed"):
+        rk.convert(archive, tmp_path / "copy", shard_size=3000)
+
+
 def test_an_input_that_cannot_be_compared_keeps_nothing(monkeypatch, out):
     stopped(monkeypatch, RECORDS, out)
     assert not out.exists()
