@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from recordkit.errors import CorruptionError, RecordKitError
-from recordkit.formats.base import ChunkFile, Progress, read_twice_if_damaged
+from recordkit.errors import BadValueError, CorruptionError, RecordKitError
+from recordkit.formats.base import ChunkFile, Progress, Result, read_twice_if_damaged
 from recordkit.formats.containers.base import Container, Short
 from recordkit.formats.containers.content import FileContent
 from recordkit.formats.payloads.base import Decoder
@@ -64,6 +64,7 @@ class ScannedFile(ChunkFile):
                 codecs.add(content.codec or found.codec)
             digest.update(struct.pack("<QI", found.size, checksum))
         self._decoder = survey.decoder
+        self._rare_fields = self._decoder.rare_fields
         if self._damage and (self._decoder.regroups or not codecs):  # The damage hides the count or the schema.
             raise next(iter(self._damage.values()))
         *table, stored, examples = np.array(rows, np.int64).reshape(-1, 6).T
@@ -79,26 +80,33 @@ class ScannedFile(ChunkFile):
 
     def read(self, chunks: Sequence[int], schema: Schema) -> list[Batch | CorruptionError]:
         fields = needed_fields(self.schema, schema)
-        decoded = self._decode(chunks, fields)
-        return [batch if isinstance(batch, CorruptionError) else conform(batch, fields) for batch in decoded]
+        return self._decode(chunks, lambda chunk, records: conform(self._batch(chunk, records, fields), fields))
 
     def load(self, chunks: Sequence[int], schema: Schema, allocate: Allocate) -> list[Buffers | CorruptionError]:
-        decoded = self._decode(chunks, needed_fields(self.schema, schema))
-        return [
-            batch
-            if isinstance(batch, CorruptionError)
-            else buffers_of(self.conformed(chunk, batch, _keeping_narrow(schema, batch.schema)))
-            for chunk, batch in zip(chunks, decoded, strict=True)
-        ]
+        # A lone field stays dense, since its offsets may be wanted as lengths.
+        rare = [field for field in schema.fields if field in self._rare_fields] if len(schema) > 1 else []
+        usual = Schema(field for field in schema.fields if field not in self._rare_fields) if rare else schema
+        fields = needed_fields(self.schema, usual)
 
-    def _decode(self, chunks: Sequence[int], fields: Schema) -> list[Batch | CorruptionError]:
+        def load(chunk: int, records: Spans) -> Buffers:
+            batch = self._batch(chunk, records, fields)
+            dense = iter(buffers_of(self.conformed(chunk, batch, _keeping_narrow(usual, batch.schema))))
+            sparse = dict(zip(rare, self._decoder.decode_rare(records, rare), strict=True))
+            return [sparse.get(field) or next(dense) for field in schema.fields]
+
+        return self._decode(chunks, load)
+
+    def _batch(self, chunk: int, records: Spans, fields: Schema) -> Batch:
+        return decoded_batch(self.file.name, self._decoder, records, fields, int(self.records[chunk]))
+
+    def _decode(self, chunks: Sequence[int], decode: Callable[[int, Spans], Result]) -> list[Result | CorruptionError]:
         known = {chunk: self._damage.get(self._offsets[chunk]) for chunk in chunks}
         sound = [chunk for chunk in chunks if not known[chunk]]
         fetched = dict(zip(sound, read_twice_if_damaged(self.file, sound, self._fetch), strict=True))
         errors = [each for each in fetched.values() if isinstance(each, CorruptionError)]
         if errors and not self.is_seekable:
             raise errors[0]  # This cannot be skipped, as the file would be inflated again for each later chunk.
-        return [copy.copy(known[chunk]) or self._decode_chunk(chunk, fetched[chunk], fields) for chunk in chunks]
+        return [copy.copy(known[chunk]) or self._decode_chunk(chunk, fetched[chunk], decode) for chunk in chunks]
 
     def _fetch(self, file: InputFile, chunks: Sequence[int]) -> list[np.ndarray | CorruptionError]:
         """Return each chunk's bytes if they are those that the scan saw.
@@ -128,12 +136,15 @@ class ScannedFile(ChunkFile):
         remedy = "If the file was overwritten, open it again. Otherwise it has been damaged, so copy it again."
         return CorruptionError(self.file.name, offset if self.is_seekable else 0, cause, remedy)
 
-    def _decode_chunk(self, chunk: int, data: np.ndarray | CorruptionError, fields: Schema) -> Batch | CorruptionError:
+    def _decode_chunk(
+        self, chunk: int, data: np.ndarray | CorruptionError, decode: Callable[[int, Spans], Result]
+    ) -> Result | CorruptionError:
         if isinstance(data, CorruptionError):
             return data
         try:
-            records = self._container.take(data, len(data), True).records
-            return decoded_batch(self.file.name, self._decoder, records, fields, int(self.records[chunk]))
+            return decode(chunk, self._container.take(data, len(data), True).records)
+        except BadValueError:
+            raise  # A value that does not fit its declared type is no damage.
         except (ValueError, Short) as fault:
             return corruption(self._container, self._container.content(self.file), int(self._offsets[chunk]), fault)
 
