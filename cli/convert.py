@@ -105,8 +105,8 @@ def convert(inputs: tuple[str, ...], output: str, **settings: Any) -> None:
     """Convert JSON Lines, CSV, Parquet, Arrow, NumPy, IDX, text, LibSVM, image folders, WebDataset or any
     RecordIO dialect. The output's extension chooses its format, and it appears whole or not at all.
 
-    An INPUT is a file, folder, glob or URL, or - for standard input. Several follow one another, and inputs
-    written NAME=PATH are joined side by side.
+    An INPUT is a file, folder, zip, tar, glob or URL, or - for standard input. Several follow one another, and
+    inputs written NAME=PATH are joined side by side.
 
     \b
       recordkit convert reviews.jsonl -o train.rio --type 'tokens:int32[*]'

@@ -23,6 +23,7 @@ from recordkit.conversion.sources.kinds import TABLE_KINDS, kind_by_extension
 from recordkit.conversion.tars import content_of, files_in_tar
 from recordkit.errors import RecordKitError, StorageError
 from recordkit.formats.registry import has_recordio_name
+from recordkit.limits import MAX_NESTING
 from recordkit.storage import Storage
 from recordkit.storage.failures import explained
 from recordkit.storage.paths import is_web
@@ -129,6 +130,8 @@ def _unzip(source: Source, prefix: str, folder: str) -> None:
             with _blaming_zip(source):
                 if stat.S_ISLNK(member.external_attr >> 16) and is_input(parts):
                     raise zipfile.BadZipFile(f"{member.filename!r} is a link")
+                if member.flag_bits & 1:
+                    raise NotImplementedError("it needs a password")
                 if member.header_offset < 0:
                     raise zipfile.BadZipFile("its start is missing")
                 _store(source, archive.open(member), folder, parts)
@@ -140,9 +143,8 @@ def _blaming_zip(source: Source) -> Iterator[None]:
         yield
     except RecordKitError:
         raise
-    except RuntimeError as error:
-        cause = str(error) if isinstance(error, NotImplementedError) else "it needs a password"
-        raise RecordKitError(f"{source.name} cannot be unpacked: {cause}. Unpack it, and convert the folder.") from None
+    except NotImplementedError as error:
+        raise RecordKitError(f"{source.name} cannot be unpacked: {error}. Unpack it, and convert the folder.") from None
     except (zipfile.BadZipFile, EOFError, ValueError, OverflowError, OSError, zlib.error, lzma.LZMAError) as error:
         if isinstance(error, OSError) and error.errno:  # The disk has failed. bzip2 reports damage with no number.
             raise
@@ -166,6 +168,8 @@ def _store(source: Source, content: IO[Any], folder: str, parts: list[str]) -> N
     name, path = "/".join(parts), os.path.join(folder, *parts)
     if ".." in parts or "\0" in name or not name.strip("./"):
         raise RecordKitError(f"{source.name} holds {name!r}, which is no path inside it. Pack it again.")
+    if len(parts) > MAX_NESTING:
+        raise RecordKitError(f"{source.name} has folders beyond the limit of {MAX_NESTING} deep. Pack it again.")
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with content, open(path, "xb") as file:

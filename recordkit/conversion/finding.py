@@ -14,13 +14,14 @@ from typing import BinaryIO
 
 from recordkit.conversion import archives, folders
 from recordkit.conversion.compression import Counted, compression_of, split_ending
+from recordkit.conversion.lakehouse import doubts_about_table
 from recordkit.conversion.remarks import Remarks
 from recordkit.conversion.sources.base import Source
 from recordkit.conversion.sources.kinds import KINDS, NAMES, kind_by_extension
 from recordkit.conversion.spool import temporary_copy
 from recordkit.dataset.shards import MANIFEST, is_data
 from recordkit.errors import CorruptionError, RecordKitError, UsageError
-from recordkit.formats.foreign import HEAD_BYTES, WORKBOOK, Signature, signature_of
+from recordkit.formats.foreign import HEAD_BYTES, WORKBOOK, ForeignFormat, foreign_format
 from recordkit.formats.native import MAGIC
 from recordkit.formats.registry import detect, is_recordio
 from recordkit.storage import Storage, base_name
@@ -109,7 +110,7 @@ class Finder:
     def _kind_of(self, source: Source, head: bytes) -> str | None:
         """Return the kind of an input that starts with these stored bytes, or "zip" or "tar" for an archive."""
         by_name = _kind_by_name(source)
-        found = _signature_inside(source) if by_name is None and compression_of(head) else signature_of(head)
+        found = _format_inside(source) if by_name is None and compression_of(head) else foreign_format(head)
         by_content = found.kind if found else None
         if found is WORKBOOK:
             raise _unreadable(source, WORKBOOK)
@@ -123,7 +124,7 @@ class Finder:
 
     def _last_resort(self, source: Source, file: InputFile) -> str:
         """Return the kind of a file whose name and first bytes tell none, or raise."""
-        found = _signature_inside(source)
+        found = _format_inside(source)
         if self.implied and not (found and found.remedy):
             return self.implied
         with contextlib.suppress(CorruptionError):
@@ -151,13 +152,18 @@ class Finder:
         folder = self.stack.enter_context(archives.unpacked(archive, re.split(r"[*?\[.]", inner)[0]))
         name = archive.name.partition("?")[0] if is_web(archive.name) else archive.name
         finder = dataclasses.replace(self, remarks=Remarks(), depth=self.depth + 1)
+        start = os.path.join(folder, inner) if inner else archives.innermost(folder)
+        if not inner and start != folder:
+            around = [path for path in self.storage.list(folder, recursive=True) if not path.startswith(f"{start}/")]
+            finder.remarks.note_left_out(folder, around, [])
         try:
-            found = finder.at_path(os.path.join(folder, inner) if inner else archives.innermost(folder))
+            found = finder.at_path(start)
         except RecordKitError as error:
             has_inner_paths = archive.is_stored and archives.has_archive_name(name)
             hint = " Such a path needs the archive unpacked." if f"'{folder}/" in str(error) else ""
             error.args = (str(error).replace(folder, name) + ("" if has_inner_paths else hint),)
             raise
+        finder.remarks.doubts += doubts_about_table(self.storage, found)
         self.remarks.add_renamed(finder.remarks, folder, name)
         return [
             dataclasses.replace(
@@ -180,10 +186,10 @@ def _is_zip(path: str) -> bool:
     return split_ending(base_name(path))[0] == ".zip"
 
 
-def _signature_inside(source: Source) -> Signature | None:
+def _format_inside(source: Source) -> ForeignFormat | None:
     """Return the format of the content, once any compression is undone."""
     with _rewound(source).open() as content:
-        return signature_of(content.read(HEAD_BYTES))
+        return foreign_format(content.read(HEAD_BYTES))
 
 
 def _rewound(source: Source) -> Source:
@@ -193,7 +199,7 @@ def _rewound(source: Source) -> Source:
     return source
 
 
-def _unreadable(source: Source, found: Signature) -> RecordKitError:
+def _unreadable(source: Source, found: ForeignFormat) -> RecordKitError:
     return RecordKitError(f"{source.name} is {found.title}, which cannot be converted as it is. {found.remedy}")
 
 

@@ -14,7 +14,7 @@ from recordkit.conversion import folders
 from recordkit.conversion.compression import split_ending
 from recordkit.conversion.finding import Finder
 from recordkit.conversion.flags import input_flags, kind_asked_for, warn_of_unused
-from recordkit.conversion.lakehouse import warn_of_table
+from recordkit.conversion.lakehouse import doubts_about_table
 from recordkit.conversion.options import Options
 from recordkit.conversion.partitions import with_partitions
 from recordkit.conversion.sources import kinds
@@ -47,7 +47,7 @@ class Inputs:
                 "is_kind_named": bool(self._kind),
             }
             sides.setdefault(name, []).extend(
-                dataclasses.replace(source, **own) for source in _found(finder, name, given)
+                dataclasses.replace(source, **own) for source in _sources_of(finder, name, given)
             )
         if not sides:
             raise UsageError("There are no inputs. Give at least one file, or some records.")
@@ -58,12 +58,12 @@ class Inputs:
 
         sources = [source for side in sides.values() for source in side]
         warn_of_unused(flags, self._kind, sources)
+        finder.remarks.doubts += doubts_about_table(self._storage, [each for each in sources if not each.is_copy])
         finder.remarks.report(sources)
-        warn_of_table(self._storage, sources)
         return {name: with_partitions(folders.with_images_together(side)) for name, side in sides.items()}
 
 
-def _found(finder: Finder, name: str, given: Any) -> list[Source]:
+def _sources_of(finder: Finder, name: str, given: Any) -> list[Source]:
     if _is_path(given):
         return finder.at_path(path_text(given))
     if isinstance(given, io.TextIOBase):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from recordkit.conversion.sources.base import Source, parts_below, warn
+from recordkit.conversion.sources.base import Source, parts_below
 from recordkit.errors import RecordKitError, StorageError
 from recordkit.storage import Storage, base_name, join
 from recordkit.storage.paths import is_web
@@ -22,8 +22,8 @@ def refuse_table(folder: str, paths: Sequence[str]) -> None:
         raise RecordKitError(advice)
 
 
-def warn_of_table(storage: Storage, sources: Sequence[Source]) -> None:
-    """Warn if several Parquet files were picked out of a table, as by a glob. That is right only for some tables."""
+def doubts_about_table(storage: Storage, sources: Sequence[Source]) -> Iterator[str]:
+    """Yield a warning if several Parquet files were picked out of a table, which suits only one that never changed."""
     paths = [source.path for source in sources if source.kind == "parquet" and not is_web(source.path)]
     if len(paths) < 2:
         return
@@ -35,7 +35,7 @@ def warn_of_table(storage: Storage, sources: Sequence[Source]) -> None:
         for root in roots:
             logs = [log for log in (join(root, name) for name in _LOG_FOLDERS) if storage.is_folder(log)]
             if advice := _advice(root, [path for log in logs for path in storage.list(log)]):
-                warn(f"{len(paths):,} files are read whole, but {advice}")
+                yield f"{len(paths):,} files are read whole, but {advice}"
 
 
 def _advice(folder: str, paths: Sequence[str]) -> str | None:

@@ -8,10 +8,12 @@ from collections.abc import Mapping, Sequence
 from urllib.parse import unquote
 
 from recordkit.conversion.sources.base import Rows, Source, batch_from_columns, parts_below
+from recordkit.errors import RecordKitError
 from recordkit.tensor.batch import columns_of
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _PLAIN_NUMBER = re.compile("0|-?[1-9][0-9]{0,17}")
+_UNDECODED = re.compile("[\\udc80-\\udcff]")
 
 
 def with_partitions(sources: Sequence[Source]) -> list[Source]:
@@ -39,5 +41,7 @@ def with_constants(rows: Rows, constants: Mapping[str, int | str | None]) -> Row
 
 def _in_folder_names(source: Source) -> dict[str, str | None]:
     folders = [] if source.folder is None else parts_below(source.folder, source.name)[:-1]
-    pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
+    pairs = [folder.split("=", 1) for folder in folders if "=" in folder]
+    if any(_UNDECODED.search(text) for pair in pairs for text in pair):
+        raise RecordKitError(f"{source.name}: a folder's name gives a field, but is not UTF-8. Rename the folder.")
     return {unquote(key): None if value == _NULL else unquote(value) for key, value in pairs}

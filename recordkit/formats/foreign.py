@@ -8,7 +8,7 @@ from typing import NamedTuple
 HEAD_BYTES = 4096
 
 
-class Signature(NamedTuple):
+class ForeignFormat(NamedTuple):
     title: str
     magic: bytes
     """The start of the content matches this pattern."""
@@ -36,44 +36,48 @@ _IMAGE = (
 _SOUND_OR_VIDEO = rb"RIFF.{4}(?:WAVE|AVI )|fLaC\x00|OggS\x00|ID3[\x02-\x04]|\xff[\xf2\xf3\xfb]|.{4}ftyp|\x1aE\xdf\xa3"
 _LOAD = "Load it in Python, and pass its records, frame or arrays to rk.convert."
 
-WORKBOOK = Signature(
+WORKBOOK = ForeignFormat(
     "a workbook or another office document",
     _ZIP_OF + b"(?:" + _OFFICE + b")|" + _OLD_OFFICE,
     remedy="Save the sheet as CSV (in Excel, CSV UTF-8), and convert that.",
 )
-_SIGNATURES = (
+_FORMATS = (
     # A tar comes first, as it starts with a file's name, which may look like anything.
-    Signature("a tar archive", rb".{257}ustar(?:  )?\x00", "tar", encloses=True),
+    ForeignFormat("a tar archive", rb".{257}ustar(?:  )?\x00", "tar", encloses=True),
     WORKBOOK,
-    Signature("a NumPy archive", _ZIP_OF + rb"[^\x00]{1,200}?\.npy", "npz", encloses=True),
-    Signature("a PyTorch file", _ZIP_OF + rb"[^/\x00]{1,200}/data\.pkl", remedy=_LOAD),
-    Signature("a zip archive", rb"PK\x03\x04|PK\x05\x06\x00{4}", "zip", encloses=True),
-    Signature("Parquet", rb"PAR1", "parquet", encloses=True),
-    Signature("Arrow", rb"ARROW1", "arrow", encloses=True),
-    Signature("an Arrow stream", rb"\xff\xff\xff\xff", "arrow"),
-    Signature("a NumPy array", rb"\x93NUMPY", "npy", encloses=True),
-    Signature("an IDX array", rb"\x00\x00[\x08\x09\x0b-\x0e][\x01-\x20]", "idx"),
-    Signature("a pickle", rb"\x80(?:[\x02\x03][](}c]|[\x04\x05]\x95)", remedy=_LOAD),
-    Signature("a safetensors file", rb'.{3}\x00{5}\{"', remedy=_LOAD),
-    Signature("HDF5", rb"\x89HDF\r\n|MATLAB 7\.3 MAT", remedy=_LOAD),
-    Signature("a MATLAB file", rb"MATLAB 5\.0 MAT", remedy=_LOAD),
-    Signature("an SQLite database", rb"SQLite format 3\x00", remedy=_LOAD),
-    Signature("Avro", rb"Obj\x01", remedy=_LOAD),
-    Signature("ORC", rb"ORC.{0,64}[\x00-\x08]", remedy=_LOAD),
-    Signature("a PDF", rb"%PDF-\d", remedy=_LOAD),
-    Signature("an image", _IMAGE),
-    Signature("sound or video", _SOUND_OR_VIDEO, remedy=_LOAD),
-    Signature("7z, RAR or LZ4 data", rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18", remedy="Unpack it, and convert that."),
-    *(Signature(f"{name} data", magic) for name, magic in COMPRESSIONS.items()),
-    Signature("text", rb"(?:\xef\xbb\xbf)?\s*[\[{](?!.{0,2}\x00{5})", "json"),  # The zeros would be a record's length.
-    Signature("text", rb"\xff\xfe|\xfe\xff|[^\x00\x02-\x08\x0e-\x19\xff][^\x00\x02-\x08\x0e-\x19]*\Z"),
+    ForeignFormat("a NumPy archive", _ZIP_OF + rb"[^\x00]{1,200}?\.npy", "npz", encloses=True),
+    ForeignFormat("a PyTorch file", _ZIP_OF + rb"[^/\x00]{1,200}/data\.pkl", remedy=_LOAD),
+    ForeignFormat("a zip archive", rb"PK\x03\x04|PK\x05\x06\x00{4}", "zip", encloses=True),
+    ForeignFormat("Parquet", rb"PAR1", "parquet", encloses=True),
+    ForeignFormat("Arrow", rb"ARROW1", "arrow", encloses=True),
+    ForeignFormat("an Arrow stream", rb"\xff\xff\xff\xff", "arrow"),
+    ForeignFormat("a NumPy array", rb"\x93NUMPY", "npy", encloses=True),
+    ForeignFormat("an IDX array", rb"\x00\x00[\x08\x09\x0b-\x0e][\x01-\x20]", "idx"),
+    ForeignFormat("a pickle", rb"\x80(?:[\x02\x03][](}c]|[\x04\x05]\x95)", remedy=_LOAD),
+    ForeignFormat("a safetensors file", rb'.{3}\x00{5}\{"', remedy=_LOAD),
+    ForeignFormat("HDF5", rb"\x89HDF\r\n|MATLAB 7\.3 MAT", remedy=_LOAD),
+    ForeignFormat("a MATLAB file", rb"MATLAB 5\.0 MAT", remedy=_LOAD),
+    ForeignFormat("an SQLite database", rb"SQLite format 3\x00", remedy=_LOAD),
+    ForeignFormat("Avro", rb"Obj\x01", remedy=_LOAD),
+    ForeignFormat("ORC", rb"ORC.{0,64}[\x00-\x08]", remedy=_LOAD),
+    ForeignFormat("a PDF", rb"%PDF-\d", remedy=_LOAD),
+    ForeignFormat("an image", _IMAGE),
+    ForeignFormat("sound or video", _SOUND_OR_VIDEO, remedy=_LOAD),
+    ForeignFormat(
+        "7z, RAR or LZ4 data", rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18", remedy="Unpack it, and convert that."
+    ),
+    *(ForeignFormat(f"{name} data", magic) for name, magic in COMPRESSIONS.items()),
+    ForeignFormat(
+        "text", rb"(?:\xef\xbb\xbf)?\s*[\[{](?!.{0,2}\x00{5})", "json"
+    ),  # The zeros would be a record's length.
+    ForeignFormat("text", rb"\xff\xfe|\xfe\xff|[^\x00\x02-\x08\x0e-\x19\xff][^\x00\x02-\x08\x0e-\x19]*\Z"),
 )
 
 
-def signature_of(head: bytes) -> Signature | None:
+def foreign_format(head: bytes) -> ForeignFormat | None:
     r"""Return the format of a file whose first `HEAD_BYTES` these are, if it is a well-known one.
 
-    >>> signature_of(b"PAR1\x15\x00").title, signature_of(b"a,b\n1,2\n").title, signature_of(bytes(100))
+    >>> foreign_format(b"PAR1\x15\x00").title, foreign_format(b"a,b\n1,2\n").title, foreign_format(bytes(100))
     ('Parquet', 'text', None)
     """
-    return next((each for each in _SIGNATURES if re.match(each.magic, head, re.DOTALL)), None)
+    return next((each for each in _FORMATS if re.match(each.magic, head, re.DOTALL)), None)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from recordkit.errors import CorruptionError, NotRecordIOError, UsageError, suggest
 from recordkit.formats.base import Dialect
-from recordkit.formats.foreign import HEAD_BYTES, Signature, signature_of
+from recordkit.formats.foreign import HEAD_BYTES, ForeignFormat, foreign_format
 from recordkit.formats.native import MAGIC, NATIVE, looks_native
 from recordkit.storage.files import InputFile
 
@@ -61,7 +61,7 @@ def detect(file: InputFile, format: str | None = None) -> Dialect:
         if is_recordio(fresh):
             return detect(fresh)
         file = fresh
-    other = signature_of(file.read(0, min(file.size, HEAD_BYTES)))
+    other = foreign_format(file.read(0, min(file.size, HEAD_BYTES)))
     if other and (other.encloses or file.name.lower().endswith((".tar.gz", ".tgz"))):
         raise not_recordio(file.name, other)
     # Either kind of file may hold the other in a record. Only the outer one goes on without a break.
@@ -84,7 +84,7 @@ def has_recordio_name(path: str) -> bool:
     return name.endswith(NATIVE.extensions) or any(name.endswith(dialect.extensions) for dialect in _others())
 
 
-def not_recordio(path: str, found: Signature, example: str | None = None) -> NotRecordIOError:
+def not_recordio(path: str, found: ForeignFormat, example: str | None = None) -> NotRecordIOError:
     """Return the error for a file in another format, or for a folder in which `example` is such a file."""
     cause = f"this is not RecordIO{f': {example} is' if example else ' but'} {found.title}"
     remedy = found.remedy or f"Convert it first: recordkit convert {shlex.quote(path)} -o OUTPUT.rio"

@@ -89,6 +89,19 @@ def test_the_paths_in_a_refusal_lead_into_the_archive(tmp_path, name):
         converted(path / "d/valid.csv", tmp_path)
 
 
+def test_a_file_beside_the_one_folder_is_reported(tmp_path):
+    with pytest.warns(rk.RecordKitWarning, match=r"1 in all: \S*a.zip/story.md"):
+        assert converted(packed(tmp_path, "a.zip", PARTS | {"story.md": b"x"}), tmp_path) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("k=\udcff/a.csv", "not UTF-8"), ("a/" * 1500 + "a.csv", "64 deep")], ids=len
+)
+def test_a_path_that_cannot_be_kept_is_refused(tmp_path, name, message):
+    with pytest.raises(rk.RecordKitError, match=message):
+        converted(packed(tmp_path, "a.tar", {name: b"n\n1\n"}), tmp_path)
+
+
 def test_a_bad_row_is_placed_in_the_archive(tmp_path):
     path = packed(tmp_path, "a.zip", {"a.jsonl": b'{"n": 1}\n{'})
     with pytest.raises(rk.RecordKitError, match=f"^{path}/a.jsonl, line 2"):

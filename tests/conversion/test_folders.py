@@ -33,6 +33,18 @@ def test_joined_images_stay_with_their_partners(tmp_path, glob, shuffle):
     ]
 
 
+def test_labels_in_another_order_than_their_images_are_reported(tmp_path):
+    folder = make_files(tmp_path / "in", {f"{n}.png": b"%d" % n for n in range(12)})
+
+    def joined(numbers, name="images/{}.png"):
+        labels = write_lines(tmp_path / "labels.jsonl", [{"file": name.format(n), "n": n} for n in numbers])
+        return [(int(r["x"]["image"]), r["meta"]["n"]) for r in converted({"x": folder, "meta": labels}, tmp_path)]
+
+    with pytest.warns(rk.RecordKitWarning, match="line 3: 'images/10.png' is joined to '2.png'.* 10 records have"):
+        joined(sorted(range(12), key=str))
+    assert joined(range(12)) == joined(range(12), "{}_mask.png") == [(n, n) for n in range(12)]
+
+
 def test_class_numbers_agree_across_folders(tmp_path):
     make_files(tmp_path, {"a/dog/1.png": b"1", "b/cat/_DSC2.PNG": b"2", "b/dog/more/3.png": b"3"})
     rk.convert([tmp_path / "a", tmp_path / "b"], tmp_path / "a.rio")
