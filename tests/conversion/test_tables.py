@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
+from pyarrow import feather
 
 import recordkit as rk
 from recordkit.conversion.options import Options
@@ -182,3 +183,12 @@ def test_streams_that_follow_one_another_in_a_file_are_all_read(tmp_path):
     path.write_bytes(both + (tmp_path / "other.arrow").read_bytes())
     with pytest.raises(rk.RecordKitError, match=f"byte {len(both)}: another Arrow stream.*Cut the file in two"):
         rk.convert(path, tmp_path / "b.rio")
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_the_first_version_of_feather_is_not_called_damaged(tmp_path):
+    feather.write_feather(TABLE.select(["id"]), path := tmp_path / "a.feather", version=1)
+    with pytest.raises(rk.RecordKitError, match=r"version 1 of Feather.*pyarrow.feather.read_table"):
+        rk.convert(path, tmp_path / "a.rio")
+    rk.convert(feather.read_table(path), tmp_path / "a.rio")
+    assert records_in(tmp_path / "a.rio") == [{"id": n} for n in range(50)]

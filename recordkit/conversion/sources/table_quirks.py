@@ -34,6 +34,11 @@ def readable_polars_frame(source: Source, frame: Any) -> Any:
     return frame
 
 
+def index_name(level: int) -> str:
+    """Return the name that pandas gives a level of the index in Parquet if a column has its own."""
+    return f"__index_level_{level}__"
+
+
 def with_range_index(
     schema: pa.Schema, tables: Iterable[Any], count_rows: Callable[[], int]
 ) -> tuple[pa.Schema, Iterable[Any]]:

@@ -22,6 +22,7 @@ from recordkit.tensor.arrow.sizes import entry_bytes
 _READ_BYTES = 8 * BATCH_BYTES
 """One read aims to stay below this much even where the rows suddenly grow longer."""
 _FIRST_ROWS, _FEW_ROWS, _CAUTIOUS_ROWS, _MOST_ROWS = 8, 128, 1024, 1 << 16
+_LONG_CELL_BYTES = 128
 _THREADED_BYTES = 1 << 20  # Handing a smaller read to Arrow's threads costs more than it saves.
 
 Open = Callable[..., Any]
@@ -76,7 +77,7 @@ def _batches(file: Any, group: RowGroup, most_rows: int, jobs: int) -> Iterator[
     for batch in file.reader.iter_batches(min(_FIRST_ROWS, most_rows), [group.number], list(group.spans), False):
         batch.validate(full=True)
         size, left = max(batch.get_total_buffer_size(), 1), left - len(batch)
-        # However the rows grow from here on, the next tenth of them holds at most a tenth of the group.
+        # However the rows grow from here on, the next tenth of those left holds at most a tenth of the group.
         share = left * _READ_BYTES // max(group.ragged_bytes, 1)
         rows = max(1, min(len(batch) * BATCH_BYTES // size, 32 * len(batch), share, most_rows))
         file.reader.set_batch_size(rows)
@@ -90,8 +91,8 @@ def _most_rows(open_file: Open, group: RowGroup, leaves: dict[int, str]) -> int:
     if not group.dictionaries:
         return most
     # No stored size tells what a dictionary of texts expands to, but the first row brings all of it along.
-    if group.rows <= 32 * _FEW_ROWS:  # That would decode much of a small group twice.
-        return _FEW_ROWS
+    if _LONG_CELL_BYTES * group.rows * len(leaves) <= group.ragged_bytes <= _READ_BYTES:
+        return _FEW_ROWS  # That would decode much of this group twice, and small reads cost little where rows are long.
     names = {leaves[leaf] for leaf in group.dictionaries}
     reader = open_file(read_dictionary=list(group.dictionaries)).reader
     first = next(reader.iter_batches(1, [group.number], [leaf for leaf in leaves if leaves[leaf] in names], False))
