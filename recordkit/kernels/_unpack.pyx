@@ -10,6 +10,9 @@ import numpy as np
 from recordkit.kernels.gather import FieldBuffers
 from recordkit.limits import MAX_CHUNK_BYTES
 
+cdef extern from "Python.h":
+    void PyObject_GC_UnTrack(void *container)
+
 cdef extern from "checksum.h" nogil:
     void rk_crc32c_init()
     uint32_t rk_crc32c(uint32_t crc, const void *data, size_t size)
@@ -108,10 +111,11 @@ cdef class Unpacker:
 
     cdef list by_field(self, list arrays):
         """Group a chunk's arrays by field. `new_tuple` skips the constructor of FieldBuffers, which runs in Python."""
-        return [
-            new_tuple(FieldBuffers, (arrays[f.lengths : f.nulls], arrays[f.nulls : f.values], arrays[f.values]))
-            for f in self.fields[: self.field_count]
-        ]
+        cdef list fields = []
+        for f in self.fields[: self.field_count]:
+            offsets, nulls = untracked(arrays[f.lengths : f.nulls]), untracked(arrays[f.nulls : f.values])
+            fields.append(untracked(new_tuple(FieldBuffers, (offsets, nulls, arrays[f.values]))))
+        return fields
 
     cdef int plan(
         self, table, uint32_t checksum, int64_t body_size, int64_t records, int64_t data_size, Piece *pieces
@@ -234,6 +238,12 @@ cdef class Unpacker:
             if not self.lengths_only and (not values.is_needed or values.items != count * field.row_items):
                 return BAD_COUNTS
         return 0
+
+
+cdef inline object untracked(container):
+    """Hide a container of arrays from the cycle collector, which would spend more on a wide window than decoding does."""
+    PyObject_GC_UnTrack(<void *>container)
+    return container
 
 
 cdef uint8_t *bytes_of(array, Py_ssize_t *size, int flags) except? NULL:

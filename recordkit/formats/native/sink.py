@@ -31,7 +31,7 @@ _SPARSE = 16
 _PIECE_BYTES = 64 << 20
 
 
-class _Run(NamedTuple):
+class _Chunks(NamedTuple):
     """The records of a batch from each cut to the next are a chunk."""
 
     batch: Batch
@@ -89,7 +89,7 @@ class NativeSink(Sink):
             self._hold(batch[: cuts[0]], ends[cuts[0]], filling[cuts[0]])
             runs = self._take_pending()
         if len(cuts) > 1:
-            runs.append(_Run(batch, cuts, np.diff(ends[cuts]).tolist()))
+            runs.append(_Chunks(batch, cuts, np.diff(ends[cuts]).tolist()))
         self._write_chunks(runs)
         if (start := cuts[-1]) < len(batch):
             rest = [tensor[start:].copy() for tensor in batch.values()]
@@ -112,14 +112,14 @@ class NativeSink(Sink):
                 return
         self._write_chunks(self._take_pending())
 
-    def _take_pending(self) -> list[_Run]:
+    def _take_pending(self) -> list[_Chunks]:
         if not self._pending:
             return []
         batch, size = concat_batches(self._pending), self._pending_bytes
         self._pending, self._pending_bytes, self._pending_filling = [], 0, 0
-        return [_Run(batch, [0, len(batch)], [size])]
+        return [_Chunks(batch, [0, len(batch)], [size])]
 
-    def _write_chunks(self, runs: list[_Run]) -> None:
+    def _write_chunks(self, runs: list[_Chunks]) -> None:
         """They all have one schema."""
         if not runs:
             return

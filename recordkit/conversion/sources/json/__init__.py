@@ -50,14 +50,14 @@ _ENOUGH_WHILE_GROWING = 192 << 20
 
 
 @dataclasses.dataclass
-class _Survey:
+class _AllInputs:
     inputs: int = 1
     has_warned: bool = False
     """A folder may hold a million documents, and one warning speaks for them all."""
 
 
-def survey(sources: Sequence[Source], reading: Reading) -> _Survey:
-    return _Survey(len(sources))
+def survey(sources: Sequence[Source], reading: Reading) -> _AllInputs:
+    return _AllInputs(len(sources))
 
 
 def read(source: Source, reading: Reading, size: int = BATCH_BYTES) -> Iterator[Rows]:
@@ -90,7 +90,7 @@ def _advice(source: Source, block: JsonBlock) -> str | None:
 
 def _read_as_one(source: Source, reading: Reading, block: JsonBlock, advice: str) -> list[Rows]:
     """Read a document as the one record that it is, but speak of its layout, which is the likelier fault."""
-    options, found = source.options, reading.survey or _Survey()
+    options, found = source.options, reading.survey or _AllInputs()
     if options.records is None:
         advice += f" If it is meant to be one record, add --records {WHOLE} to the command."
     what = "whole document" if options.records is None else f"whole of {options.records!r}"

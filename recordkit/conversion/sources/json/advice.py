@@ -32,7 +32,7 @@ class _Way(NamedTuple):
         return f"{' '.join(flags)} gives {count}"
 
 
-class _Value:
+class _Outline:
     """A list or an object, which may be cut off, and the outline of its inside."""
 
     def __init__(self, text: bytes, start: int, stop: int) -> None:
@@ -63,12 +63,12 @@ def document_advice(text: bytes, path: str | None) -> str | None:
     '--records data gives 2 records.'
     >>> document_advice(b'{"id": 7, "tokens": [1, 2]}', None)
     """
-    ways = list(_ways(text, _Value(text, 0, len(text)), (path,) if path and path != "." else (), 4))
+    ways = list(_ways(text, _Outline(text, 0, len(text)), (path,) if path and path != "." else (), 4))
     return f"{', and '.join(map(str, ways[:4]))}." if ways else None
 
 
-def _ways(text: bytes, outer: _Value, path: tuple[str, ...], depth: int) -> Iterator[_Way]:
-    members = {key: _Value(text, *span) for key, span in outer.members.items()}
+def _ways(text: bytes, outer: _Outline, path: tuple[str, ...], depth: int) -> Iterator[_Way]:
+    members = {key: _Outline(text, *span) for key, span in outer.members.items()}
     if tables := list(_tables(outer, members, path)):
         yield from tables
         return
@@ -82,7 +82,7 @@ def _ways(text: bytes, outer: _Value, path: tuple[str, ...], depth: int) -> Iter
     yield from sorted(ways, key=lambda way: -way.count)
 
 
-def _tables(outer: _Value, members: dict[str, _Value], path: tuple[str, ...]) -> Iterator[_Way]:
+def _tables(outer: _Outline, members: dict[str, _Outline], path: tuple[str, ...]) -> Iterator[_Way]:
     """Yield the layouts of pandas that an object fits, the likelier first."""
     if not members:
         return

@@ -116,7 +116,7 @@ def _as_objects(blocks: Iterator[JsonBlock]) -> Iterator[JsonBlock]:
 
 
 def _as_told(cursor: JsonCursor, path: str, orient: str | None) -> Iterator[JsonBlock]:
-    places = _Search(cursor, path).places()
+    places = _PathSearch(cursor, path).places()
     if orient is None:
         return _as_objects(_merged(block for _ in places for block in _records_at(cursor, path)))
     tables = (_require_object(cursor, orient) for _ in places)
@@ -148,7 +148,7 @@ def _merged(blocks: Iterator[JsonBlock]) -> Iterator[JsonBlock]:
         yield first
 
 
-class _Search:
+class _PathSearch:
     """Finds each list or object under a dotted key. As in a field's name, the path leads through lists."""
 
     def __init__(self, cursor: JsonCursor, path: str) -> None:

@@ -48,7 +48,7 @@ def keyed_rows(blocks: Iterable[JsonBlock]) -> Iterator[JsonBlock]:
 
 def column_rows(cursor: JsonCursor) -> Iterator[JsonBlock]:
     """Read `{"x": {"0": 1, ...}, ...}` or `{"x": [1, ...], ...}`."""
-    table, names, columns = _Table(cursor), list[str](), list[Spans]()
+    table, names, columns = _HeldCells(cursor), list[str](), list[Spans]()
     labels: list[Spans | None] = []
     for name in cursor.keys():  # noqa: SIM118 - a cursor is no mapping
         if len(names) == MAX_FIELDS:
@@ -79,7 +79,7 @@ def column_rows(cursor: JsonCursor) -> Iterator[JsonBlock]:
 
 def split_rows(cursor: JsonCursor) -> Iterator[JsonBlock]:
     """Read `{"columns": ["x", ...], "index": [0, ...], "data": [[1, ...], ...]}`."""
-    table, parts, others = _Table(cursor), dict[str, Spans](), []
+    table, parts, others = _HeldCells(cursor), dict[str, Spans](), []
     for key in cursor.keys():  # noqa: SIM118 - a cursor is no mapping
         if key in parts:
             raise cursor.error(f"the key {key!r} comes twice. Remove one.")
@@ -105,7 +105,7 @@ def split_rows(cursor: JsonCursor) -> Iterator[JsonBlock]:
     yield from table.blocks(names, len(rows), len(rows.data), index, lambda some: table.cells(rows, some, len(names)))
 
 
-class _Table:
+class _HeldCells:
     """The text of a table's cells. It is held in memory, since the first row is whole only at the table's end."""
 
     def __init__(self, cursor: JsonCursor) -> None:
