@@ -80,7 +80,7 @@ class Writer:
             if not self._is_open:
                 raise self._closed()
             self._builder.append(record, self._next_place)
-            if self._builder.nbytes >= CHUNK_BYTES:
+            if self._builder.is_full(CHUNK_BYTES):
                 self._flush()
 
     def write_batch(self, batch: Batch | Mapping[str, Any]) -> None:
@@ -135,9 +135,9 @@ class Writer:
     def _flush(self) -> None:
         if len(self._builder):
             with self._all_or_nothing(self._place):
-                batch = self._schema.admit(self._builder.take(), self._place)
-                self._sink.write(batch)
-            self._records += len(batch)
+                for batch in self._builder.take_batches():
+                    self._sink.write(self._schema.admit(batch, self._place))
+                    self._records += len(batch)
 
     @contextlib.contextmanager
     def _all_or_nothing(self, place: Place) -> Iterator[None]:

@@ -87,3 +87,17 @@ def test_a_large_field_that_most_records_lack(tmp_path, shape, small_peak):
     first = next(iter(rk.open(tmp_path / "a.rio")[1:]))
     assert (first["m"]["a"], first.get("e")) == (1, None)
     assert (sorted(ids), total) == (list(range(count + 1)), sum(EMBEDDING))
+
+
+def test_a_late_field_from_python_and_on_the_way_out(tmp_path, small_peak):
+    records = [*({"id": n} for n in range(12_000)), {"id": -1, "e": EMBEDDING}]
+    with rk.Writer(tmp_path / "a.rio", types=TYPES) as writer:
+        for record in records:
+            writer.write(record)
+    rk.convert(iter(records), tmp_path / "b.rio", types=TYPES)
+    assert (tmp_path / "a.rio").read_bytes() == (tmp_path / "b.rio").read_bytes()
+    rk.convert(tmp_path / "a.rio", tmp_path / "c.tfrecord")
+    assert rk.open(tmp_path / "c.tfrecord").take([0, -1]).tolist() == [
+        {"id": [0], "e": None},
+        {"id": [-1], "e": EMBEDDING},
+    ]

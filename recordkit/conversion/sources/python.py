@@ -105,11 +105,17 @@ def rows_of_records(source: Source, reading: Reading, records: Iterable[tuple[st
             reading.reject(BadValueError(error.field, error.row, error.problem, place), text)
             continue
         places.append(place)
-        if builder.nbytes >= BATCH_BYTES or len(places) >= 1 << 16:
-            yield Rows(builder.take(), places.__getitem__)
+        if builder.is_full(BATCH_BYTES) or len(places) >= 1 << 16:
+            yield from _taken(builder, places)
             places = []
     if places:
-        yield Rows(builder.take(), places.__getitem__)
+        yield from _taken(builder, places)
+
+
+def _taken(builder: RecordBuilder, places: list[str]) -> Iterator[Rows]:
+    for batch in builder.take_batches():
+        yield Rows(batch, places.__getitem__)
+        places = places[len(batch) :]
 
 
 def _is_instance(data: Any, module: str, name: str) -> bool:

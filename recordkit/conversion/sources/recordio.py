@@ -9,8 +9,7 @@ from recordkit.dataset import opening
 from recordkit.dataset.dataset import Dataset, view_of
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.schema import Schema
-from recordkit.threads import ordered_map
-from recordkit.views.reading import chunk_ranges, read_chunks
+from recordkit.views.in_order import batches_in_order
 
 
 def read(source: Source, reading: Reading) -> Iterator[Rows]:
@@ -27,7 +26,7 @@ def rows_of_dataset(source: Source, reading: Reading, dataset: Dataset) -> Itera
 
     def batches() -> Iterator[Batch]:
         jobs = source.options.jobs if view.is_seekable else 1
-        for batch in ordered_map(lambda span: read_chunks(view, *span), chunk_ranges(view, BATCH_BYTES), jobs):
+        for batch in batches_in_order(view, BATCH_BYTES, jobs):
             reading.advance((source.size or 0) * len(batch) // max(len(dataset), 1))
             yield batch
 
