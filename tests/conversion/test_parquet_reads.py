@@ -121,6 +121,20 @@ def test_a_damaged_footer_never_ends_the_process(tmp_path):
     assert refused > 20
 
 
+def test_a_row_group_with_fewer_rows_than_it_states_is_refused(tmp_path):
+    pq.write_table(pa.table({"x": range(37)}), path := tmp_path / "a.parquet")
+    before, _, after = path.read_bytes().rpartition(bytes([0x16, 2 * 37]))  # This is the group's count, in Thrift.
+    path.write_bytes(before + bytes([0x16, 2 * 40]) + after)
+    with pytest.raises(rk.RecordKitError, match="row group 0 lacks 3 of the 40 rows"):
+        rk.convert(path, tmp_path / "a.rio")
+
+
+def test_a_partition_column_can_be_selected_alone(tmp_path):
+    pq.write_to_dataset(pa.table({"x": range(30), "year": [2024] * 30}), tmp_path / "in", partition_cols=["year"])
+    rk.convert(tmp_path / "in", tmp_path / "a.rio", columns="year")
+    assert records_in(tmp_path / "a.rio") == [{"year": 2024}] * 30
+
+
 @pytest.mark.parametrize("is_damaged", [False, True])
 def test_arrow_decodes_on_the_usable_cores_and_gets_its_count_back(monkeypatch, tmp_path, is_damaged):
     pq.write_table(pa.table({"x": [1]}), tmp_path / "a.parquet")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -83,6 +84,8 @@ def _batches(file: Any, group: RowGroup, most_rows: int, jobs: int) -> Iterator[
         file.reader.set_batch_size(rows)
         file.reader.set_use_threads(jobs > 1 and rows * size >= _THREADED_BYTES * len(batch))
         yield batch
+    if left > 0:
+        raise pa.ArrowInvalid(f"row group {group.number} lacks {left:,} of the {group.rows:,} rows that it states")
 
 
 def _most_rows(open_file: Open, group: RowGroup, leaves: dict[int, str]) -> int:
@@ -95,10 +98,12 @@ def _most_rows(open_file: Open, group: RowGroup, leaves: dict[int, str]) -> int:
         return _FEW_ROWS  # That would decode much of this group twice, and small reads cost little where rows are long.
     names = {leaves[leaf] for leaf in group.dictionaries}
     reader = open_file(read_dictionary=list(group.dictionaries)).reader
-    first = next(reader.iter_batches(1, [group.number], [leaf for leaf in leaves if leaves[leaf] in names], False))
-    first.validate(full=True)
-    found = [leaf for column in first.columns for leaf in leaves_of(column) if pa.types.is_dictionary(leaf.type)]
-    longest = sum(int(entry_bytes(leaf.dictionary).max(initial=0)) for leaf in found)
+    rows = reader.iter_batches(1, [group.number], [leaf for leaf in leaves if leaves[leaf] in names], False)
+    longest = 0
+    for first in itertools.islice(rows, 1):
+        first.validate(full=True)
+        found = [leaf for column in first.columns for leaf in leaves_of(column) if pa.types.is_dictionary(leaf.type)]
+        longest = sum(int(entry_bytes(leaf.dictionary).max(initial=0)) for leaf in found)
     return max(1, min(most, group.rows * _READ_BYTES // max(longest * max(group.dictionaries.values()), 1)))
 
 

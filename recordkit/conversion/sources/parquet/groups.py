@@ -46,7 +46,7 @@ def selected_leaves(source: Source, schema: pa.Schema) -> dict[int, str]:
 
 
 def _is_leaf(type: Any) -> bool:
-    return not (type.num_fields or is_encoded(type) or isinstance(type, pa.BaseExtensionType))
+    return not (pa.types.is_nested(type) or is_encoded(type) or isinstance(type, pa.BaseExtensionType))
 
 
 def row_groups(source: Source, metadata: Any, leaves: list[int], file_size: int) -> list[RowGroup]:
