@@ -204,4 +204,4 @@ def test_too_many_keys_are_refused_before_the_record_is_parsed(tmp_path):
         rk.convert(path, tmp_path / "a.rio")
     path.write_text(start + '"last": 1}}]}\n')
     for options in ({"types": {"chat": "json"}}, {"columns": "s"}):
-        assert rk.convert(path, tmp_path / "a.rio", overwrite=True, **options).records == 1
+        assert rk.convert(path, tmp_path / "a.rio", overwrite=True, records=".", **options).records == 1

@@ -92,8 +92,9 @@ def test_empty_sequences_of_wide_rows_are_ordinary(tmp_path):
     assert (len(dataset), dataset.schema) == (2000, {"slot0": "float32[*,4096]"})
 
 
-def test_a_chunk_too_wide_to_decode_is_not_damage_to_skip(tmp_path):
-    records = [field(1, *(entry(b"%d" % number, ints(1)) for number in range(5000))), *[b""] * 25_000]
+def test_a_chunk_too_wide_to_decode_is_not_damage_to_skip(tmp_path, monkeypatch):
+    monkeypatch.setattr("recordkit.formats.scanned.file.MAX_CHUNK_BYTES", 1 << 20)
+    records = [field(1, *(entry(b"%d" % number, ints(1)) for number in range(50))), *[b""] * 25_000]
     path = write_records(tmp_path / "x.tfrecord", records)
     with pytest.raises(rk.RecordKitError, match=r"x\.tfrecord: .*columns="):
         next(iter(rk.open(path).stream(batch_size=1, on_damage="skip")))
