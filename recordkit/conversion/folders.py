@@ -45,6 +45,10 @@ def sources_in(
 
     listed = storage.list(folder, recursive=True)
     refuse_table(folder, listed)
+    # An output folder may lie in this one, with the shards of an earlier run.
+    own = {os.path.dirname(path) for path in listed if is_own(base_name(path))}
+    outputs = {inner for inner in own if storage.same_file(inner, output)}
+    listed = [path for path in listed if os.path.dirname(path) not in outputs]
     paths = [path for path in listed if is_input(parts_below(folder, path))]
     sharded = dict.fromkeys(os.path.dirname(path) for path in paths if is_own(base_name(path)))
     paths = [path for path in paths if os.path.dirname(path) not in sharded]
@@ -57,7 +61,7 @@ def sources_in(
 
     _check_splits(folder, paths, remarks)
     sources = [source for path in paths for source in sources_of(path)]
-    sources += [_sharded(storage, inner) for inner in sharded if not storage.same_file(inner, output)]
+    sources += [_sharded(storage, inner) for inner in sharded]
     if not sources:
         raise RecordKitError(f"{folder} holds no data files. Check the path, or name the files themselves.")
     if other := next((source for source in sources if source.kind != sources[0].kind), None):

@@ -35,8 +35,8 @@ class Inputs:
         self._storage, self._output, self._stack = storage, output, stack
         self._kind, self._dialect = _kind_named(input_format)
 
-    def sides(self, inputs: Any, options: Options, output_format: str | None = None) -> Sides:
-        flags = input_flags(options, output_format or split_ending(self._output)[0][1:])
+    def sides(self, inputs: Any, options: Options, output_format: str) -> Sides:
+        flags = input_flags(options, output_format)
         implied = kind_asked_for(flags)
         finder = Finder(self._storage, self._output, self._stack, self._kind, self._dialect, implied)
         sides: Sides = {}

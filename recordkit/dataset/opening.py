@@ -13,8 +13,7 @@ from recordkit.dataset.metadata import merged_metadata
 from recordkit.dataset.shards import MANIFEST, UNFINISHED, Listing, is_data, list_folder
 from recordkit.errors import CorruptionError, NotRecordIOError, RecordKitError, UnknownFieldError, UsageError
 from recordkit.formats.base import ChunkFile, Dialect, Progress
-from recordkit.formats.foreign import HEAD_BYTES, foreign_format
-from recordkit.formats.registry import detect, has_recordio_name, not_recordio
+from recordkit.formats.registry import detect, has_recordio_name, not_recordio, other_format
 from recordkit.storage import Storage
 from recordkit.storage.cache import CacheOption
 from recordkit.storage.files import InputFile
@@ -143,7 +142,7 @@ def _refuse_other_data(storage: Storage, folder: str, paths: Sequence[str]) -> N
         return
     files = (storage.open(path) for path in paths if is_data(base_name(path)))
     file = next((file for file in files if file.size), None)
-    if file and (other := foreign_format(file.read(0, min(file.size, HEAD_BYTES)))):
+    if file and (other := other_format(file)):
         try:
             detect(file)
         except NotRecordIOError:

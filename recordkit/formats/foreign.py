@@ -50,7 +50,7 @@ _FORMATS = (
     ForeignFormat("a zip archive", rb"PK\x03\x04|PK\x05\x06\x00{4}", "zip", encloses=True),
     ForeignFormat("Parquet", rb"PAR1", "parquet", encloses=True),
     ForeignFormat("Arrow", rb"ARROW1", "arrow", encloses=True),
-    ForeignFormat("an Arrow stream", rb"\xff\xff\xff\xff", "arrow"),
+    ForeignFormat("an Arrow stream", rb"\xff\xff\xff\xff.{3}\x00[^\x00]\x00{3}", "arrow"),
     ForeignFormat("a NumPy array", rb"\x93NUMPY", "npy", encloses=True),
     ForeignFormat("an IDX array", rb"\x00\x00[\x08\x09\x0b-\x0e][\x01-\x20]", "idx"),
     ForeignFormat("a pickle", rb"\x80(?:[\x02\x03][](}c]|[\x04\x05]\x95)", remedy=_LOAD),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import zlib
 from collections.abc import Sequence
 
 from recordkit.errors import CorruptionError, NotRecordIOError, UsageError, suggest
@@ -61,8 +62,8 @@ def detect(file: InputFile, format: str | None = None) -> Dialect:
         if is_recordio(fresh):
             return detect(fresh)
         file = fresh
-    other = foreign_format(file.read(0, min(file.size, HEAD_BYTES)))
-    if other and (other.encloses or file.name.lower().endswith((".tar.gz", ".tgz"))):
+    other = other_format(file)
+    if other and other.encloses:
         raise not_recordio(file.name, other)
     # Either kind of file may hold the other in a record. Only the outer one goes on without a break.
     name, is_unbroken = by_what_is_intact(file)
@@ -77,6 +78,22 @@ def detect(file: InputFile, format: str | None = None) -> Dialect:
         "If it is damaged RecordIO, copy it again, or name its dialect with format= or --format."
     )
     raise CorruptionError(file.name, 0, "this is not RecordIO in any known dialect", remedy)
+
+
+def other_format(file: InputFile) -> ForeignFormat | None:
+    """Return the well-known format that a file starts as, unless damaged RecordIO could easily look the same."""
+    head = file.read(0, min(file.size, HEAD_BYTES))
+    found = foreign_format(head) if len(head) >= 4 else None  # The first bytes of anything may pass for text.
+    if found is None or not head.startswith(b"\x1f\x8b"):
+        return found
+    try:  # A TFRecord may be gzip too, so the content decides.
+        content = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(head, HEAD_BYTES)
+    except zlib.error:
+        return None
+    if content.startswith(MAGIC):
+        return found._replace(encloses=True)
+    inner = foreign_format(content)
+    return inner and inner._replace(title=f"{inner.title}, compressed with gzip")
 
 
 def has_recordio_name(path: str) -> bool:

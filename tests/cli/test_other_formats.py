@@ -12,7 +12,7 @@ import pytest
 import recordkit as rk
 from tests.conversion.helpers import make_files, records_in, tar, zipped
 
-COMMANDS = [["info"], ["cat", "--head", "1"], ["bench"]]
+COMMANDS = [["info"], ["cat", "--head", "1"], ["verify"], ["bench"]]
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 WORKBOOK = zipped({"docProps/app.xml": b"<a/>", "xl/workbook.xml": b"<a/>", "[Content_Types].xml": b"<a/>"})
 
@@ -58,9 +58,14 @@ def test_the_error_is_caught_as_any_that_stops_a_file_from_opening(others, tmp_p
     assert str(pickle.loads(pickle.dumps(refusal.value))) == str(refusal.value)
 
 
-def test_what_is_named_as_recordio_may_still_be_damaged(run, tmp_path):
-    make_files(tmp_path, {"a.rio": b"\xff" * 99})
-    assert "DAMAGED" in run("verify", "a.rio").out
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.rio", b"x" * 99), ("part-0", b"\xff" * 99), ("part-0", b"x"), ("part-0", gzip.compress(bytes(99))[:20])],
+    ids=len,
+)
+def test_what_may_be_recordio_is_still_reported_as_damaged(run, tmp_path, name, content):
+    make_files(tmp_path / "in", {name: content})
+    assert "DAMAGED" in run("verify", f"in/{name}").out and "DAMAGED" in run("verify", "in").out
 
 
 @pytest.mark.parametrize(

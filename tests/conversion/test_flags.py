@@ -7,15 +7,16 @@ import pyarrow.parquet as pq
 import pytest
 
 import recordkit as rk
-from tests.conversion.helpers import make_files, records_in
+from tests.conversion.helpers import converted, make_files
+
+pytestmark = pytest.mark.filterwarnings("error::recordkit.RecordKitWarning")
 
 LOG = b"1\t5\t68fd1e64\n0\t\t05db9164\n"
 ROWS = [[1, 5, "68fd1e64"], [0, None, "05db9164"]]
 
 
 def values(inputs, folder, **options):
-    rk.convert(inputs, folder / "out.rio", overwrite=True, **options)
-    return [list(record.values()) for record in records_in(folder / "out.rio")]
+    return [list(record.values()) for record in converted(inputs, folder, **options)]
 
 
 @pytest.mark.parametrize("name", ["train.txt", "day_0", "day_0.gz", "adult.data", "train.txt.gz"])
@@ -60,6 +61,11 @@ def test_the_format_that_the_warning_names_puts_the_flags_to_use(tmp_path):
     with pytest.warns(rk.RecordKitWarning, match="give --input-format csv"):
         assert values(path, tmp_path, input_format="text", delimiter="|", header=0) == [["[a]|1"], ["[b]|2"]]
     assert values(path, tmp_path, input_format="csv", delimiter="|", header=0) == [["[a]", 1], ["[b]", 2]]
+
+
+def test_a_format_for_records_in_memory_is_reported(tmp_path):
+    with pytest.warns(rk.RecordKitWarning, match="--input-format is ignored"):
+        assert values([{"n": 7}], tmp_path, input_format="csv") == [[7]]
 
 
 def test_a_flag_that_one_input_uses_is_not_reported(tmp_path):

@@ -165,6 +165,12 @@ def test_a_star_and_a_folder_of_shards_report_what_they_leave_out(tmp_path):
         converted(make_files(tmp_path / "shards", {"more.jsonl": b"{}"}), tmp_path)
 
 
+def test_an_output_in_the_folder_is_not_reported_as_left_out(tmp_path):
+    folder = make_files(tmp_path / "in", PETS)
+    for _ in range(2):
+        assert rk.convert(folder, folder / "shards", shard_size=1000, overwrite=True).records == 40
+
+
 def test_captions_beside_images_are_named_first(tmp_path):
     others = dict.fromkeys(["a.xml", "b.xml", "c.xml", "labels.lst", "metadata.jsonl"], b"x")
     with pytest.warns(rk.RecordKitWarning, match=r"5 in all: \S*metadata.jsonl, \S*a.xml, \S*b.xml and others"):

@@ -95,7 +95,7 @@ def _samples(source: Source, reading: Reading) -> Iterator[tuple[str, list[tuple
                         yield key, files
                     key, files, size = match[1], [], 0
                     _check_together(source, openers, key, member.name)
-                doubts.note(key, suffix)
+                doubts.note(match[1], suffix)
                 _check_size(member.name, size := size + member.size)
                 if source.options.wants(suffix) or not files:
                     files.append((suffix, bytes_in(tar, member)))
