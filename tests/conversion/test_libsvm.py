@@ -38,3 +38,10 @@ def test_a_bad_line(tmp_path, word):
     with pytest.raises(rk.RecordKitError, match=f"line 3: '{word}' does not belong"):
         read(tmp_path, content)
     assert [record["label"] for record in read(tmp_path, content, bad_rows=tmp_path / "bad.jsonl")] == [1, 2]
+
+
+def test_a_record_with_no_labels_and_no_values(tmp_path):
+    content = "1,2 1:1\n \n3 \n \n\n"
+    assert len(helpers.warned(tmp_path, "left out 2 lines.*--verbatim", content, name="in.libsvm")) == 2
+    assert [record["label"] for record in read(tmp_path, content, verbatim=True)] == [[1, 2], [], [3], []]
+    assert read(tmp_path, " \n", verbatim=True) == [{"label": None, "indices": [], "values": []}]

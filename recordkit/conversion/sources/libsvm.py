@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordkit.conversion.sources.base import Reading, Rows, Source
+from recordkit.conversion.sources.base import Reading, Rows, Source, warn
 from recordkit.conversion.sources.cells import Cells, cells_of, first_misfit, matching, parts_of, to_numpy
 from recordkit.conversion.sources.lines import line_blocks
 from recordkit.conversion.sources.text import split_lines
+from recordkit.dataset.display import counted
 from recordkit.errors import BadValueError
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.lod import NULL, LoDTensor, assemble
@@ -30,6 +31,7 @@ _LINE = rf"(?:{_LABELS}(?:\s+{_QUERY})?|{_PAIR})(?:\s+{_PAIR})*"
 def read(source: Source, reading: Reading) -> Iterator[Rows]:
     label = source.options.types.get("label")
     many_labels = bool(label and (label.levels or label.shape))
+    blank_lines = 0
     for data, first_line in line_blocks(source, reading):
         lines = cells_of(*split_lines(data))
         halves = pc.split_pattern(lines, "#", max_splits=1)
@@ -41,10 +43,20 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
                 error = BadValueError(None, row, _problem(bodies[row].as_py()))
                 reading.reject(error.at(source.lines_from(first_line)), lines[row].as_py())
             rows = rows[sound]
+        blanks = np.flatnonzero(to_numpy(pc.equal(lines, " ")))
+        if source.options.verbatim:
+            rows = np.union1d(rows, blanks)
+        else:
+            blank_lines += len(blanks)
         if len(rows):
             fields = _fields(bodies.take(rows), many_labels) | _comments(halves.take(rows))
             many_labels = bool(fields["label"].lod)
             yield _located(Batch(fields), source, first_line + rows, lines.take(rows))
+    if blank_lines:
+        warn(
+            f"{source.name}: left out {counted(blank_lines, 'line')} of a lone space, which is how scikit-learn writes "
+            "a record with no labels and no values. To keep them, give --verbatim."
+        )
 
 
 def _located(batch: Batch, source: Source, numbers: np.ndarray, lines: Cells) -> Rows:
@@ -57,6 +69,7 @@ def _fields(lines: Cells, many_labels: bool) -> dict[str, LoDTensor]:
     halves = pc.split_pattern(words, ":")
     is_label, is_query = to_numpy(pc.list_value_length(halves)) == 1, to_numpy(pc.starts_with(words, "qid:"))
     is_pair = ~(is_label | is_query)
+    is_label &= to_numpy(pc.binary_length(words)) > 0  # An empty line splits into one empty word.
 
     fields = {"label": _labels(pc.filter(words, is_label), rows[is_label], len(lines), many_labels)}
     if is_query.any():

@@ -42,6 +42,10 @@ def open_utf8(source: Source, reading: Reading) -> Iterator[BinaryIO]:
         if not codec.startswith(("utf-16", "utf-32")):
             _refuse_wide_text(source, stream, encoding)
         if codec not in ("utf-8", "utf-8-sig"):
+            if stream.peek(3).startswith(codecs.BOM_UTF8):  # type: ignore[attr-defined]
+                raise RecordKitError(
+                    f"{source.name} is marked as UTF-8 text, not {encoding}. Convert it without --encoding."
+                )
             stream = io.BufferedReader(_Recoded(stream, source.name, encoding))
         if stream.peek(3).startswith(codecs.BOM_UTF8):  # type: ignore[attr-defined]
             stream.read(3)

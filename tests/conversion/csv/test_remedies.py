@@ -3,7 +3,7 @@
 import pytest
 
 import recordkit as rk
-from tests.conversion.csv.helpers import read, refused, warned
+from tests.conversion.csv.helpers import converted, read, records_of, refused, warned
 from tests.conversion.helpers import make_files, records_in
 
 AB = [{"a": 1, "b": "x"}, {"a": 2, "b": "y"}]
@@ -51,6 +51,13 @@ def test_numbers_between_spaces(tmp_path, content):
     refused(tmp_path, "line 1.*--delimiter ' '.*--header 0", content)
     records = warned(tmp_path, "holds numbers", content, delimiter=" ")
     assert [list(record.values()) for record in records] == [[1, 2.5, 3], [4, 5.5, 6]]
+
+
+def test_numbers_between_spaces_below_a_comment(tmp_path):
+    content = "# x y\n1 2\n3 4\n"
+    refused(tmp_path, "line 2.*--delimiter ' '", content)
+    with pytest.warns(rk.RecordKitWarning, match="leaves out 1 row|holds numbers"):
+        assert records_of(converted(tmp_path, content, delimiter=" "))[0] == {"column1": 1, "column2": 2}
 
 
 def test_a_list_on_each_line(tmp_path):
@@ -138,7 +145,10 @@ def test_too_few_or_too_many_names(tmp_path, names):
     assert read(tmp_path, "1,x\n", names=["a", "b"], columns=["a"]) == [{"a": 1}]
 
 
-@pytest.mark.parametrize("options", [{"names": ["a", "a"]}, {"names": []}, {"escape": '"'}, {"escape": "ab"}])
+@pytest.mark.parametrize(
+    "options",
+    [{"names": ["a", "a"]}, {"names": []}, {"escape": '"'}, {"escape": "ab"}, {"escape": "\\", "quotes": False}],
+)
 def test_misuse(tmp_path, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         read(tmp_path, "1,x\n", **options)
@@ -189,3 +199,8 @@ def test_wide_text_that_is_no_table(tmp_path):
     content = "one\ntwo\n".encode("utf-16")
     refused(tmp_path, r"Give --encoding utf-16\.$", content, name="in.txt")
     assert read(tmp_path, content, name="in.txt", encoding="utf-16") == [{"text": "one"}, {"text": "two"}]
+
+
+def test_an_encoding_that_the_file_denies(tmp_path):
+    refused(tmp_path, "without --encoding", "\ufeffa\né\n", encoding="cp1252")
+    assert read(tmp_path, "\ufeffa\né\n") == [{"a": "é"}]

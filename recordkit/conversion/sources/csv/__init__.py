@@ -89,6 +89,8 @@ def check_options(options: Options) -> None:
             f"The escape must be one mark, such as a backslash, that is no quote or delimiter, not {escape!r}. "
             "Doubled quotes need none."
         )
+    if escape is not None and not options.quotes:
+        raise UsageError("With --no-quotes a quote is plain text, and needs no escape. Give only one of the two flags.")
     names = options.names
     if names is not None and not (names and all(names) and len(set(names)) == len(names)):
         raise UsageError(f"The names must all differ, and none may be empty, but they are {list(names)!r:.80}.")

@@ -17,7 +17,7 @@ _RARE_DELIMITERS = {" ": "' '", ":": "':'", "^": "'^'", "~": "'~'", "\x01": r"$'
 def find_syntax(source: Source, reading: Reading, head: bytes, text: str, delimiter: str | None) -> Syntax:
     """`text` is the decoded `head`, and `delimiter` is the one that the user or the file has stated, if any."""
     options = source.options
-    syntax = Syntax(delimiter or ",", options.quotes, options.escape if options.quotes else None, options.verbatim)
+    syntax = Syntax(delimiter or ",", options.quotes, options.escape, options.verbatim)
     if delimiter is None:
         syntax = syntax._replace(delimiter=_find_delimiter(source, text, syntax))
     elif delimiter == " ":
@@ -51,12 +51,13 @@ def _question_one_column(source: Source, text: str, syntax: Syntax) -> None:
     options = source.options
     for delimiter, spelling in _RARE_DELIMITERS.items():
         rows = first_rows(text, syntax._replace(delimiter=delimiter, aligned=delimiter == " "), options.header)
+        rows = [row for row in rows if not row.cells[0].startswith("#")]  # NumPy writes its header as a comment.
         if not rows or rows[0].filled < 2:
             continue
         remedy = f"If {delimiter!r} separates the cells, give --delimiter {spelling}."
         if options.header is None and not options.names and all(map(NUMBER.fullmatch, filter(None, rows[0].cells))):
             raise RecordKitError(
-                f"{source.name}, line {rows[0].line}: these numbers would be the name of the only column. {remedy} "
+                f"{source.name}, line {rows[0].line}: these numbers are not split into columns. {remedy} "
                 "If each line is one value, give --header 0."
             )
         width, share = usual_width(rows)
