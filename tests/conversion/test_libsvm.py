@@ -3,6 +3,7 @@ import functools
 import pytest
 
 import recordkit as rk
+from recordkit.conversion.sources import libsvm
 from tests.conversion.csv import helpers
 
 read = functools.partial(helpers.read, name="in.libsvm")
@@ -45,3 +46,15 @@ def test_a_record_with_no_labels_and_no_values(tmp_path):
     assert len(helpers.warned(tmp_path, "left out 2 lines.*--verbatim", content, name="in.libsvm")) == 2
     assert [record["label"] for record in read(tmp_path, content, verbatim=True)] == [[1, 2], [], [3], []]
     assert read(tmp_path, " \n", verbatim=True) == [{"label": None, "indices": [], "values": []}]
+
+
+@pytest.mark.parametrize("contents", [["1 1:1\n2 1:1\n3,4 1:1\n"], ["1 1:1\n", "\n2 1:1\n3,4 1:1\n"]])
+def test_several_labels_that_come_late(tmp_path, monkeypatch, contents):
+    monkeypatch.setattr(libsvm, "line_blocks", functools.partial(libsvm.line_blocks, size=4))
+    helpers.refused(tmp_path, r"line 3.*several labels.*--type 'label:int64\[\*\]'", *contents, name="in.libsvm")
+    assert [record["label"] for record in read(tmp_path, *contents, types={"label": "int64[*]"})] == [[1], [2], [3, 4]]
+
+
+def test_a_query_with_no_labels(tmp_path):
+    records = read(tmp_path, "1,2 qid:1 1:1\n qid:2 1:2\n")
+    assert [(record["label"], record["qid"]) for record in records] == [([1, 2], 1), ([], 2)]

@@ -25,12 +25,16 @@ from recordkit.tensor.types import FieldType
 _POWER = r"[eE](?:-[0-9]+|\+?(?:[0-9]{1,2}|[0-2][0-9]{2}|30[0-7]))"
 _NUMBER = rf"[+-]?(?:[0-9]{{1,15}}(?:\.[0-9]*)?(?:{_POWER})?|\.[0-9]+(?:{_POWER})?|(?i:nan|inf|infinity))"
 _LABELS, _QUERY, _PAIR = rf"{_NUMBER}(?:,{_NUMBER})*", "qid:[0-9]{1,18}", rf"[0-9]{{1,18}}:{_NUMBER}"
-_LINE = rf"(?:{_LABELS}(?:\s+{_QUERY})?|{_PAIR})(?:\s+{_PAIR})*"
+_LINE = rf"(?:{_LABELS}(?:\s+{_QUERY})?|{_QUERY}|{_PAIR})(?:\s+{_PAIR})*"
+_SEVERAL_LABELS = (
+    "this line has several labels, but the field holds one. To make it a list, give --type 'label:int64[*]'."
+)
 
 
 def read(source: Source, reading: Reading) -> Iterator[Rows]:
-    label = source.options.types.get("label")
+    label = source.options.types.get("label") or reading.schema_so_far().get("label")
     many_labels = bool(label and (label.levels or label.shape))
+    one_label = bool(label and label.is_number and not many_labels)
     blank_lines = 0
     for data, first_line in line_blocks(source, reading):
         lines = cells_of(*split_lines(data))
@@ -43,6 +47,12 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
                 error = BadValueError(None, row, _problem(bodies[row].as_py()))
                 reading.reject(error.at(source.lines_from(first_line)), lines[row].as_py())
             rows = rows[sound]
+        if one_label and b"," in data:  # The field has its type already, so only these lines are to blame.
+            several = to_numpy(pc.match_substring(bodies.take(rows), ","))
+            for row in rows[several].tolist():
+                error = BadValueError("label", row, _SEVERAL_LABELS)
+                reading.reject(error.at(source.lines_from(first_line)), lines[row].as_py())
+            rows = rows[~several]
         blanks = np.flatnonzero(to_numpy(pc.equal(lines, " ")))
         if source.options.verbatim:
             rows = np.union1d(rows, blanks)
@@ -51,6 +61,7 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
         if len(rows):
             fields = _fields(bodies.take(rows), many_labels) | _comments(halves.take(rows))
             many_labels = bool(fields["label"].lod)
+            one_label = not many_labels and label != "json"
             yield _located(Batch(fields), source, first_line + rows, lines.take(rows))
     if blank_lines:
         warn(
@@ -111,6 +122,6 @@ def _comments(halves: pa.ListArray) -> dict[str, LoDTensor]:
 
 def _problem(line: str) -> str:
     words = re.finditer(r"[^ \t]+", line)
-    expected = (f"{_LABELS}|{_PAIR}", f"{_QUERY}|{_PAIR}", _PAIR)
+    expected = (f"{_LABELS}|{_QUERY}|{_PAIR}", f"{_QUERY}|{_PAIR}", _PAIR)
     word = next((word[0] for n, word in enumerate(words) if not re.fullmatch(expected[min(n, 2)], word[0])), line)
     return f"{word!r:.80} does not belong here. A LibSVM line is a label and then index:value pairs, as in 1 3:0.5 7:2."
