@@ -192,3 +192,13 @@ def test_the_first_version_of_feather_is_not_called_damaged(tmp_path):
         rk.convert(path, tmp_path / "a.rio")
     rk.convert(feather.read_table(path), tmp_path / "a.rio")
     assert records_in(tmp_path / "a.rio") == [{"id": n} for n in range(50)]
+
+
+def test_json_that_nests_without_end_gives_no_traceback(tmp_path):
+    endless = "[" * 100_000
+    table = TABLE.replace_schema_metadata(dict.fromkeys(["pandas", "huggingface", "recordkit"], endless))
+    assert rk.convert(table, tmp_path / "a.rio").records == 50
+    save_to_disk(tmp_path / "in")
+    (tmp_path / "in" / "state.json").write_text(endless)
+    with pytest.raises(rk.RecordKitError, match=r"state.json is not valid JSON"):
+        rk.convert(tmp_path / "in", tmp_path / "b.rio")

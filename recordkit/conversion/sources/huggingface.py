@@ -57,6 +57,6 @@ def _json(storage: Storage, folder: str, name: str) -> dict[str, Any]:
     file = storage.open(path)
     try:
         content = json.loads(file.read(0, file.size))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise RecordKitError(f"{path} is not valid JSON ({error}). Copy the folder again.") from None
     return content if isinstance(content, dict) else {}

@@ -43,7 +43,7 @@ def with_range_index(
     schema: pa.Schema, tables: Iterable[Any], count_rows: Callable[[], int]
 ) -> tuple[pa.Schema, Iterable[Any]]:
     """pandas keeps an index that counts evenly, as after `set_index("id")`, in the metadata alone."""
-    with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError):
+    with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
         match json.loads((schema.metadata or {})[b"pandas"])["index_columns"]:
             case [{"kind": "range", "name": str(name), "start": start, "stop": stop, "step": step}]:
                 index = range(start, stop, step)

@@ -109,9 +109,10 @@ def _rows(source: Source, table: Any, first: int) -> Rows:
 def _metadata(schema: pa.Schema) -> dict[str, Any]:
     stored = schema.metadata or {}
     metadata: dict[str, Any] = {}
-    with contextlib.suppress(ValueError, TypeError, KeyError):  # What another program wrote there is only a hint.
+    malformed = (ValueError, TypeError, KeyError, RecursionError)
+    with contextlib.suppress(*malformed):  # What another program wrote there is only a hint.
         metadata |= huggingface.class_names(json.loads(stored[b"huggingface"])["info"]["features"])
-    with contextlib.suppress(ValueError, TypeError, KeyError):
+    with contextlib.suppress(*malformed):
         metadata |= json.loads(stored[METADATA_KEY])
     if notes := arrow_notes(schema):
         metadata[NOTES_KEY] = notes
