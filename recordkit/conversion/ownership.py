@@ -179,8 +179,8 @@ class Ownership:
                 raise self._busy(min(rivals), leases[min(rivals)])
             time.sleep(_POLL_SECONDS)
         self.claim.check()
-        others = {name: token for name in names if (token := _token_of(name)) not in (None, self.claim.token)}
-        self.has_displaced = any(is_running(leases.get(t, Lease()), t) is None for t in others.values() if t)
+        others = {name: owner for name in names if (owner := _token_of(name)) and owner != self.claim.token}
+        self.has_displaced = any(is_running(leases.get(t, Lease()), t) is None for t in others.values())
         for name in others:
             self.storage.remove(join(self.claim.folder, name))
         for token, lease in leases.items():

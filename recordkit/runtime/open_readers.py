@@ -60,7 +60,7 @@ class OpenReaders:
         self.by_key: dict[object, OpenReader] = {}
         self._saved: SavedPositions | None = None
 
-    def open(self, key: object, reader: object, stream: Stream, unread: Mapping[object, Identity]) -> OpenReader:
+    def open(self, key: object, reader: object, stream: Stream, unread: Mapping[Any, Identity]) -> OpenReader:
         """`unread` has this reader, and those built along with it that are not open here yet."""
         opened = OpenReader(stream, unread[reader])
         for other_key, other in list(self.by_key.items()):

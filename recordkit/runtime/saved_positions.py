@@ -42,7 +42,7 @@ def identity_of(state: Mapping[str, Any]) -> Identity:
 
 
 @dataclasses.dataclass(eq=False)
-class _Position:
+class _LoadedState:
     state: SavedState
     identity: Identity
     taker: Identity | None = None
@@ -63,10 +63,10 @@ class _Position:
 class SavedPositions:
     def __init__(self, file: str, states: list[SavedState]) -> None:
         self._file = file
-        self._positions = [_Position(state, identity_of(state)) for state in states]
+        self._positions = [_LoadedState(state, identity_of(state)) for state in states]
         self._waiting: weakref.WeakKeyDictionary[object, Identity] = weakref.WeakKeyDictionary()
 
-    def restore(self, reader: object, unread: Mapping[object, Identity], load: Callable[[SavedState], None]) -> None:
+    def restore(self, reader: object, unread: Mapping[Any, Identity], load: Callable[[SavedState], None]) -> None:
         """Pass a reader's position to `load`, if it has one. `unread` has it and the readers built along with it."""
         self._waiting.update(unread)
         owners, identity = self._owners(), self._waiting.pop(reader)
@@ -90,10 +90,10 @@ class SavedPositions:
                 )
         return [position.state for position in self._untaken()]
 
-    def _untaken(self) -> list[_Position]:
+    def _untaken(self) -> list[_LoadedState]:
         return [position for position in self._positions if position.taker is None]
 
-    def _owners(self) -> dict[_Position, object]:
+    def _owners(self) -> dict[_LoadedState, object]:
         """Pair positions with readers, the most alike first. Of equally good readers, the one built first wins."""
         pairs = [
             ((position.identity.differences(identity), position.identity.number != identity.number), position, reader)
@@ -101,13 +101,13 @@ class SavedPositions:
             for position in self._positions
             if position.suits(identity)
         ]
-        owners: dict[_Position, object] = {}
+        owners: dict[_LoadedState, object] = {}
         for _, position, reader in sorted(pairs, key=lambda pair: pair[0]):
             if position not in owners and reader not in owners.values():
                 owners[position] = reader
         return owners
 
-    def _take(self, position: _Position, identity: Identity, load: Callable[[SavedState], None]) -> None:
+    def _take(self, position: _LoadedState, identity: Identity, load: Callable[[SavedState], None]) -> None:
         if not self._try(position, load):
             return
         if position.taker is not None and not position.is_at_start:
@@ -117,7 +117,7 @@ class SavedPositions:
             )
         position.taker = identity
 
-    def _try(self, position: _Position, load: Callable[[SavedState], None]) -> bool:
+    def _try(self, position: _LoadedState, load: Callable[[SavedState], None]) -> bool:
         try:
             load(position.state)
         except RecordKitError as error:
@@ -126,7 +126,7 @@ class SavedPositions:
             return False
         return True
 
-    def _report(self, position: _Position, why: str) -> None:
+    def _report(self, position: _LoadedState, why: str) -> None:
         if not position.is_reported:
             position.is_reported = True
             where = f"epoch {position.state.get('epoch')}, step {position.state.get('step')}"

@@ -63,7 +63,11 @@ def assert_holds_only(folder, options, summary, records):
     assert set(map(base_name, names)) == {MANIFEST, *map(base_name, summary.files)}
 
 
-@pytest.mark.parametrize(("moment", "overwrite"), [("unfinished", False), ("part-00001", True), ("manifest", True)])
+@pytest.mark.parametrize(
+    ("place", "moment", "overwrite"),
+    [("disk", "unfinished", False), ("disk", "part-00001", True), ("disk", "manifest", True), ("s3", "part-", True)],
+    indirect=["place"],
+)
 def test_a_second_run_is_refused_and_touches_nothing(monkeypatch, place, moment, overwrite):
     (folder, options), refusals = place, []
 
@@ -128,7 +132,7 @@ def test_an_owner_on_another_machine_shows_that_it_lives(monkeypatch, tmp_path, 
 
 
 @pytest.mark.filterwarnings("ignore:.*still alive")
-@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize(("place", "fails"), [("disk", False), ("disk", True), ("s3", True)], indirect=["place"])
 def test_a_stalled_owner_is_displaced_and_then_does_no_harm(monkeypatch, place, short_leases, fails):
     (folder, options), summaries = place, []
 
