@@ -40,6 +40,8 @@ DOCUMENTS = {
     "keyed, under a key": ({"version": 1, "database": {f"id{row['x']}": row for row in ROWS}}, KEYED),
     "series": ({"0": 1.5, "1": None}, [{"index": "0", "data": 1.5}, {"index": "1", "data": None}]),
     "split": ({"columns": ["x", "y"], "data": [list(row.values()) for row in ROWS], "index": [0, 1, 2]}, ROWS),
+    "captions": ({"a.jpg": ["c"], "b.jpg": []}, [{"index": "a.jpg", "data": ["c"]}, {"index": "b.jpg", "data": []}]),
+    "no rows": ({"x": {}, "y": {}}, []),
     "rows as lists": ({"n": 2, "data": [[1], [2, 3]]}, [{"data": [1]}, {"data": [2, 3]}]),
 }
 
@@ -101,6 +103,12 @@ def test_many_documents_get_one_warning(tmp_path):
 )
 def test_what_is_clearly_a_record_gets_no_warning(read, name, text):
     assert read(text, name=name)
+
+
+@pytest.mark.parametrize("name", ["wrapper", "columns", "split"])
+def test_a_json_lines_file_may_be_a_document_all_the_same(read, name):
+    text = json.dumps(DOCUMENTS[name][0]) + "\n"
+    assert read(text, name="in.jsonl", **advised(read, text, name="in.jsonl")) == ROWS
 
 
 def test_a_document_too_large_for_one_record_gets_advice_too(read, monkeypatch):

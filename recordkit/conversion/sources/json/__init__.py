@@ -42,7 +42,7 @@ _KEYS_REMEDY = (
     "--columns, or put the keys inside one key, and declare that as json."
 )
 _LONG_LINE_BYTES = 64 << 10
-"""A shorter line that is alone in a JSON Lines file is taken to be the one record that it claims to be."""
+"""A shorter line that is alone in a JSON Lines file is most likely the one record that it claims to be."""
 _ENOUGH_BYTES = 64 << 20
 """A batch ends early at this size, as the nulls of many absent keys can far outweigh the text."""
 _ENOUGH_WHILE_GROWING = 192 << 20
@@ -83,17 +83,17 @@ def _advice(source: Source, block: JsonBlock) -> str | None:
     """Say how else to read an input that has one record, unless that is clearly what it is meant to be."""
     text, path = block.record(0).rstrip(), source.options.records
     is_plain_line = block.is_by_line and is_named_lines(source) and len(text) < _LONG_LINE_BYTES
-    if path == WHOLE or is_plain_line or value_end(text, 0) != len(text):
+    if path == WHOLE or value_end(text, 0) != len(text):
         return None
-    return document_advice(text, path)
+    return document_advice(text, path, only_evident=is_plain_line)
 
 
 def _read_as_one(source: Source, reading: Reading, block: JsonBlock, advice: str) -> list[Rows]:
     """Read a document as the one record that it is, but speak of its layout, which is the likelier fault."""
     options, found = source.options, reading.survey or _AllInputs()
-    if options.records is None:
+    if not options.records:
         advice += f" If it is meant to be one record, add --records {WHOLE} to the command."
-    what = "whole document" if options.records is None else f"whole of {options.records!r}"
+    what = "whole document" if not options.records else f"whole of {options.records!r}"
     advice = f"{what} is read as 1 record, while {advice}"
     try:
         rows = list(_read_blocks(source, reading, iter([block])))

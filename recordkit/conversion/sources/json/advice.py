@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,8 +13,10 @@ from recordkit.kernels.json_spans import KEY, member_spans, value_spans
 _SAMPLE_BYTES = 8 << 20
 _SAMPLE_KEYS = 200
 _MOST_KEYS = 1 << 20
-_MANY = 1000
+_MANY_ITEMS, _MANY_KEYS = 1000, 100
 """So many plain values in one list or object are more likely to be records than parts of one."""
+_LABEL = re.compile(r"[./(]|\d\d\d")
+"""Files' names, ids and dates have this in them, and fields' names seldom do."""
 _SPLIT_KEYS = {"columns", "index", "data", "name", "index_names", "column_names"}
 
 
@@ -24,6 +27,8 @@ class _Way(NamedTuple):
     orient: str | None
     count: int
     is_exact: bool
+    is_evident: bool = False
+    """Hardly any single record has this shape."""
 
     def __str__(self) -> str:
         flags = [f"--records {_spelt('.'.join(self.path))}"] * bool(self.path)
@@ -55,8 +60,14 @@ class _Outline:
     def is_numbered(self) -> bool:
         return bool(self.members) and all(key.lstrip("-").isdigit() for key in self.members)
 
+    @property
+    def is_keyed(self) -> bool:
+        """The keys look like data, and not like the names of fields."""
+        are_labels = len(self.members) > 1 and all(map(_LABEL.search, self.members))
+        return are_labels or self.is_numbered or self.count >= _MANY_KEYS
 
-def document_advice(text: bytes, path: str | None) -> str | None:
+
+def document_advice(text: bytes, path: str | None, only_evident: bool = False) -> str | None:
     """Say how to read the object in `text`, which lies at `path`. Return None if it looks like one record.
 
     >>> document_advice(b'{"version": 2, "data": [{"x": 1}, {"x": 2}]}', None)
@@ -64,6 +75,7 @@ def document_advice(text: bytes, path: str | None) -> str | None:
     >>> document_advice(b'{"id": 7, "tokens": [1, 2]}', None)
     """
     ways = list(_ways(text, _Outline(text, 0, len(text)), (path,) if path and path != "." else (), 4))
+    ways = [way for way in ways if way.is_evident or not only_evident]
     return f"{', and '.join(map(str, ways[:4]))}." if ways else None
 
 
@@ -74,9 +86,9 @@ def _ways(text: bytes, outer: _Outline, path: tuple[str, ...], depth: int) -> It
         return
     ways = []
     for key, member in members.items():
-        is_long = member.count >= _MANY or (key == "data" and member.first_item == b"[")
-        if member.first_item == b"{" or (member.first_item and is_long):
-            ways.append(_Way((*path, key), None, member.count, member.is_exact))
+        if member.mark == b"[" and (member.first_item == b"{" or member.count >= _MANY_ITEMS or key == "data"):
+            is_wrapper = not path and key == "data" and member.first_item == b"{" and member.count > 1
+            ways.append(_Way((*path, key), None, member.count, member.is_exact, is_wrapper and outer.count < 3))
         elif member.members and depth and len(members) <= 20:
             ways += [way for way in _ways(text, member, (*path, key), depth - 1) if way.count > 1 or not way.orient]
     yield from sorted(ways, key=lambda way: -way.count)
@@ -91,26 +103,26 @@ def _tables(outer: _Outline, members: dict[str, _Outline], path: tuple[str, ...]
     by_index = _Way(path, "index", outer.count, outer.is_exact)
     by_columns = _Way(path, "columns", first.count, first.is_exact)
     if {"columns", "data"} <= members.keys() <= _SPLIT_KEYS and members["data"].first_item in (b"[", b""):
-        yield _Way(path, "split", members["data"].count, members["data"].is_exact)
+        yield _Way(path, "split", members["data"].count, members["data"].is_exact, is_evident=True)
     elif marks == {b"["}:
         is_even = len({value.count for value in values if value.is_exact}) <= 1
-        is_keyed = outer.is_numbered or outer.count > 20
+        is_keyed = outer.is_keyed or outer.count > 20
         if is_even and first.count and any(value.first_item != b"{" for value in values):
             yield from _likelier_first(by_columns, by_index) if is_keyed else [by_columns]
         elif is_keyed:
             yield by_index
     elif marks == {b"{"} and (len(values) > 1 or first.is_numbered or outer.is_numbered):
-        if first.is_numbered and not (outer.is_numbered and outer.count > first.count):
-            labels = max(values, key=lambda value: value.count)
-            is_even = all(value.members.keys() == first.members.keys() for value in values)
-            yield by_columns._replace(count=labels.count, is_exact=labels.is_exact and is_even)
-        elif outer.is_numbered or outer.count >= _MANY:
+        is_even = all(value.members.keys() == first.members.keys() for value in values)
+        if first.is_numbered and not outer.is_keyed:
+            most = max(value.count for value in values)
+            yield _Way(path, "columns", most, first.is_exact and is_even, is_evident=not path and "0" in first.members)
+        elif outer.is_keyed and not first.is_keyed:
             yield by_index
-        elif all(value.members.keys() == first.members.keys() for value in values):
-            yield from _likelier_first(by_columns, by_index) if first.members else ()
-        elif outer.count > 20 or all(value.members.keys() & first.members.keys() for value in values):
+        elif is_even:
+            yield from _likelier_first(by_columns, by_index) if first.members else [by_columns]
+        elif outer.is_keyed or outer.count > 20 or all(each.members.keys() & first.members.keys() for each in values):
             yield by_index
-    elif outer.is_numbered or outer.count >= _MANY:
+    elif outer.is_keyed:
         yield by_index
 
 
