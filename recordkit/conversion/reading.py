@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator, Mapping
+from itertools import pairwise
 from typing import Any
 
 from recordkit.conversion.bad_rows import BadRows, admit_good_rows
@@ -128,9 +129,10 @@ def read_inputs(
             if is_settled:
                 findings.check_names()
         wanted = rows._replace(batch=selected(rows.batch, findings.options.columns))
-        for admitted in _admitted(wanted, findings.growing, bad_rows):
-            findings.records += len(admitted.batch)
-            yield admitted
+        for start, stop in pairwise(findings.growing.cuts(wanted.batch)):
+            for admitted in _admitted(wanted.part(start, stop), findings.growing, bad_rows):
+                findings.records += len(admitted.batch)
+                yield admitted
 
 
 def _as_written(metadata: Mapping[str, Any], rows: Rows, name: str, options: Options) -> Mapping[str, Any]:
