@@ -66,9 +66,9 @@ class _Loop(asyncio.SelectorEventLoop):
         super().__init__(selectors.PollSelector())
         self._pool = _LastingPool(32)
 
-    def run_in_executor(self, executor: Any, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+    def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> asyncio.Future[T]:
         """Name lookups and blocking file systems run here. asyncio's pool would end with the main thread."""
-        return super().run_in_executor(executor or self._pool, function, *arguments)
+        return super().run_in_executor(executor or self._pool, func, *args)
 
 
 def _start_loop() -> asyncio.AbstractEventLoop:

@@ -3,8 +3,11 @@
 import pickle
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+import recordkit as rk
 from recordkit.errors import StorageError
 from recordkit.storage import Storage
 from recordkit.storage.remote_input import EDGE_BYTES
@@ -27,6 +30,17 @@ def test_only_what_is_asked_is_fetched_and_the_token_stays_with_the_hub(hub):
     assert hub.store.sent_bytes == 2 * EDGE_BYTES + 1000 and not hub.requests
     assert {headers["Authorization"] for _, headers in asked} == {"Bearer hf_dummy"}
     assert {headers["Authorization"] for _, headers in hub.store.requests} == {None}
+
+
+@pytest.mark.parametrize("columns", [None, ["a", "c"]])
+def test_converting_parquet_fetches_little_more_than_its_columns(hub, tmp_path, columns):
+    values = np.random.default_rng(0).random((4, 150_000))
+    pq.write_table(pa.table(list(values), names=list("abcd")), tmp_path / "a.parquet", use_dictionary=False)
+    hub.upload("a.parquet", (tmp_path / "a.parquet").read_bytes())
+    rk.convert(f"{ROOT}/a.parquet", tmp_path / "a.rio", columns=columns, storage_options=hub.options)
+    (batch,) = rk.open(tmp_path / "a.rio").stream(batch_size=150_000)
+    assert np.array_equal(batch["c"], values[2])
+    assert hub.store.sent_bytes < 1.2 * values[0].nbytes * len(columns or values) and len(hub.store.requests) <= 8
 
 
 def test_a_folder_is_listed_once_for_all_its_files_and_their_copies(hub):
