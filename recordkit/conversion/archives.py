@@ -30,6 +30,7 @@ from recordkit.storage.paths import is_web
 
 _ARCHIVE_NAME = re.compile(r"\.(?:zip|tgz|tar(?:\.(?:gz|zstd?|bz2|xz))?)(?=/|\Z)", re.IGNORECASE)
 _SPARK_PART = re.compile(r"(?:.*/)?part-\d{5}-[^/]*", re.DOTALL)
+_IS_ENCRYPTED, _NAME_IS_UTF8 = 0x1, 0x800
 _LOOK_AT_FILES, _LOOK_AT_BYTES = 32, 8 << 20
 
 
@@ -121,8 +122,7 @@ def _unzip(source: Source, prefix: str, folder: str) -> None:
     with source.open_seekable(uncounted) as stream:
         with _blaming_zip(source):
             archive = zipfile.ZipFile(stream)
-        # Older tools on Windows write backslashes.
-        named = [(member.filename.replace("\\", "/"), member) for member in archive.infolist()]
+        named = [(_name_in_zip(member), member) for member in archive.infolist()]
         files = [(_parts(name), member) for name, member in named if not name.endswith("/")]
         files = [(parts, member) for parts, member in files if "/".join(parts).startswith(prefix)]
         _check_room(source, folder, sum(member.file_size for _, member in files))
@@ -130,11 +130,19 @@ def _unzip(source: Source, prefix: str, folder: str) -> None:
             with _blaming_zip(source):
                 if stat.S_ISLNK(member.external_attr >> 16) and is_input(parts):
                     raise zipfile.BadZipFile(f"{member.filename!r} is a link")
-                if member.flag_bits & 1:
+                if member.flag_bits & _IS_ENCRYPTED:
                     raise NotImplementedError("it needs a password")
                 if member.header_offset < 0:
                     raise zipfile.BadZipFile("its start is missing")
                 _store(source, archive.open(member), folder, parts)
+
+
+def _name_in_zip(member: zipfile.ZipInfo) -> str:
+    """macOS writes names in UTF-8 without saying so, and older tools on Windows write backslashes."""
+    name = member.filename.replace("\\", "/")
+    with contextlib.suppress(UnicodeError):
+        return name if member.flag_bits & _NAME_IS_UTF8 else name.encode("cp437").decode()
+    return name
 
 
 @contextlib.contextmanager

@@ -72,6 +72,11 @@ def test_a_zip_of_images_has_their_classes_and_reports_the_rest(tmp_path):
     assert converted(path / "pets/about.csv", tmp_path) == [{"n": 1}]
 
 
+def test_names_in_a_zip_from_macos_stay_text(tmp_path):
+    content = zipped({"cafXX/1.png": b"1", "thé/2.png": b"2"}).replace(b"cafXX", "café".encode())
+    assert rk.convert(io.BytesIO(content), tmp_path / "a.rio").metadata == {"class_names": ["café", "thé"]}
+
+
 def test_folder_names_outside_an_archive_give_columns_too(tmp_path):
     packed(tmp_path / "in" / "year=2024", "a.zip", {"day=1/a.csv": b"n\n7\n"})
     assert converted(tmp_path / "in", tmp_path) == [{"n": 7, "year": 2024, "day": 1}]
