@@ -35,14 +35,16 @@ class HubStore(RemoteStore):
 
     async def get(self, request: Request) -> Reply:
         url, system = request.url, self.system
+        listing = network.per_process("hub listing", asyncio.Lock)  # The file system's memory is not safe for threads.
         if url not in self._addresses:
-            async with network.per_process("hub listing", asyncio.Lock):  # One listing answers for a whole folder.
+            async with listing:
                 self._addresses[url] = await asyncio.to_thread(_address_of, system, url)
         headers = await asyncio.to_thread(_headers_of, system)
         reply = await WebClient.of({}).get(request._replace(url=self._addresses[url]), headers)
         if reply.version:
             return reply
-        return reply._replace(version=await asyncio.to_thread(_listed_version, system, url))
+        async with listing:
+            return reply._replace(version=await asyncio.to_thread(_listed_version, system, url))
 
     def entries(self, folder: str) -> Iterator[tuple[str, bool]]:
         self.call(folder, "listed", self.system.invalidate_cache, folder)

@@ -66,7 +66,7 @@ class _Loop(asyncio.SelectorEventLoop):
         super().__init__(selectors.PollSelector())
         self._pool = _LastingPool(32)
 
-    def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         """Name lookups and blocking file systems run here. asyncio's pool would end with the main thread."""
         return super().run_in_executor(executor or self._pool, func, *args)
 
