@@ -33,7 +33,7 @@ def _flat(data: np.ndarray) -> np.ndarray:
 def batch_from_buffers(schema: Schema, buffers: Buffers, length: int) -> Batch:
     """Return a whole decoded chunk as a batch, with its narrow integers widened."""
     tensors = []
-    for type, (lod, nulls, values) in zip(schema.values(), buffers, strict=True):
+    for type, (lod, nulls, values, *_) in zip(schema.values(), buffers, strict=True):
         values = np.require(values, np.int64 if type.dtype.kind in "mM" else type.dtype, "A").view(type.dtype)
         data = values.reshape(lod[-1][-1] if lod else length, *type.shape)
         tensors.append(assemble(data, lod, type, nulls if any(codes is not None for codes in nulls) else None))

@@ -17,6 +17,7 @@ from recordkit.tensor.arrow import NOTES_KEY, arrow_notes, batch_from_arrow
 from recordkit.tensor.arrow.nesting import is_encoded, types_in
 from recordkit.tensor.arrow.selection import without_obstacles
 from recordkit.tensor.arrow.sizes import slices_of
+from recordkit.tensor.schema import width_factor
 from recordkit.threads import usable_cores
 
 METADATA_KEY = b"recordkit"
@@ -86,7 +87,7 @@ def rows_of_tables(
         table = whole if len(fields) == len(schema) else whole.select(list(fields))
         table = table.cast(chosen) if is_pruned else table
         for part in [table] if is_joinable or isinstance(table, pa.RecordBatch) else table.to_batches():
-            for piece in slices_of(part, BATCH_BYTES):
+            for piece in slices_of(part, int(BATCH_BYTES * width_factor(len(fields)))):
                 yield _rows(source, piece, first)
                 first += len(piece)
     if not first:

@@ -55,10 +55,13 @@ class NativeSink(Sink):
 
     def write(self, batch: Batch) -> None:
         sizes = _checked_sizes(batch)
+        if sizes.sum() <= 2 * _PIECE_BYTES:
+            self._write_piece(batch, sizes)
+            return
         # The nulls of fields that the records lack may take no memory until they are encoded.
-        cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // _PIECE_BYTES)) + 1 if sizes.sum() > 2 * _PIECE_BYTES else []
-        for start, stop in itertools.pairwise([0, *cuts, len(batch)]):
-            self._write_piece(batch[start:stop] if len(cuts) else batch, sizes[start:stop])
+        cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // _PIECE_BYTES)) + 1
+        for start, stop in itertools.pairwise([0, *cuts.tolist(), len(batch)]):
+            self._write_piece(batch[start:stop], sizes[start:stop])
 
     def replace_metadata(self, metadata: Mapping[str, Any]) -> None:
         """Change what the footer says. A schema frame says it too, before any record that is written from here on."""
@@ -131,7 +134,7 @@ class NativeSink(Sink):
         threads = min(self.threads, len(chunks)) if len(columns) <= _MANY_FIELDS else 1
         with ThreadPool(threads) as pool:
             each = pool.map if threads > 1 else map
-            encoded = each(lambda chunk: encode_chunk(*chunk[1:], self._catalog.codec), chunks)
+            encoded = each(lambda chunk: encode_chunk(chunk[1], chunk[2], self._catalog.codec), chunks)
             for (run, _, number), (table, buffers) in zip(chunks, encoded, strict=True):
                 self._write_chunk(run.cuts[number + 1] - run.cuts[number], run.sizes[number], table, buffers)
 

@@ -25,7 +25,7 @@ class _Way(NamedTuple):
 
     path: tuple[str, ...]
     orient: str | None
-    count: int
+    records: int
     is_exact: bool
     is_evident: bool = False
     """Hardly any single record has this shape."""
@@ -33,7 +33,7 @@ class _Way(NamedTuple):
     def __str__(self) -> str:
         flags = [f"--records {_spelt('.'.join(self.path))}"] * bool(self.path)
         flags += [f"--orient {self.orient}"] * bool(self.orient)
-        count = f"{'' if self.is_exact else 'at least '}{self.count:,} record{'s' * (self.count != 1)}"
+        count = f"{'' if self.is_exact else 'at least '}{self.records:,} record{'s' * (self.records != 1)}"
         return f"{' '.join(flags)} gives {count}"
 
 
@@ -90,8 +90,8 @@ def _ways(text: bytes, outer: _Outline, path: tuple[str, ...], depth: int) -> It
             is_wrapper = not path and key == "data" and member.first_item == b"{" and member.count > 1
             ways.append(_Way((*path, key), None, member.count, member.is_exact, is_wrapper and outer.count < 3))
         elif member.members and depth and len(members) <= 20:
-            ways += [way for way in _ways(text, member, (*path, key), depth - 1) if way.count > 1 or not way.orient]
-    yield from sorted(ways, key=lambda way: -way.count)
+            ways += [way for way in _ways(text, member, (*path, key), depth - 1) if way.records > 1 or not way.orient]
+    yield from sorted(ways, key=lambda way: -way.records)
 
 
 def _tables(outer: _Outline, members: dict[str, _Outline], path: tuple[str, ...]) -> Iterator[_Way]:
@@ -128,7 +128,7 @@ def _tables(outer: _Outline, members: dict[str, _Outline], path: tuple[str, ...]
 
 def _likelier_first(by_columns: _Way, by_index: _Way) -> list[_Way]:
     """A table has more rows than columns, as a rule."""
-    return sorted([by_index, by_columns], key=lambda way: -way.count)
+    return sorted([by_index, by_columns], key=lambda way: -way.records)
 
 
 def _key(quoted: bytes) -> str:

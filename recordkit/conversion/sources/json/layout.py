@@ -119,7 +119,7 @@ def _as_told(cursor: JsonCursor, path: str, orient: str | None) -> Iterator[Json
     places = _PathSearch(cursor, path).places()
     if orient is None:
         return _as_objects(_merged(block for _ in places for block in _records_at(cursor, path)))
-    tables = (_require_object(cursor, orient) for _ in places)
+    tables = _only_objects(places, cursor, orient)
     if orient == "index":
         return keyed_rows(_merged(block for _ in tables for block in cursor.member_blocks()))
     return (block for _ in tables for block in (column_rows if orient == "columns" else split_rows)(cursor))
@@ -135,9 +135,11 @@ def _records_at(cursor: JsonCursor, path: str) -> Iterator[JsonBlock]:
         raise _too_long(error, cursor, path) from None
 
 
-def _require_object(cursor: JsonCursor, orient: str) -> None:
-    if cursor.mark() == b"[":
-        raise cursor.error(f"--orient {orient} reads an object, but this is a list of records. Leave --orient out.")
+def _only_objects(places: Iterator[None], cursor: JsonCursor, orient: str) -> Iterator[None]:
+    for _ in places:
+        if cursor.mark() == b"[":
+            raise cursor.error(f"--orient {orient} reads an object, but this is a list of records. Leave --orient out.")
+        yield
 
 
 def _merged(blocks: Iterator[JsonBlock]) -> Iterator[JsonBlock]:

@@ -19,6 +19,7 @@ from recordkit.conversion.sources.parquet.remote import RemoteChunks
 from recordkit.conversion.sources.table_quirks import with_range_index
 from recordkit.tensor.arrow.nesting import leaves_of
 from recordkit.tensor.arrow.sizes import entry_bytes
+from recordkit.tensor.schema import width_factor
 
 _READ_BYTES = 8 * BATCH_BYTES
 """One read aims to stay below this much even where the rows suddenly grow longer."""
@@ -113,7 +114,7 @@ def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     for batch in batches:
         held.append(batch)
         size, rows = size + batch.get_total_buffer_size(), rows + len(batch)
-        if size >= BATCH_BYTES // 2 or rows >= _MOST_ROWS:
+        if size >= BATCH_BYTES // 2 * width_factor(batch.num_columns) or rows >= _MOST_ROWS:
             yield pa.Table.from_batches(held)
             held, size, rows = [], 0, 0
     if held:
