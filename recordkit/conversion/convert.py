@@ -301,7 +301,12 @@ class _Conversion:
         sources = [(name, source) for name, side in sides.items() for source in side]
         if not all(source.is_stored or source.archive for _, source in sources):
             return None
-        version = functools.cache(self.storage.version)  # Many sources may come from one archive.
+        found = {source.path: source.remote.key for _, source in sources if source.remote}
+
+        @functools.cache  # Many sources may come from one archive.
+        def version(path: str) -> str:
+            return found.get(path) or self.storage.version(path)
+
         inputs = (
             (name, source.partition, source.name, version(source.archive))
             if source.archive

@@ -94,7 +94,8 @@ class Finder:
 
     def _in_file(self, path: str, inner: str = "") -> list[Source]:
         file = self.storage.open(path)
-        source = Source(path, path, "", storage=self.storage, size=file.size, dialect=self.dialect)
+        remote = file if file.is_remote else None
+        source = Source(path, path, "", storage=self.storage, size=file.size, remote=remote, dialect=self.dialect)
         if inner:
             return self._in_archive(dataclasses.replace(source, kind="zip" if _is_zip(path) else "tar"), inner)
         return self._identified(source, file)

@@ -36,6 +36,8 @@ class InputFile(ABC):
     size: int
     is_remote: bool
     """Requests for a remote file are slow, so it pays to make few of them and to run them at the same time."""
+    key: str
+    """Only a remote file has this. It is what `Storage.version` gives for the version that was opened."""
 
     @abstractmethod
     def read_ranges(self, ranges: Sequence[ByteRange], allocate: Allocate | None = None) -> list[np.ndarray]:

@@ -79,7 +79,6 @@ class RemoteInput(InputFile):
         digest = hashlib.blake2b(repr((url, self.size, self._version)).encode(), digest_size=16)
         digest.update(edges[0][1])  # for servers that give no version, or only a time in seconds
         self.key = digest.hexdigest()
-        """Tells this file and version from any other."""
         _edges.append((self.key, edges))
 
     def afresh(self) -> InputFile:
@@ -89,15 +88,10 @@ class RemoteInput(InputFile):
         return file
 
     def read(self, offset: int, size: int) -> bytes:
-        for start, data in () if self._is_afresh else dict(_edges.copy()).get(self.key, ()):
-            if start <= offset <= offset + size <= start + len(data):
-                return data[offset - start : offset - start + size].tobytes()
-        return super().read(offset, size)
+        return self._read_between_edges(offset, size, super().read)
 
     def read_unsplit(self, offset: int, size: int) -> bytes:
-        if self._cache or size <= REQUEST_BYTES or not 0 <= offset <= self.size - size:
-            return self.read(offset, size)
-        return network.run(self._fetch_span(offset, offset + size))[1].tobytes()
+        return self._read_between_edges(offset, size, super().read if self._cache else self._read_at_once)
 
     def read_ranges(self, ranges: Sequence[ByteRange], allocate: Allocate | None = None) -> list[np.ndarray]:
         spans = [(int(offset), int(offset) + int(size)) for offset, size in ranges]
@@ -114,6 +108,22 @@ class RemoteInput(InputFile):
             return RemoteInput(with_extension(self.name, extension), self._get, self._cache)
         except (failures.MissingFileError, failures.ForbiddenError):
             return None
+
+    def _read_between_edges(self, offset: int, size: int, read: Callable[[int, int], bytes]) -> bytes:
+        """Take from the two ends of the file what they hold of a range, and `read` only the rest."""
+        start, stop, before, after = offset, offset + size, b"", b""
+        if not 0 <= start <= stop <= self.size:
+            raise failures.outside(self.name, self.size, [(offset, size)])
+        for first, data in () if self._is_afresh else dict(_edges.copy()).get(self.key, ()):
+            if first <= start:
+                before += data[start - first : stop - first]
+                start = offset + len(before)
+            elif first < stop <= first + len(data):
+                after, stop = data[: stop - first].tobytes(), first
+        return b"".join((before, read(start, stop - start) if start < stop else b"", after))
+
+    def _read_at_once(self, offset: int, size: int) -> bytes:
+        return network.run(self._fetch_span(offset, offset + size))[1].tobytes()
 
     def _through(self, cache: DiskCache, spans: list[Span]) -> list[Piece]:
         """Whole blocks, which are the same in every epoch however the chunks are grouped."""

@@ -77,3 +77,10 @@ def test_a_plan_that_rests_on_bad_replies_is_warned_of_and_then_refused(web, url
     web.faults = []
     with pytest.raises(StorageError, match="damaged when the batches were planned, and is whole now"):
         next(iter(stream))
+
+
+def test_a_maintenance_page_is_never_converted_in_place_of_a_file_that_was_found(web, tmp_path):
+    web.files["/a.txt"] = b"a line of text\n" * 20_000
+    for sound in range(3, 8):  # The first three requests find the file.
+        web.faults = [None] * sound + ["page"] * 3
+        assert rk.convert(f"{web.url}/a.txt", tmp_path / f"{sound}.rio").records == 20_000

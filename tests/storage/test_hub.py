@@ -43,6 +43,17 @@ def test_converting_parquet_fetches_little_more_than_its_columns(hub, tmp_path, 
     assert hub.store.sent_bytes < 1.2 * values[0].nbytes * len(columns or values) and len(hub.store.requests) <= 8
 
 
+@pytest.mark.parametrize("shard_size", [None, "1MB"])
+def test_no_byte_of_a_small_parquet_file_is_fetched_twice(hub, tmp_path, shard_size):
+    values = np.random.default_rng(0).random(20_000)
+    pq.write_table(pa.table({"a": values}), tmp_path / "a.parquet")
+    hub.upload("a.parquet", content := (tmp_path / "a.parquet").read_bytes())
+    rk.convert(f"{ROOT}/a.parquet", tmp_path / "out", shard_size=shard_size, storage_options=hub.options)
+    (batch,) = rk.open(tmp_path / "out").stream(batch_size=20_000)
+    assert np.array_equal(batch["a"], values)
+    assert (hub.store.sent_bytes, len(hub.store.requests)) == (len(content), 3)
+
+
 def test_a_folder_is_listed_once_for_all_its_files_and_their_copies(hub):
     for name in ("train/b", "train/c", "test/a"):
         hub.upload(name, CONTENT + name.encode())

@@ -21,6 +21,7 @@ from recordkit.conversion.spool import temporary_copy
 from recordkit.errors import BadValueError, Place, RecordKitError, RecordKitWarning
 from recordkit.formats.base import Progress
 from recordkit.storage import Storage
+from recordkit.storage.files import InputFile
 from recordkit.tensor.batch import Batch, assemble_batch, record_sizes
 from recordkit.tensor.nesting import Column
 from recordkit.tensor.offsets import offsets_from_lengths
@@ -95,6 +96,9 @@ class Source:
     storage: Storage = dataclasses.field(default_factory=Storage)
     size: int | None = None
     """The input takes this many bytes as it is stored, if that is known beforehand."""
+    remote: InputFile | None = None
+    """If `path` is the URL of a file, this is the version that was found there. Opening it again would cost requests,
+    and might give another."""
     files: tuple[str, ...] = ()
     """If `path` is a folder, these are the files to read in it."""
     is_kind_named: bool = False
@@ -129,17 +133,21 @@ class Source:
         """Tell whether another process, or a later one, can read the input too."""
         return self.pipe is None and self.data is None and not self.is_copy
 
+    def file(self) -> InputFile:
+        """Return the input as it is stored."""
+        return self.remote or self.storage.open(self.path)
+
     @contextlib.contextmanager
     def open(self, advance: Progress = uncounted) -> Iterator[BinaryIO]:
         """Open the input at its start, decompressed. `read(n)` returns n bytes unless the input ends first."""
-        stored = contextlib.nullcontext(self.pipe) if self.pipe else self.storage.open(self.path).stream()
+        stored = contextlib.nullcontext(self.pipe) if self.pipe else self.file().stream()
         with stored as stream, decompressed(stream, self.name, advance) as content:
             yield content
 
     @contextlib.contextmanager
     def open_seekable(self, advance: Progress) -> Iterator[BinaryIO]:
         """Open the input for random access. A compressed one is copied first, and only that copying calls `advance`."""
-        file = self.storage.open(self.path)
+        file = self.file()
         if compression_of(file.read(0, min(file.size, MAGIC_BYTES))) is None:
             with file.stream() as stream:
                 yield stream

@@ -66,7 +66,7 @@ def opened(source: Source, reading: Reading) -> Iterator[tuple[pa.Schema, Iterab
 
 
 def _seekable(source: Source, reading: Reading) -> Any:
-    file = source.storage.open(source.path)
+    file = source.file()
     if file.is_remote and compression_of(file.read(0, min(file.size, MAGIC_BYTES))) is None:
         return RemoteChunks(file)
     return source.open_seekable(reading.advance)
