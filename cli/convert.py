@@ -93,7 +93,7 @@ def _delimiter(_: click.Context, __: click.Parameter, text: str | None) -> str |
 )
 @click.option("--escape", metavar="CHAR", help="CSV: what comes before a quote within quotes, such as a backslash.")
 @click.option("--names", metavar="A,B", multiple=True, callback=options.name_list, help="CSV: name the columns.")
-@click.option("--verbatim", is_flag=True, help="CSV: keep the spaces around text, and the empty rows.")
+@click.option("--verbatim", is_flag=True, help="CSV, text: keep the spaces around cells, and all empty rows.")
 @click.option("--records", metavar="PATH", help="JSON: the dotted key under which a document holds its records.")
 @click.option(
     "--orient",

@@ -17,7 +17,7 @@ class _FlagUse(NamedTuple):
 _CSV, _JSON = _FlagUse("CSV", ("csv", "tsv")), _FlagUse("JSON", ("json",))
 _USES = {
     **dict.fromkeys(("delimiter", "decimal", "header", "null", "quotes", "escape", "names"), _CSV),
-    "verbatim": _FlagUse("CSV", (*_CSV.kinds, "libsvm")),
+    "verbatim": _FlagUse("CSV", (*_CSV.kinds, "libsvm", "text")),
     **dict.fromkeys(("records", "orient"), _JSON),
     "encoding": _FlagUse("text", ("text", "csv", "tsv", "json", "libsvm")),
     "payload": _FlagUse("RecordIO", ("recordio",)),

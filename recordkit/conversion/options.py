@@ -34,7 +34,7 @@ class Options:
     names: tuple[str, ...] | None = field(default=None, repr=False)
     """These are the names of a CSV file's columns."""
     verbatim: bool = field(default=False, repr=False)
-    """A CSV file's spaces and empty rows are kept."""
+    """A CSV file's spaces are kept, and so are empty rows and lines."""
     escape: str | None = field(default=None, repr=False)
     """Within a CSV file's quotes, this character takes the meaning from a quote, or from itself."""
 

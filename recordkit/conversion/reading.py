@@ -12,6 +12,7 @@ from recordkit.conversion.inputs import Sides
 from recordkit.conversion.joining import named, side_by_side
 from recordkit.conversion.options import Options
 from recordkit.conversion.partitions import with_constants
+from recordkit.conversion.repeats import Repeats
 from recordkit.conversion.sources.base import Reading, Rows, Source, stop_at, warn
 from recordkit.conversion.sources.kinds import KINDS, module_of
 from recordkit.dataset.metadata import TOKENIZERS, CommonMetadata, tokenizers_in
@@ -86,12 +87,14 @@ class Findings:
 def survey_inputs(sides: Sides, bad_rows: BadRows | None) -> Surveys:
     """Let each module that has a `survey` see all of its inputs. Bad rows are logged later, when they are read."""
     reading = Reading(reject=(lambda error, text: None) if bad_rows else stop_at)
-    return {
+    surveys = {
         (name, module.__name__): module.survey([each for each in side if module_of(each.kind) is module], reading)
         for name, side in sides.items()
         for module in dict.fromkeys(module_of(source.kind) for source in side)
         if hasattr(module, "survey")
     }
+    reading.repeats.report()
+    return surveys
 
 
 def read_inputs(
@@ -103,13 +106,14 @@ def read_inputs(
     """
     # A row that was dropped from one side would shift it against the others, so those are rejected only once joined.
     reject = bad_rows.reject if bad_rows and len(sides) == 1 else stop_at
+    repeats = Repeats()
 
     def end_to_end(name: str, sources: list[Source]) -> Iterator[Rows]:
         schema_so_far = Schema if name else lambda: findings.growing.schema  # A named input's fields are renamed later.
         for source in sources:
             module, progress = module_of(source.kind), _capped(advance, source.size)
             survey = surveys.get((name, module.__name__))
-            reading = Reading(survey, dict(source.metadata), reject, progress, schema_so_far)
+            reading = Reading(survey, dict(source.metadata), reject, progress, schema_so_far, repeats)
             for number, rows in enumerate(module.read(source, reading)):
                 if not number:
                     findings.add_metadata(_as_written(reading.metadata, rows, name, findings.options), source.name)
@@ -133,6 +137,7 @@ def read_inputs(
             for admitted in _admitted(wanted.part(start, stop), findings.growing, bad_rows):
                 findings.records += len(admitted.batch)
                 yield admitted
+    repeats.report()
 
 
 def _as_written(metadata: Mapping[str, Any], rows: Rows, name: str, options: Options) -> Mapping[str, Any]:

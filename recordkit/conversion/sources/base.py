@@ -17,6 +17,7 @@ import numpy as np
 
 from recordkit.conversion.compression import MAGIC_BYTES, compression_of, decompressed, uncounted
 from recordkit.conversion.options import Options
+from recordkit.conversion.repeats import Repeats
 from recordkit.conversion.spool import temporary_copy
 from recordkit.errors import BadValueError, Place, RecordKitError, RecordKitWarning
 from recordkit.formats.base import Progress
@@ -76,6 +77,8 @@ class Reading:
     """Call this with the number of stored bytes that were read since the last call."""
     schema_so_far: Callable[[], Schema] = Schema
     """This returns the schema of all earlier rows of any input, which tells which of two conflicting rows is bad."""
+    repeats: Repeats = dataclasses.field(default_factory=Repeats)
+    """Warn through this of what many inputs may have in common."""
 
     @property
     def skips_bad_rows(self) -> bool:

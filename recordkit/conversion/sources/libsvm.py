@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordkit.conversion.sources.base import Reading, Rows, Source, warn
+from recordkit.conversion.sources.base import Reading, Rows, Source
 from recordkit.conversion.sources.cells import Cells, cells_of, first_misfit, matching, parts_of, to_numpy
 from recordkit.conversion.sources.lines import line_blocks
 from recordkit.conversion.sources.text import split_lines
@@ -64,9 +64,12 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
             one_label = not many_labels and label != "json"
             yield _located(Batch(fields), source, first_line + rows, lines.take(rows))
     if blank_lines:
-        warn(
+        reading.repeats.warn(
+            source.name,
+            "lines of a lone space are left out",
             f"{source.name}: left out {counted(blank_lines, 'line')} of a lone space, which is how scikit-learn writes "
-            "a record with no labels and no values. To keep them, give --verbatim."
+            "a record with no labels and no values. To keep them, give --verbatim.",
+            blank_lines,
         )
 
 

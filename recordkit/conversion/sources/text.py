@@ -8,6 +8,7 @@ import numpy as np
 
 from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Rows, Source
 from recordkit.conversion.sources.lines import line_blocks
+from recordkit.dataset.display import counted
 from recordkit.errors import Place
 from recordkit.tensor.batch import Batch, empty_batch
 from recordkit.tensor.lod import assemble
@@ -22,7 +23,7 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
     held = 0  # Empty lines are held back until text shows that they are not the last.
     for data, first_line in line_blocks(source, reading):
         text, offsets = split_lines(data)
-        count = int(offsets.searchsorted(len(text)))
+        count = len(offsets) - 1 if source.options.verbatim else int(offsets.searchsorted(len(text)))
         while count and held:
             some = min(held, BATCH_BYTES)
             yield _rows(text[:0], np.zeros(some + 1, np.int64), source.lines_from(first_line - held))
@@ -30,6 +31,9 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
         if count:
             yield _rows(text, offsets[: count + 1], source.lines_from(first_line))
         held += len(offsets) - 1 - count
+    if held:
+        message = f"{source.name}: left out {counted(held, 'empty line')} at its end. To keep each, give --verbatim."
+        reading.repeats.warn(source.name, "empty lines at the end are left out", message, held)
 
 
 def _rows(text: np.ndarray, offsets: np.ndarray, place: Place) -> Rows:

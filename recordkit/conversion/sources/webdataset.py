@@ -8,7 +8,8 @@ import tarfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from recordkit.conversion.sources.base import Reading, Rows, Source, batch_from_columns, warn
+from recordkit.conversion.repeats import Repeats
+from recordkit.conversion.sources.base import Reading, Rows, Source, batch_from_columns
 from recordkit.conversion.sources.kinds import TABLE_KINDS, kind_by_extension
 from recordkit.conversion.sources.python import Record, rows_of_records
 from recordkit.conversion.tars import bytes_in, files_in_tar
@@ -102,7 +103,7 @@ def _samples(source: Source, reading: Reading) -> Iterator[tuple[str, list[tuple
         except tarfile.TarError as error:
             place = source.name if key is None else f"{source.name}, after sample {key!r}"
             raise RecordKitError(f"{place}: the tar cannot be read: {error}. Copy it or pack it again.") from None
-    doubts.report()
+    doubts.report(reading.repeats)
     if key is not None:
         yield key, files
 
@@ -139,14 +140,20 @@ class _Doubts:
         if is_data(name.rpartition("/")[2]):  # A README or a hidden file is not missed.
             self._skipped, self._first_skipped = self._skipped + 1, self._first_skipped or name
 
-    def report(self) -> None:
+    def report(self, repeats: Repeats) -> None:
+        name = self._source.name
         if self._skipped:
-            warn(
-                f"{self._source.name}: files with no extension belong to no sample and are left out, "
-                f"{self._skipped:,} in all, such as {self._first_skipped!r}. To keep one, pack it with an extension."
+            repeats.warn(
+                name,
+                "files with no extension are left out",
+                f"{name}: files with no extension belong to no sample and are left out, "
+                f"{self._skipped:,} in all, such as {self._first_skipped!r}. To keep one, pack it with an extension.",
+                self._skipped,
             )
-        if doubt := self._about_dots() or (not self._source.is_kind_named and self._about_whole_files()):
-            warn(f"{self._source.name}: {doubt}")
+        if doubt := self._about_dots():
+            repeats.warn(name, "dots merge samples", f"{name}: {doubt}")
+        elif not self._source.is_kind_named and (doubt := self._about_whole_files()):
+            repeats.warn(name, "whole files are read as values", f"{name}: {doubt}")
 
     def _about_dots(self) -> str | None:
         """`1.left.png` and `1.right.png` in every sample are meant so, and `v1.5.txt` and `v1.7.txt` seldom are."""

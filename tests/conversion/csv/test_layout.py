@@ -52,9 +52,20 @@ def test_a_title_is_left_out_with_a_warning(tmp_path, title):
     assert read(tmp_path, title + CLEAN, header=line) == RECORDS
 
 
-def test_a_row_of_totals_is_kept_with_a_warning(tmp_path):
+@pytest.mark.parametrize("totals", ["Total,3", "Sum:,", "Grand total,$3"])
+def test_a_row_of_totals_is_kept_with_a_warning(tmp_path, totals):
+    types = {"price": "string"} if "$" in totals else {}
     with pytest.warns(rk.RecordKitWarning, match="line 4: the last row looks like totals"):
-        assert len(converted(tmp_path, "item,price\na,1\nb,2\nTotal,3\n")) == 3
+        assert len(converted(tmp_path, f"item,price\na,1\nb,2\n{totals}\n", types=types)) == 3
+
+
+@pytest.mark.parametrize("content", ["word,count\nthe,90\ntotal,3\n", "word,tag\nrun,VERB\nsum,NOUN\n"])
+def test_the_word_total_is_no_row_of_totals(tmp_path, content):
+    assert len(read(tmp_path, content)) == 2
+
+
+def test_a_column_may_be_named_true(tmp_path):
+    assert read(tmp_path, "true,predicted\nTrue,False\n") == [{"true": True, "predicted": False}]
 
 
 def test_years_below_a_title_are_names(tmp_path):

@@ -82,13 +82,26 @@ def test_words_between_spaces_are_one_column(tmp_path):
 
 
 @pytest.mark.parametrize("second", [b"fine,pos\ndull,neg\n", b"dull,neg\nfine,pos\n"])
-def test_parts_without_a_header(tmp_path, second):
-    parts = make_files(tmp_path / "parts", {"part-0.csv": b"good,pos\nbad,neg\n", "part-1.csv": second})
-    with pytest.raises(rk.RecordKitError, match=r"part-0.csv has the columns 'good, pos'.*--header 0"):
+@pytest.mark.parametrize("names", [("part-0-a.csv", "part-1-b.csv"), ("data_9.csv", "data_10.csv")])
+def test_parts_without_a_header(tmp_path, second, names):
+    parts = make_files(tmp_path / "parts", {names[0]: b"good,pos\nbad,neg\n", names[1]: second})
+    with pytest.raises(rk.RecordKitError, match=f"{names[0]} has the columns 'good, pos'.*--header 0"):
         rk.convert(parts, tmp_path / "out.rio")
     assert rk.convert(parts, tmp_path / "out.rio", header=0).records == 4
     rk.convert(parts, tmp_path / "named.rio", names=["text", "label"])
     assert sorted(record["text"] for record in records_in(tmp_path / "named.rio")) == ["bad", "dull", "fine", "good"]
+
+
+def test_a_warning_that_holds_for_many_parts_is_summed_up(tmp_path):
+    parts = ["1,x\n,\n,\n2,y\n"] * 30
+    with pytest.warns(rk.RecordKitWarning) as caught:
+        converted(tmp_path, *parts)
+    first_row, more_first_rows, empty, more_empty = (str(each.message) for each in caught)
+    assert "--names" in first_row
+    assert "read as a record in 29 other files" in more_first_rows
+    assert "2 empty rows" in empty
+    assert "empty rows are left out (58 more) in 29 other files" in more_empty
+    assert len(read(tmp_path, *parts, names=["a", "b"], verbatim=True)) == 120
 
 
 def test_files_with_other_columns(tmp_path):

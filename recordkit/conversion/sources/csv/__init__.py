@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from recordkit.conversion.options import Options
-from recordkit.conversion.sources.base import Reading, Rows, Source, warn
+from recordkit.conversion.sources.base import Reading, Rows, Source
 from recordkit.conversion.sources.csv import forms
 from recordkit.conversion.sources.csv.changes import Changes, changes_in
 from recordkit.conversion.sources.csv.evidence import ColumnSpec, Evidence, examine, is_one_number, judge
@@ -72,9 +72,21 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
         changes.add(found)
         if rows:
             yield (last := rows)
-    changes.report(source.name, layout)
-    if last and last.text and _TOTALS.match(last.text(-1)):
-        warn(f"{last.place(-1)}: the last row looks like totals, but is kept as a record. Delete it if it is none.")
+    changes.report(source.name, layout, reading.repeats)
+    if last and last.text and _TOTALS.match(last.text(-1)) and _may_end_in_totals(last.batch):
+        message = f"{last.place(-1)}: the last row looks like totals, but is kept as a record. Delete it if it is none."
+        reading.repeats.warn(source.name, "the last row looks like totals", message)
+
+
+def _may_end_in_totals(batch: Batch) -> bool:
+    """Tell totals from a record about the word "total": they have a gap, or an amount that may sum up those above."""
+    for column in batch.values():
+        *above, value = column.tolist()
+        if value is None or (isinstance(value, str) and re.search(r"\d", value)):
+            return True
+        if isinstance(value, int | float) and abs(value) >= 0.99 * abs(sum(filter(None, above))):
+            return True
+    return False
 
 
 def check_options(options: Options) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recordkit.conversion.sources.base import warn
+from recordkit.conversion.repeats import Repeats
 from recordkit.conversion.sources.csv.layout import Layout
 from recordkit.conversion.sources.csv.quoting import QUOTE, SPACE, TAB
 from recordkit.conversion.sources.csv.rows import line_breaks
@@ -42,16 +42,22 @@ class Changes:
         self.trimmed |= {name: self.trimmed.get(name, Tally()).plus(tally) for name, tally in later.trimmed.items()}
         self.unpadded |= later.unpadded
 
-    def report(self, name: str, layout: Layout) -> None:
+    def report(self, name: str, layout: Layout, repeats: Repeats) -> None:
         if (empty := self.empty_rows).total:
-            warn(
+            repeats.warn(
+                name,
+                "empty rows are left out",
                 f"{name}: left out {counted(empty.total, 'empty row')}, the first on line {empty.first_line}. "
-                "To keep each as a record of nulls, give --verbatim."
+                "To keep each as a record of nulls, give --verbatim.",
+                empty.total,
             )
         if (joined := self.joined_rows).total:
-            warn(
+            repeats.warn(
+                name,
+                "quotes join lines",
                 f"{name}, line {joined.first_line}: quotes join lines that look like whole rows into one record "
-                f"({counted(joined.total, 'such record')} in all). If quotes are plain text here, give --no-quotes."
+                f"({counted(joined.total, 'such record')} in all). If quotes are plain text here, give --no-quotes.",
+                joined.total,
             )
         # Spaces are mere padding only in a column that has them from top to bottom.
         trimmed = {
@@ -61,10 +67,13 @@ class Changes:
         }
         if trimmed:
             column = min(trimmed, key=lambda column: trimmed[column].first_line)
-            warn(
-                f"{name}: dropped the spaces around {counted(sum(each.total for each in trimmed.values()), 'cell')} "
-                f"of text, the first on line {trimmed[column].first_line} in {column!r:.80}. "
-                "To keep them, give --verbatim."
+            total = sum(each.total for each in trimmed.values())
+            repeats.warn(
+                name,
+                "cells lose their spaces",
+                f"{name}: dropped the spaces around {counted(total, 'cell')} of text, the first on line "
+                f"{trimmed[column].first_line} in {column!r:.80}. To keep them, give --verbatim.",
+                total,
             )
 
 

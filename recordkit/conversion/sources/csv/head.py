@@ -109,11 +109,11 @@ def numbers_in(row: Row) -> dict[int, str]:
 
 def names_numbers(header: Row, rows: list[Row]) -> bool:
     """Whether some word of `header` stands above a column of numbers."""
-    for column, name in enumerate(header.cells):
-        is_word = name and not NUMBER.fullmatch(name) and name.lower() not in ("na", "nan", "n/a", "null", "?")
-        if is_word and holds_numbers(rows, column):
-            return True
-    return False
+    return any(_is_word(name) and holds_numbers(rows, column) for column, name in enumerate(header.cells))
+
+
+def _is_word(cell: str) -> bool:
+    return not NUMBER.fullmatch(cell) and cell.lower() not in ("", "na", "nan", "n/a", "null", "?")
 
 
 def look_like_labels(row: Row) -> bool:
@@ -125,9 +125,9 @@ def look_like_labels(row: Row) -> bool:
 
 
 def starts_dates_or_bools(first: Row, rows: list[Row]) -> bool:
-    """Whether some date or truth value of `first` stands above more of them, as no column's name would."""
-    columns = (column for column, cell in enumerate(first.cells) if _DATE_OR_BOOL.fullmatch(cell))
-    return any(_all_match(_DATE_OR_BOOL, cells_in(rows[:20], column)) for column in columns)
+    """Tell whether the columns of dates or truth values start in `first`, so that it cannot hold their names."""
+    tops = [cell for n, cell in enumerate(first.cells) if _all_match(_DATE_OR_BOOL, cells_in(rows[:20], n))]
+    return _all_match(_DATE_OR_BOOL, list(filter(_is_word, tops)))
 
 
 def cells_in(rows: list[Row], column: int) -> list[str]:

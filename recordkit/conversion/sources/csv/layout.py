@@ -57,11 +57,16 @@ def _compare_names(found: list[tuple[Source, Layout]]) -> None:
             "If they are names, give --header 1."
         )
         # Two records may well share a value, but the parts of one table share all their names.
-        if not shared or base_name(source.path).startswith("part"):
+        if not shared or _are_parts(first, source):
             raise RecordKitError(message)
         doubt = doubt or message
     if doubt:
         warn(doubt)
+
+
+def _are_parts(*sources: Source) -> bool:
+    """Tell whether the files are named as writers name the parts of a table: `part...`, or alike but for numbers."""
+    return len({re.sub(r"^part.*|\d+", "0", base_name(source.name)) for source in sources}) == 1
 
 
 def _find_layout(source: Source, reading: Reading) -> Layout | None:
@@ -84,18 +89,21 @@ def _find_layout(source: Source, reading: Reading) -> Layout | None:
 
     if titles := head.count_titles(rows) if options.header is None and not options.names else 0:
         rows, top = rows[titles:], rows[titles].line
-        warn(
+        reading.repeats.warn(
+            source.name,
+            "rows above the table are left out",
             f"{source.name}: the table starts on line {top}, which leaves out {counted(titles, 'row')} above it. "
-            "If the names are on another line, give its number with --header, or 0 if there are none."
+            "If the names are on another line, give its number with --header, or 0 if there are none.",
+            titles,
         )
     starts_padded = _starts_padded(text, syntax, rows)
-    if _starts_with_names(source, rows, titles > 0):
+    if _starts_with_names(source, reading, rows, titles > 0):
         header, rows, top = rows[0], rows[1:], rows[0].last_line + 1
     else:
         blanks = [""] * len(rows[0].cells)
         header = rows[0]._replace(cells=blanks, verbatim_cells=blanks)
     is_sure = not header.filled or head.names_numbers(header, rows)
-    return Layout(syntax, _names(source, header, rows), top, is_sure, starts_padded)
+    return Layout(syntax, _names(source, reading, header, rows), top, is_sure, starts_padded)
 
 
 def _empty(source: Source) -> RecordKitError:
@@ -110,7 +118,7 @@ def _starts_padded(text: str, syntax: Syntax, rows: list[Row]) -> bool:
     return bool(len(scan(first.encode(errors="replace"), syntax).padding) or re.search(padded_value, last))
 
 
-def _starts_with_names(source: Source, rows: list[Row], has_title: bool) -> bool:
+def _starts_with_names(source: Source, reading: Reading, rows: list[Row], has_title: bool) -> bool:
     options, (first, *below) = source.options, rows
     place = f"{source.name}, line {first.line}"
     if options.header is not None:
@@ -119,14 +127,18 @@ def _starts_with_names(source: Source, rows: list[Row], has_title: bool) -> bool
         if tuple(first.cells[: first.extent]) == options.names:
             return True
         if is_header := head.is_plainly_header(first, below):
-            warn(f"{place} looks like a header, so --names replaces it. If it is a record, give --header 0.")
+            message = f"{place} looks like a header, so --names replaces it. If it is a record, give --header 0."
+            reading.repeats.warn(source.name, "--names replaces the first row", message)
         return is_header
     if head.names_numbers(first, below):
         return True
     has_numbers = bool(head.numbers_in(first))
     if not has_numbers and not head.starts_dates_or_bools(first, below):
         if label := _repeated_label(first, below):
-            warn(f"{place} is read as the names, but {label!r:.80} is a value too. If it is a record, give --header 0.")
+            message = (
+                f"{place} is read as the names, but {label!r:.80} is a value too. If it is a record, give --header 0."
+            )
+            reading.repeats.warn(source.name, "a name is a value too", message)
         return True
     if head.look_like_labels(first):
         if has_title or not first.cells[0]:  # pandas leaves its index unnamed
@@ -135,9 +147,11 @@ def _starts_with_names(source: Source, rows: list[Row], has_title: bool) -> bool
             f"{place}: {', '.join(first.cells[:4])!r:.80} may be names or values. "
             f"Give --header {first.line} if this line names the columns, or --header 0 if no line does."
         )
-    warn(
+    reading.repeats.warn(
+        source.name,
+        "the first row is read as a record",
         f"{place} holds {'numbers' if has_numbers else 'values'}, so it is read as a record, and the columns are "
-        f"named column1, column2, ... If it holds their names, give --header {first.line}. If not, --names names them."
+        f"named column1, column2, ... If it holds their names, give --header {first.line}. If not, --names names them.",
     )
     return False
 
@@ -151,7 +165,7 @@ def _repeated_label(first: Row, below: list[Row]) -> str | None:
     return None
 
 
-def _names(source: Source, header: Row, rows: list[Row]) -> list[str]:
+def _names(source: Source, reading: Reading, header: Row, rows: list[Row]) -> list[str]:
     """A distinct name for each column, but for those at the end that have neither a name nor a value."""
     where = f"{source.name}, line {header.line}"
     if len(header.cells) > MAX_FIELDS:
@@ -172,7 +186,8 @@ def _names(source: Source, header: Row, rows: list[Row]) -> list[str]:
             repeats[stem] += 1
             name = f"{stem}_{repeats[stem] + 1}"
         if given and name != given and repeats.total() <= 5:
-            warn(f"{where}: the name {given!r:.80} comes again, so column {column} is named {name!r:.80}.")
+            message = f"{where}: the name {given!r:.80} comes again, so column {column} is named {name!r:.80}."
+            reading.repeats.warn(source.name, f"a column is renamed to {name!r:.80}", message)
         names[name] = None
     return list(names)
 

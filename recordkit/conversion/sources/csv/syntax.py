@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from recordkit.conversion.sources.base import Reading, Source, warn
+from recordkit.conversion.sources.base import Reading, Source
 from recordkit.conversion.sources.csv.head import NUMBER, count_titles, first_rows, holds_numbers, usual_width
 from recordkit.conversion.sources.csv.quoting import Syntax, scan
 from recordkit.errors import RecordKitError
@@ -19,13 +19,13 @@ def find_syntax(source: Source, reading: Reading, head: bytes, text: str, delimi
     options = source.options
     syntax = Syntax(delimiter or ",", options.quotes, options.escape, options.verbatim)
     if delimiter is None:
-        syntax = syntax._replace(delimiter=_find_delimiter(source, text, syntax))
+        syntax = syntax._replace(delimiter=_find_delimiter(source, reading, text, syntax))
     elif delimiter == " ":
         syntax = syntax._replace(aligned=_is_aligned(source, text, syntax))
     return syntax._replace(quotes=syntax.quotes and _has_quoted_cells(source, reading, head, syntax))
 
 
-def _find_delimiter(source: Source, text: str, syntax: Syntax) -> str:
+def _find_delimiter(source: Source, reading: Reading, text: str, syntax: Syntax) -> str:
     """Return the one that gives most rows the same number of cells, and makes sense of the first."""
     scores: dict[str, float] = {}
     for delimiter in DELIMITERS:
@@ -42,11 +42,11 @@ def _find_delimiter(source: Source, text: str, syntax: Syntax) -> str:
             f"Say which separates the cells, as in --delimiter {best[1]!r}."
         )
     if not best and not source.options.types:
-        _question_one_column(source, text, syntax)
+        _question_one_column(source, reading, text, syntax)
     return best[0] if best else "\t" if source.kind == "tsv" else ","
 
 
-def _question_one_column(source: Source, text: str, syntax: Syntax) -> None:
+def _question_one_column(source: Source, reading: Reading, text: str, syntax: Syntax) -> None:
     """Speak up if a rarer delimiter would make columns of numbers out of what is read as one column."""
     options = source.options
     for delimiter, spelling in _RARE_DELIMITERS.items():
@@ -62,7 +62,8 @@ def _question_one_column(source: Source, text: str, syntax: Syntax) -> None:
             )
         width, share = usual_width(rows)
         if share == 1 and any(holds_numbers(rows[1:], column) for column in range(width)):
-            warn(f"{source.name} is read as one column, but its rows split evenly into {width:,}. {remedy}")
+            message = f"{source.name} is read as one column, but its rows split evenly into {width:,}. {remedy}"
+            reading.repeats.warn(source.name, "rows that split evenly are read as one column", message)
             return
 
 
@@ -80,7 +81,8 @@ def _has_quoted_cells(source: Source, reading: Reading, head: bytes, syntax: Syn
     if may_escape and not len(scan(head, syntax._replace(escape="\\")).stray_quotes):
         place = f"{source.name}, line {len(head[: strays[0]].splitlines())}"
         if is_tsv:
-            warn(f"{place}: a quote ends before its cell does, so all quotes are kept as text. {ESCAPE_REMEDY}")
+            message = f"{place}: a quote ends before its cell does, so all quotes are kept as text. {ESCAPE_REMEDY}"
+            reading.repeats.warn(source.name, "all quotes are kept as text", message)
         elif not reading.skips_bad_rows:  # The rows that are split wrongly could hide the header.
             raise RecordKitError(f"{place}: a quote ends before its cell does. {ESCAPE_REMEDY}")
     return not is_tsv
