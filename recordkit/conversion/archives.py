@@ -48,6 +48,10 @@ def has_archive_name(path: str) -> bool:
     return bool(_ARCHIVE_NAME.search(path))
 
 
+def without_archive_ending(path: str) -> str:
+    return _ARCHIVE_NAME.sub("", path)
+
+
 def tar_holds_data_files(source: Source, has_table_flags: bool) -> bool:
     """Tell a tar of data files from one of WebDataset samples, by the names of its first files."""
     names: list[str] = []
@@ -71,14 +75,18 @@ def tar_holds_data_files(source: Source, has_table_flags: bool) -> bool:
 
 def _are_one_sample(first: str, second: str) -> bool:
     first_key, second_key = (re.sub(r"\.[^/]*\Z", "", name) for name in (first, second))
-    return first_key == second_key and split_ending(first)[0] != split_ending(second)[0]
+    is_indexed = has_recordio_name(first) or has_recordio_name(second)  # Such are `train.rec` and `train.idx`.
+    return first_key == second_key and not is_indexed and split_ending(first)[0] != split_ending(second)[0]
 
 
 def _holds_records(name: str) -> bool:
     """Tell whether a file of this name holds many records. A `.txt`, `.json` or `.npy` is as likely to be one."""
     extension, compression = split_ending(name)
     is_table = extension != ".json" and kind_by_extension(extension) in TABLE_KINDS
-    return is_table or has_recordio_name(name) or bool(compression or has_archive_name(name) or _SPARK_PART.match(name))
+    is_packed_text = compression and extension in ("", ".json", ".txt")
+    return (
+        is_table or has_recordio_name(name) or bool(is_packed_text or has_archive_name(name) or _SPARK_PART.match(name))
+    )
 
 
 def _is_one_document(names: list[str]) -> bool:

@@ -117,6 +117,11 @@ class Finder:
             raise _unreadable(source, WORKBOOK)
         if by_name != "npz" and (by_content == "zip" or (by_content == "npz" and self.kind not in (None, "npz"))):
             return "zip"
+        if by_content in ("parquet", "arrow", "npy") and b"\0" in head:  # Text may start with PAR1, but has no zeros.
+            return self.kind or by_content
+        if by_name == "webdataset" and found and found.title == "text":
+            # pandas gives the file within `train.csv.tar.gz` that same name.
+            return self.kind or kind_by_extension(split_ending(archives.without_archive_ending(source.name))[0])
         if by_content == "tar" or by_name == "webdataset":
             if self.kind is not None:
                 return "webdataset" if self.kind == "webdataset" else "tar"

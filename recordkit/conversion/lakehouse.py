@@ -50,7 +50,9 @@ def _advice(folder: str, paths: Sequence[str]) -> str | None:
     else:
         opened = f"pyiceberg.table.StaticTable.from_metadata({join(table, newest[2])!r})"
         title, rows = "an Iceberg", f"{opened}.scan().to_arrow_batch_reader()"
+    module = re.split(r"\.[A-Z]", rows)[0]
     return (
         f"{table} is {title} table, whose files also hold any rows that were overwritten or deleted. For the live "
-        f"rows, pip install {rows.partition('.')[0]}, and in Python: rk.convert({rows}, 'OUTPUT.rio')"
+        f"rows, pip install {rows.partition('.')[0]}, and in Python: "
+        f"import recordkit, {module}; recordkit.convert({rows}, 'OUTPUT.rio')"
     )

@@ -11,6 +11,7 @@ import pytest
 
 import recordkit as rk
 from tests.conversion.helpers import contents, converted, make_files, quoted_in, tar, zipped
+from tests.needs import need_module
 
 pytestmark = pytest.mark.filterwarnings("error::recordkit.RecordKitWarning")
 
@@ -125,6 +126,32 @@ def test_a_numpy_archive_stays_one_under_any_name(tmp_path):
         np.savez(file, n=[1, 2, 3])
     assert converted(tmp_path / "a.zip", tmp_path) == ROWS
     assert converted(tmp_path / "a.zip", tmp_path, input_format="npy") == [{"data": n} for n in (1, 2, 3)]
+
+
+def test_the_file_in_a_tar_from_pandas_has_the_name_of_the_tar(tmp_path):
+    need_module("pandas").DataFrame(ROWS).to_csv(path := tmp_path / "train.csv.tar.gz", index=False)
+    assert converted(path, tmp_path) == ROWS
+
+
+@pytest.mark.parametrize("suffix", ["npy.gz", "nii.gz"])
+def test_compressed_samples_stay_samples(tmp_path, suffix):
+    path = packed(tmp_path, "a.tar", {f"{number}.{suffix}": b"x" for number in range(2)})
+    assert converted(path, tmp_path) == [{"__key__": key, suffix: b"x"} for key in "01"]
+
+
+def test_a_file_and_its_index_are_no_sample(tmp_path):
+    (folder := tmp_path / "mxnet").mkdir()
+    rk.convert([{"image": b"a", "label": 0}, {"image": b"b", "label": 1}], folder / "train.rec")
+    assert len(contents(folder)) == 2
+    assert converted(packed(tmp_path, "a.tar", contents(folder)), tmp_path) == converted(folder, tmp_path)
+
+
+def test_a_corpus_that_looks_like_a_sample_is_pointed_out(tmp_path):
+    path = packed(tmp_path, "a.tar.gz", {"wmt/train.de": b"ja\nnein\n", "wmt/train.en": b"yes\nno\n"})
+    with pytest.warns(rk.RecordKitWarning, match="is one record") as caught:
+        assert len(converted(path, tmp_path)) == 1
+    assert converted(quoted_in(caught[0].message), tmp_path, input_format="text") == [{"text": "ja"}, {"text": "nein"}]
+    assert len(converted(path, tmp_path, input_format="webdataset")) == 1
 
 
 def test_an_archive_is_never_the_output(tmp_path):

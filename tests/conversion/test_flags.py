@@ -71,3 +71,13 @@ def test_a_format_for_records_in_memory_is_reported(tmp_path):
 def test_a_flag_that_one_input_uses_is_not_reported(tmp_path):
     make_files(tmp_path, {"a.csv": b"n\nNA\n", "a.jsonl": b'{"n": 7}\n'})
     assert values([tmp_path / "a.csv", tmp_path / "a.jsonl"], tmp_path, null="NA") == [[None], [7]]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.json", "a.arrow"])
+def test_parquet_is_known_under_the_name_of_another_format(tmp_path, name):
+    rk.convert([{"a": 1}], tmp_path / name, format="parquet")
+    assert converted(tmp_path / name, tmp_path) == [{"a": 1}]
+
+
+def test_text_may_start_as_parquet_does(tmp_path):
+    assert converted(make_files(tmp_path / "in", {"genes.csv": b"PAR1\n2\n"}), tmp_path) == [{"PAR1": 2}]

@@ -1,4 +1,3 @@
-import importlib
 import json
 
 import pyarrow as pa
@@ -50,7 +49,8 @@ def test_the_advice_for_a_table_gives_its_live_rows(tmp_path, monkeypatch, write
     with pytest.raises(rk.RecordKitError, match="overwritten or deleted") as refusal:
         converted(write(tmp_path / "table"), tmp_path)
     package, _, code = str(refusal.value).partition("pip install ")[2].partition(", and in Python: ")
-    exec(code, {"rk": rk, package: importlib.import_module(package)})
+    assert package in code
+    exec(code, {})
     assert records_in("OUTPUT.rio", columns="v") == [{"v": 2}]
 
 

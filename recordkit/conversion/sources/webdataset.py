@@ -152,7 +152,7 @@ class _Doubts:
             )
         if doubt := self._about_dots():
             repeats.warn(name, "dots merge samples", f"{name}: {doubt}")
-        elif not self._source.is_kind_named and (doubt := self._about_whole_files()):
+        elif not self._source.is_kind_named and (doubt := self._about_whole_files() or self._about_splits()):
             repeats.warn(name, "whole files are read as values", f"{name}: {doubt}")
 
     def _about_dots(self) -> str | None:
@@ -184,6 +184,17 @@ class _Doubts:
         return (
             f"it is read as WebDataset, with whole files for values, and gives {count}. "
             f"To read it as a folder is read, give --input-format {kind}; if it is meant so, --input-format webdataset."
+        )
+
+    def _about_splits(self) -> str | None:
+        """`train.en` and `train.de` look like one sample, but are a corpus."""
+        key = next((key for key in self._samples if key.rpartition("/")[2] == "train"), None)
+        if key is None or any(kind_by_extension(_ending(suffix)) == "images" for suffix in self._samples[key]):
+            return None
+        example = f"{self._source.name}/{key}.{self._samples[key][0]}"
+        return (
+            f"it is read as WebDataset, so all of {key}.* is one record. To read what a file holds, give its path, as "
+            f"in {example!r}; if it is meant so, --input-format webdataset."
         )
 
 
