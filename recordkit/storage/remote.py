@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
 import fsspec
+import fsspec.asyn
 
 from recordkit.errors import StorageError, UsageError
 from recordkit.storage import failures, network
@@ -21,6 +22,9 @@ from recordkit.storage.paths import base_name, join
 from recordkit.storage.remote_input import RemoteInput, Reply, Request
 
 T = TypeVar("T")
+
+# Before fsspec 2025.3.2, a forked child waits for ever on its parent's event loop, whose thread it does not have.
+os.register_at_fork(after_in_child=fsspec.asyn.reset_lock)
 
 
 class RemoteStore(Store):
