@@ -1,7 +1,5 @@
 """Checksummed, compressed, indexed RecordIO, streamed as padding-free batches."""
 
-# fsspec and aiohttp import this, which fails once the main thread has returned, as it may have when a URL is opened.
-import concurrent.futures.thread as _thread  # noqa: F401
 import importlib as _importlib
 import typing as _typing
 

@@ -6,6 +6,7 @@ import atexit
 import collections
 import contextlib
 import functools
+import importlib
 import itertools
 import math
 import os
@@ -40,7 +41,24 @@ def _count_fork() -> None:
     _fork_count += 1
 
 
+def _import_standard_pool() -> None:
+    """Import `concurrent.futures.thread`, as fsspec, aiohttp and pyarrow will, even if the main thread has returned.
+
+    Python then refuses the module's exit hook, and so the import. The time for that hook has come, so it is run.
+    """
+    try:
+        importlib.import_module("concurrent.futures.thread")
+    except RuntimeError:
+        register = vars(threading)["_register_atexit"]
+        vars(threading)["_register_atexit"] = lambda hook, *arguments: hook(*arguments)
+        try:
+            importlib.import_module("concurrent.futures.thread")
+        finally:
+            vars(threading)["_register_atexit"] = register
+
+
 os.register_at_fork(after_in_child=_count_fork)
+_import_standard_pool()
 
 
 class computed_once(Generic[Result]):

@@ -13,10 +13,12 @@ RECORDS = [record(n) for n in range(300)]
 
 AFTER_THE_MAIN_THREAD = """
 import json, sys, threading
-import recordkit as rk
+if sys.argv[2] == "early":
+    import recordkit
 
 def train():
     threading.main_thread().join()
+    import recordkit as rk
     url, options = json.loads(sys.argv[1])
     print(sum(map(len, rk.open(url, storage_options=options).stream(batch_size=64))))
 
@@ -64,18 +66,20 @@ def output_of(script, *arguments):
     return done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("scheme", ["http", "s3", "hf"])
-def test_a_thread_opens_and_streams_after_the_main_one_has_returned(request, web, s3_folder, tmp_path, scheme):
+@pytest.mark.parametrize(("scheme", "imported"), [("file", "late"), ("http", "late"), ("s3", "early"), ("hf", "early")])
+def test_a_thread_streams_after_the_main_one_has_returned(request, web, s3_folder, tmp_path, scheme, imported):
     web.files["/a.rio"] = write_records(tmp_path / "a.rio", RECORDS).read_bytes()
     url, options = f"http://localhost:{web.server_port}/a.rio", {}  # A name is looked up on a pool's thread.
-    if scheme == "s3":
+    if scheme == "file":
+        url = str(tmp_path / "a.rio")
+    elif scheme == "s3":
         options = request.getfixturevalue("s3_options")
         url = write_records(f"{s3_folder}/a.rio", RECORDS, storage_options=options)
     elif scheme == "hf":
         hub = request.getfixturevalue("hub")
         hub.upload("a.rio", web.files["/a.rio"])
         url, options = f"{ROOT}/a.rio", hub.options
-    assert output_of(AFTER_THE_MAIN_THREAD, json.dumps([url, options])) == "300\n"
+    assert output_of(AFTER_THE_MAIN_THREAD, json.dumps([url, options]), imported) == "300\n"
 
 
 def test_a_child_that_is_forked_in_mid_request_reads(web, other_web):
