@@ -26,7 +26,7 @@ class Repeats:
             if others:
                 total = sum(count for _, count in others)
                 warnings.warn(
-                    f"Beside {first}, {finding}{f' ({total:,} more)' * bool(total)} in "
+                    f"As in {first}, {finding}{f' ({total:,} more)' * bool(total)} in "
                     f"{counted(len(others), 'other file')}, starting with {others[0][0]}. The same advice holds.",
                     RecordKitWarning,
                     stacklevel=2,

@@ -91,6 +91,8 @@ def test_a_format_that_is_not_read_is_named(tmp_path, name, content, remedy):
 def test_compressed_recordio_is_to_be_decompressed(run, small, tmp_path):
     make_files(tmp_path, {"a.rio.gz": gzip.compress(small.read_bytes())})
     assert "Decompress it first" in run("convert", "a.rio.gz", "-o", "out.rio").err
+    make_files(tmp_path, {"a.rio": gzip.decompress((tmp_path / "a.rio.gz").read_bytes())})
+    assert rk.convert(tmp_path / "a.rio", tmp_path / "out.rio").records == len(rk.open(small))
 
 
 def test_an_unforeseen_failure_is_one_line(run, monkeypatch):

@@ -177,6 +177,8 @@ def test_links_and_doubles_are_refused(tmp_path):
     for content, message in ((link.tobuf() + table, "'b.csv' is a link"), (table * 2, "holds 'a.csv' twice")):
         with pytest.raises(rk.RecordKitError, match=message):
             converted(io.BytesIO(content), tmp_path)
+    followed = tar([("b.csv", b"n\n1\n"), ("a.csv", b"n\n1\n")])  # This is what tar -h stores.
+    assert converted(io.BytesIO(followed), tmp_path) == [{"n": 1}] * 2
 
 
 @pytest.mark.parametrize("name", ["a.zip", "a.tar.gz"])

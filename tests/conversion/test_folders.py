@@ -190,3 +190,14 @@ def test_the_globs_for_several_kinds_reach_every_depth(tmp_path):
         converted(make_files(tmp_path / "in", files), tmp_path)
     tables, notes = (converted(glob, tmp_path) for glob in quoted_in(refusal.value))
     assert (tables, notes) == ([{"n": 1, "k": 1}, {"n": 2, "k": 2}], [{"text": "note"}])
+
+
+def test_joined_inputs_that_clash_or_grow_name_a_way_that_works(tmp_path):
+    keys = write_lines(tmp_path / "keys.jsonl", [{"a": 1}, {"a": 2}])
+    parts = make_files(tmp_path / "parts", {"0.csv": b"n\n1\n", "1.csv": b"n,m\n2,3\n"})
+    with pytest.raises(rk.RecordKitError, match="Convert it by itself first"):
+        converted([str(keys), f"b={parts}"], tmp_path)
+    rk.convert(parts, whole := tmp_path / "whole.rio")
+    with pytest.raises(rk.RecordKitError, match="Choose another NAME"):
+        converted([str(keys), f"a={whole}"], tmp_path)
+    assert converted([str(keys), f"b={whole}"], tmp_path)[1] == {"a": 2, "b": {"n": 2, "m": 3}}

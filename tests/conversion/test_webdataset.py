@@ -26,7 +26,7 @@ RECORDS = [
 
 def convert(folder, content, **options):
     (folder / "in").write_bytes(content)
-    rk.convert(folder / "in", folder / "a.rio", **options)
+    rk.convert(folder / "in", folder / "a.rio", overwrite=True, **options)
     return records_in(folder / "a.rio")
 
 
@@ -67,11 +67,15 @@ def test_a_sample_that_cannot_be_decoded_is_a_bad_row(tmp_path):
     assert (
         first["place"].endswith("sample 'a'") and "--type cls:bytes" in first["reason"] and "twice" in second["reason"]
     )
+    assert convert(tmp_path, tar(members[:1]), types={"cls": "bytes"}) == [{"__key__": "a", "cls": b"cat"}]
 
 
 def test_a_sample_in_pieces_is_refused_but_may_come_again_whole(tmp_path):
+    members = [("a.jpg", b"A"), ("b.jpg", b"B"), ("a.cls", b"0"), ("b.cls", b"1")]
     with pytest.raises(rk.RecordKitError, match=r"'a.jpg' and 'a.cls' are one sample.*--sort=name"):
-        convert(tmp_path, tar([("a.jpg", b"A"), ("b.jpg", b"B"), ("a.cls", b"0"), ("b.cls", b"1")]))
+        convert(tmp_path, tar(members))
+    records = convert(tmp_path, tar(sorted(members)))
+    assert [(record["jpg"], record["cls"]) for record in records] == [(b"A", 0), (b"B", 1)]
     assert convert(tmp_path, tar(MEMBERS * 2)) == RECORDS * 2
 
 

@@ -29,6 +29,19 @@ def test_escaped_quotes_in_a_tsv(tmp_path):
     assert read(tmp_path, content, escape="\\")[0]["text"] == 'a "b" c'
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_quotes_that_join_sentences_of_tokens(tmp_path, ending):
+    content = 'token\ttag\n"\tQ\nhi\tX\n\nho\tX\n"\tQ'.replace("\n", ending)
+    assert len(warned(tmp_path, "line 2: quotes join.*--no-quotes", content)) == 1
+    assert len(warned(tmp_path, "1 empty row", content, quotes=False)) == 4
+
+
+def test_code_with_tabs_in_a_tsv_joins_no_rows(tmp_path):
+    texts = ["if a:\n\tb", "if a:\n\tb\nelse:\n\tc", "a\nb"]
+    content = "id\tcode\n" + "".join(f'1\t"{text}"\n' for text in texts)
+    assert [record["code"] for record in read(tmp_path, content)] == texts
+
+
 def test_a_backslash_before_a_closing_or_doubled_quote_is_text(tmp_path):
     assert read(tmp_path, 'a,b\n"c:\\","\\""x"\n') == [{"a": "c:\\", "b": '\\"x'}]
 

@@ -31,6 +31,8 @@ class Tally(NamedTuple):
 class Changes:
     empty_rows: Tally = field(default_factory=Tally)
     joined_rows: Tally = field(default_factory=Tally)
+    long_texts: int = 0
+    """This many other records take several lines, which shows that the quotes are meant."""
     trimmed: dict[str, Tally] = field(default_factory=dict)
     """For each column of text, this counts the cells with spaces around them."""
     unpadded: set[str] = field(default_factory=set)
@@ -39,6 +41,7 @@ class Changes:
     def add(self, later: Changes) -> None:
         self.empty_rows = self.empty_rows.plus(later.empty_rows)
         self.joined_rows = self.joined_rows.plus(later.joined_rows)
+        self.long_texts += later.long_texts
         self.trimmed |= {name: self.trimmed.get(name, Tally()).plus(tally) for name, tally in later.trimmed.items()}
         self.unpadded |= later.unpadded
 
@@ -51,7 +54,7 @@ class Changes:
                 "To keep each as a record of nulls, give --verbatim.",
                 empty.total,
             )
-        if (joined := self.joined_rows).total:
+        if (joined := self.joined_rows).total > self.long_texts:
             repeats.warn(
                 name,
                 "quotes join lines",
@@ -81,7 +84,8 @@ def changes_in(grid: Grid, layout: Layout, texts: dict[str, int]) -> Changes:
     """Count a block's changes. `texts` has the position of each column that is read as text."""
     syntax, changes = layout.syntax, Changes()
     if syntax.delimiter == "\t" and syntax.quotes and QUOTE in grid.scanned.block.data:
-        changes.joined_rows = Tally.of(_joined_lines(grid))
+        lines, changes.long_texts = _joined_lines(grid)
+        changes.joined_rows = Tally.of(lines)
     if not syntax.verbatim:
         changes.empty_rows = Tally.of(grid.lines[~grid.filled])
     if syntax.verbatim or syntax.aligned or not texts:
@@ -104,14 +108,18 @@ def changes_in(grid: Grid, layout: Layout, texts: dict[str, int]) -> Changes:
     return changes
 
 
-def _joined_lines(grid: Grid) -> np.ndarray:
-    """Return where rows of several lines start whose first and last lines each have all the tabs of a row."""
-    breaks = np.flatnonzero(line_breaks(grid.scanned.block.data)) + 1
+def _joined_lines(grid: Grid) -> tuple[np.ndarray, int]:
+    """Of the records of several lines, return where those start that have a row on each, and count the others."""
+    text = grid.scanned.scan.text
+    breaks = np.append(np.flatnonzero(line_breaks(grid.scanned.block.data)) + 1, len(text) - 1)
     first, last = np.searchsorted(breaks, grid.spans).T
     rows = np.flatnonzero(first < last)
     if not len(rows):
-        return rows
-    tabs = np.flatnonzero(grid.scanned.scan.text == TAB)
-    bounds = np.stack([grid.spans[rows, 0], breaks[first[rows]], breaks[last[rows] - 1], grid.spans[rows, 1]])
-    in_first, _, in_last = np.diff(np.searchsorted(tabs, bounds), axis=0)
-    return grid.lines[rows[(in_first == grid.counts[rows] - 1) & (in_last == in_first)]]
+        return rows, 0
+    first, last = first[rows], last[rows]
+    tabs = np.diff(np.searchsorted(np.flatnonzero(text == TAB), breaks), prepend=0)
+    is_blank = (tabs == 0) & (np.diff(breaks, prepend=0) <= len("\r\n"))
+    is_row = tabs == grid.counts[rows[0]] - 1
+    others = np.cumsum(~is_row & ~is_blank)
+    are_joined = is_row[first] & is_row[last] & (others[first] == others[last])
+    return grid.lines[rows[are_joined]], int(np.count_nonzero(~are_joined))
