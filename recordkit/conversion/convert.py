@@ -31,6 +31,7 @@ from recordkit.conversion.sources.base import Rows, Source, numbered, parts_belo
 from recordkit.conversion.spool import Spool, scratch_folder
 from recordkit.conversion.targets import Format, RecordFile, Target, choose_format
 from recordkit.conversion.tokens import Tokenizer
+from recordkit.dataset.metadata import shown
 from recordkit.dataset.shards import MANIFEST
 from recordkit.dataset.writer import checked_metadata
 from recordkit.errors import UsageError
@@ -224,7 +225,7 @@ class _Conversion:
             output=self.output,
             format=self.format.name,
             schema=schema,
-            metadata=metadata,
+            metadata=shown(metadata),
             records=findings.records,
             input_bytes=None if any(source.kind == "python" for source in sources) else meter.done,
             output_bytes=size,

@@ -7,6 +7,7 @@ from typing import Any
 
 from recordkit.conversion.sources.base import Rows, batch_from_columns
 from recordkit.conversion.tokens import SUFFIX, Tokenizer
+from recordkit.dataset.metadata import DIGESTS, TOKENIZERS
 from recordkit.errors import BadValueError, UnknownFieldError, UsageError, suggest
 from recordkit.tensor.batch import Batch, columns_of, empty_batch
 from recordkit.tensor.schema import Schema
@@ -31,8 +32,11 @@ class Fields:
         vocabularies = [(name, tokenizer.fingerprint) for name, tokenizer in self.tokenizers.items()]
         return sorted(self._types.items()), self._columns, vocabularies
 
-    def tokenizer_names(self) -> dict[str, str]:
-        return {name + SUFFIX: tokenizer.model for name, tokenizer in self.tokenizers.items()}
+    def metadata(self) -> dict[str, dict[str, str]]:
+        """Return the name and the digest of the tokenizer of each field that is made."""
+        made = {name + SUFFIX: tokenizer for name, tokenizer in self.tokenizers.items()}
+        names = {name: tokenizer.model for name, tokenizer in made.items()}
+        return {TOKENIZERS: names, DIGESTS: {name: made[name].digest for name in made}} if made else {}
 
     def check_names(self, wanted: Iterable[str], found: Collection[str]) -> None:
         """Refuse a declared, selected or tokenized name that is not among the `found` fields and objects."""

@@ -15,7 +15,7 @@ from recordkit.conversion.partitions import with_constants
 from recordkit.conversion.repeats import Repeats
 from recordkit.conversion.sources.base import Reading, Rows, Source, stop_at, warn
 from recordkit.conversion.sources.kinds import KINDS, module_of
-from recordkit.dataset.metadata import TOKENIZERS, CommonMetadata, tokenizers_in
+from recordkit.dataset.metadata import BY_FIELD, CommonMetadata, by_field
 from recordkit.errors import BadValueError, RecordKitError
 from recordkit.formats.base import Progress
 from recordkit.tensor.schema import Schema
@@ -53,7 +53,7 @@ class Findings:
                 )
             if dispute.key in self.given_metadata:
                 continue
-            if dispute.key == TOKENIZERS:
+            if dispute.key in BY_FIELD:
                 dispute.warn_if_confusing()
             else:
                 warn(f"{dispute}, so that metadata is left out. To keep one value, give it in metadata=.")
@@ -76,8 +76,8 @@ class Findings:
     def output_metadata(self) -> dict[str, Any]:
         """Return the inputs' metadata, the tokenizers' names and the user's metadata. The later of those wins."""
         metadata = self._input_metadata()
-        if models := self.fields.tokenizer_names():
-            metadata[TOKENIZERS] = tokenizers_in(metadata) | models
+        for key, values in self.fields.metadata().items():
+            metadata[key] = by_field(metadata, key) | values
         return metadata | dict(self.given_metadata)
 
     def _input_metadata(self) -> dict[str, Any]:
@@ -142,12 +142,17 @@ def read_inputs(
 
 def _as_written(metadata: Mapping[str, Any], rows: Rows, name: str, options: Options) -> Mapping[str, Any]:
     """Return an input's metadata with tokenizers only for the fields that are kept, under the names that they get."""
-    if not (models := tokenizers_in(metadata)):
+    if not (keys := [key for key in BY_FIELD if by_field(metadata, key)]):
         return metadata
     renamed = next(named([rows], name)) if name else rows
     new_names = dict(zip(rows.batch.schema, renamed.batch.schema, strict=True))
-    kept = {new: model for field, model in models.items() if options.wants(new := new_names.get(field, field))}
-    return {key: kept if key == TOKENIZERS else value for key, value in metadata.items() if kept or key != TOKENIZERS}
+    written = dict(metadata)
+    for key in keys:
+        values = {new_names.get(field, field): value for field, value in metadata[key].items()}
+        written[key] = {field: value for field, value in values.items() if options.wants(field)}
+        if not written[key]:
+            del written[key]
+    return written
 
 
 def _admitted(rows: Rows, schema: GrowingSchema, bad_rows: BadRows | None) -> Iterable[Rows]:

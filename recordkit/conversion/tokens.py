@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import itertools
+import json
 import os
 from typing import Any
 
@@ -20,6 +22,7 @@ from recordkit.tensor.types import FieldType
 
 SUFFIX = "_tokens"
 _TEXTS_AT_ONCE = 1024  # an encoding takes many times the memory of its text
+_PROBE = " The café's  2,048 TOKENS\n中文 aren't unbelievable!"  # Stored digests depend on this text.
 
 
 class Tokenizer:
@@ -45,7 +48,9 @@ class Tokenizer:
                 f"The tokenizer {model!r} cannot be loaded: {' '.join(str(error).split())[:300]} "
                 "Give a tokenizer.json, or a name on the hub such as openai-community/gpt2."
             ) from None
-        self.model, self.fingerprint = model, hashlib.sha256(loaded.to_str().encode()).hexdigest()
+        description = loaded.to_str()
+        self.model, self.fingerprint = model, hashlib.sha256(description.encode()).hexdigest()
+        self.digest = self._digest_of(json.loads(description))
 
     def tokens(self, field: Field, texts: LoDTensor) -> Column:
         """The field that goes beside a string field, with a sequence of ids in the place of each text."""
@@ -67,6 +72,17 @@ class Tokenizer:
         lod = [*texts.lod[:-1], offsets_from_lengths(lengths)]
         tensor = assemble(np.concatenate(pieces), lod, type, [*nulls_of(texts), None])
         return Field((*field.path[:-1], field.path[-1] + SUFFIX), type, field.lists), tensor
+
+    def _digest_of(self, description: dict[str, Any]) -> str:
+        """Digest what the ids mean, and how one text is cut. Unlike `fingerprint`, no library's version changes it."""
+        vocabulary = description["model"].get("vocab", {})
+        if isinstance(vocabulary, list):  # A Unigram model lists its tokens in order, each with a score.
+            vocabulary = {token: number for number, (token, _) in enumerate(vocabulary)}
+        added = {token["content"]: token["id"] for token in description.get("added_tokens", [])}
+        probed = None
+        with contextlib.suppress(Exception):  # A model with no token for the unknown may refuse the text.
+            probed = self._ids([_PROBE])
+        return hashlib.sha256(json.dumps([vocabulary | added, probed], sort_keys=True).encode()).hexdigest()[:32]
 
     def _ids(self, texts: list[str]) -> list[list[int]]:
         "".join(texts).encode()  # raises on half a surrogate pair, which some versions would replace without a word

@@ -9,6 +9,7 @@ from typing import Any, overload
 import numpy as np
 
 from recordkit.arguments import proportions, whole_number
+from recordkit.dataset.metadata import shown
 from recordkit.errors import UsageError
 from recordkit.stream.stream import Mixture, Streamable
 from recordkit.tensor.batch import Batch, columns_of
@@ -29,7 +30,8 @@ class Dataset(Streamable):
 
     def __init__(self, view: View, metadata: dict[str, Any]) -> None:
         super().__init__(Mixture([view], (1,), len(view)))
-        self._view, self._recent, self.metadata = view, reading.RecentChunks(view), copy.deepcopy(metadata)
+        self._view, self._recent, self.metadata = view, reading.RecentChunks(view), copy.deepcopy(shown(metadata))
+        self._unshown = {key: value for key, value in metadata.items() if key not in self.metadata}
 
     @property
     def schema(self) -> Schema:
@@ -47,7 +49,7 @@ class Dataset(Streamable):
         if not isinstance(index, slice):
             self._view.require_seekable("dataset[i]")
             return _records(self._recent.record(checked_index(index, len(self))))[0]
-        return Dataset(sliced(self._view, _checked_range(index, len(self))), self.metadata)
+        return Dataset(sliced(self._view, _checked_range(index, len(self))), stored_metadata_of(self))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Yield each record in order, as `dataset[i]` gives it. `stream` is the fast way."""
@@ -67,7 +69,8 @@ class Dataset(Streamable):
         if abs(shares[-1] - 1) > 1e-6:
             raise UsageError(f"The fractions add up to {shares[-1]:g}. Make them add up to 1, as in [0.99, 0.01].")
         sizes = np.diff(np.rint(shares / shares[-1] * len(self))).astype(np.int64).tolist()
-        return [Dataset(part, self.metadata) for part in random_parts(self._view, sizes, whole_number("seed", seed))]
+        parts = random_parts(self._view, sizes, whole_number("seed", seed))
+        return [Dataset(part, stored_metadata_of(self)) for part in parts]
 
     def __repr__(self) -> str:
         return f"Dataset({len(self):,} records, {dict(self.schema)})"
@@ -81,6 +84,11 @@ class Dataset(Streamable):
 def view_of(dataset: Dataset) -> View:
     """Return the records behind a dataset, for the layers that read them chunk by chunk."""
     return dataset._view
+
+
+def stored_metadata_of(dataset: Dataset) -> dict[str, Any]:
+    """Return a dataset's metadata with the keys that users are not shown."""
+    return dataset.metadata | dataset._unshown
 
 
 def _checked_range(index: slice, length: int) -> range:

@@ -10,6 +10,9 @@ from recordkit.errors import RecordKitWarning
 
 TOKENIZERS = "tokenizers"
 """Under this key, each field of token ids has the name of its tokenizer."""
+DIGESTS = "recordkit.tokenizer_digests"
+"""Names tell little, as most files are called tokenizer.json. This key is stored too, but users are not shown it."""
+BY_FIELD = (TOKENIZERS, DIGESTS)
 
 _Entry = tuple[str, str | None]
 """An entry is a key and, for a tokenizer, its field."""
@@ -27,13 +30,15 @@ class Dispute(NamedTuple):
 
     def __str__(self) -> str:
         what = self.key if self.field is None else f"tokenizers for {self.field!r}"
+        if self.key == DIGESTS:
+            return "{} and {} have different {}, although of the same name".format(*self.names, what)
         return "{} and {} have different {}, {!r:.100} and {!r:.100}".format(*self.names, what, *self.values)
 
     def warn_if_confusing(self) -> None:
         """Warn if the same number means different things in the two datasets."""
         if self.is_of_classes:
             problem = "so one label may mean two classes. Convert their inputs together, in one run."
-        elif self.key == TOKENIZERS:
+        elif self.key in BY_FIELD:
             problem = "so one id may mean two tokens. Convert their texts again, with one tokenizer."
         else:
             return
@@ -41,7 +46,7 @@ class Dispute(NamedTuple):
 
 
 class CommonMetadata:
-    """What no two datasets disagree about. Tokenizers are compared field by field.
+    """What no two datasets disagree about. Tokenizers are compared field by field, by digest or else by name.
 
     >>> common = CommonMetadata()
     >>> common.add("a", {"by": "me", "tokenizers": {"en": "gpt2", "de": "bert"}})
@@ -58,13 +63,15 @@ class CommonMetadata:
 
     def add(self, name: str, metadata: Mapping[str, Any]) -> list[Dispute]:
         """Take in a dataset's metadata, and return the disputes that it is the first to raise."""
-        disputes = []
-        for entry, value in _entries(metadata).items():
-            first_name, first = self._first.setdefault(entry, (name, value))
+        disputes, digests = [], by_field(metadata, DIGESTS)
+        known = {field for field, digest in digests.items() if self._first.get((DIGESTS, field), ("", ""))[1] == digest}
+        for (key, field), value in _entries(metadata).items():
+            first_name, first = self._first.setdefault((key, field), (name, value))
             # They are compared as text too, since NaN does not equal itself.
-            if entry not in self._disputed and first != value and repr(first) != repr(value):
-                self._disputed.add(entry)
-                disputes.append(Dispute(*entry, (first_name, name), (first, value)))
+            if (key, field) in self._disputed or field in known or first == value or repr(first) == repr(value):
+                continue
+            self._disputed |= {(key, None)} if field is None else {(each, field) for each in BY_FIELD}
+            disputes.append(Dispute(key, field, (first_name, name), (first, value)))
         return disputes
 
     def agreed(self) -> dict[str, Any]:
@@ -75,7 +82,7 @@ class CommonMetadata:
             if field is None:
                 metadata.setdefault(key, value)
             else:
-                metadata[key] = tokenizers_in(metadata) | {field: value}
+                metadata[key] = by_field(metadata, key) | {field: value}
         return metadata
 
 
@@ -89,16 +96,21 @@ def merged_metadata(datasets: Iterable[tuple[str, Mapping[str, Any]]], left_out:
     return common.agreed()
 
 
-def tokenizers_in(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    """Users may put anything under that key, and what is not a dict names no field."""
-    models = metadata.get(TOKENIZERS)
-    return models if isinstance(models, dict) else {}
+def shown(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Return stored metadata as users see it."""
+    return {key: value for key, value in metadata.items() if key != DIGESTS}
+
+
+def by_field(metadata: Mapping[str, Any], key: str) -> dict[str, Any]:
+    """Return each field's value under a key of `BY_FIELD`. Users may put anything there, but only a dict has fields."""
+    values = metadata.get(key)
+    return values if isinstance(values, dict) else {}
 
 
 def _entries(metadata: Mapping[str, Any]) -> dict[_Entry, Any]:
     entries: dict[_Entry, Any] = {}
     for key, value in metadata.items():
-        if key == TOKENIZERS and tokenizers_in(metadata):
+        if key in BY_FIELD and by_field(metadata, key):
             entries |= {(key, field): model for field, model in value.items()}
         else:
             entries[key, None] = value

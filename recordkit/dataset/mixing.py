@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from recordkit.arguments import count_or_none, proportions
-from recordkit.dataset.dataset import Dataset, view_of
+from recordkit.dataset.dataset import Dataset, stored_metadata_of, view_of
 from recordkit.dataset.metadata import merged_metadata
 from recordkit.errors import UsageError
 from recordkit.stream.stream import Mixture, Streamable, mixture_of
@@ -53,7 +53,7 @@ def mix(datasets: Sequence[Dataset], weights: Sequence[float] | None = None, epo
         if share:
             views.append(view_of(dataset).with_schema(datasets[0].schema))
     stored = {name for view in views for file in view.files for name in file.schema}
-    used = [(f"dataset {number}", datasets[number].metadata) for number, share in enumerate(shares) if share]
+    used = [(f"dataset {at}", stored_metadata_of(datasets[at])) for at, share in enumerate(shares) if share]
     merged_metadata(used, left_out=stored - set(datasets[0].schema))  # A mix has no metadata, but this warns.
     size = count_or_none("epoch_size", epoch_size) or sum(map(len, views))
     return Mix(Mixture(views, _whole_weights([share for share in shares if share]), size))

@@ -87,3 +87,39 @@ def test_the_tokenizer_of_an_earlier_conversion_stays_named(tmp_path, model):
     rk.convert([{"text": "a", "old": [7]}], tmp_path / "a.rio", metadata={"tokenizers": {"old": "gpt2"}})
     rk.convert(tmp_path / "a.rio", tmp_path / "b.rio", tokenize={"text": model})
     assert rk.open(tmp_path / "b.rio").metadata == {"tokenizers": {"old": "gpt2", "text_tokens": str(model)}}
+
+
+def tokenized(model, output, shard_size=None, /, **changes):
+    model.write_text(json.dumps(TOKENIZER | changes))
+    rk.convert([{"text": "a b"}] * 2, output, tokenize={"text": model}, shard_size=shard_size)
+    return output
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"model": {"type": "WordPiece", **WORD_PIECE, "vocab": {"?": 0, "b": 1, "a": 2}}},
+        {"model": {"type": "Unigram", "unk_id": 0, "vocab": [["?", 0.0], ["b", -1.0], ["a", -1.0]]}},
+        {"pre_tokenizer": {"type": "WhitespaceSplit"}},
+    ],
+)
+def test_two_tokenizers_of_one_name_are_told_apart(tmp_path, model, changes):
+    first, other = tokenized(model, tmp_path / "a.rio"), tokenized(model, tmp_path / "b", "1MB", **changes)
+    rk.convert(rk.open(first)[:1], copy := tmp_path / "copy.rio")
+    for merge in (
+        lambda: rk.open([copy, other]).metadata,
+        lambda: rk.convert([copy, other], tmp_path / "both.rio").metadata | rk.open(tmp_path / "both.rio").metadata,
+        lambda: not rk.mix([rk.open(first).split([0.5, 0.5])[0], rk.open(other)]),
+    ):
+        with pytest.warns(rk.RecordKitWarning, match="different tokenizers for 'text_tokens', although of") as caught:
+            assert not merge()
+        assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_tokenizer_is_known_under_any_name(tmp_path, model):
+    paths = [tokenized(model, tmp_path / "a.rio"), tokenized(tmp_path / "x.json", tmp_path / "b.rio", padding=None)]
+    named = {"tokenizers": {"text_tokens": str(model)}}
+    rk.convert([{"text": "a", "text_tokens": [1]}], tmp_path / "undigested.rio", metadata=named)
+    paths.append(tmp_path / "undigested.rio")
+    assert rk.open(paths).metadata == rk.convert(paths, tmp_path / "all.rio").metadata == named

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Rows, Source, numbered
 from recordkit.dataset import opening
-from recordkit.dataset.dataset import Dataset, view_of
+from recordkit.dataset.dataset import Dataset, stored_metadata_of, view_of
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.schema import Schema
 from recordkit.views.in_order import batches_in_order
@@ -19,7 +19,7 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
 
 
 def rows_of_dataset(source: Source, reading: Reading, dataset: Dataset) -> Iterator[Rows]:
-    reading.metadata.update(dataset.metadata)
+    reading.metadata.update(stored_metadata_of(dataset))
     view = view_of(dataset)
     if source.options.finds_columns(dataset.schema):
         view = view.with_schema(Schema(field for field in dataset.schema.fields if source.options.wants(field.name)))
