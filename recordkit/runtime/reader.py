@@ -51,7 +51,7 @@ class Reader:
         """Start the current epoch again. After EndOfData that changes nothing."""
         opened, stream = opened_in(scope, self), self._stream()
         stream.set_epoch(opened.stream.epoch)
-        opened.load_state_dict(stream.state_dict())
+        opened.load_state_dict(stream.state_dict() | {"version": opened.state_dict()["version"]})  # The order stays.
 
     def __repr__(self) -> str:
         settings = "".join(f", {name}={value!r}" for name, value in self._settings.items())

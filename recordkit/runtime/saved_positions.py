@@ -47,6 +47,8 @@ class _LoadedState:
     identity: Identity
     taker: Identity | None = None
     """A reader has gone on from here. If its batches differ, the rightful reader may still come."""
+    reader: weakref.ref[object] | None = None
+    """This is that reader, for as long as the program keeps it."""
     is_withheld: bool = False
     """A reader that could have taken it has left it to one that had yet to be read."""
     is_reported: bool = False
@@ -71,7 +73,8 @@ class SavedPositions:
         self._waiting.update(unread)
         owners, identity = self._owners(), self._waiting.pop(reader)
         if own := next((position for position, owner in owners.items() if owner is reader), None):
-            self._take(own, identity, load)
+            self._report_twins(own)
+            self._take(own, reader, identity, load)
             return
         for position in self._untaken():
             if position in owners:
@@ -107,7 +110,19 @@ class SavedPositions:
                 owners[position] = reader
         return owners
 
-    def _take(self, position: _LoadedState, identity: Identity, load: Callable[[SavedState], None]) -> None:
+    def _report_twins(self, position: _LoadedState) -> None:
+        """Warn if a passing reader, as an evaluation's is, took a position that cannot be told from this one."""
+        for twin in self._positions:
+            is_dropped = twin.reader is not None and twin.reader() is None
+            if twin is not position and twin.identity == position.identity and is_dropped and twin.state.get("step"):
+                _warn(
+                    f"{self._file}: an earlier reader with the very same settings took a position in mid-epoch, which "
+                    "may be this one's. Give them other batch sizes or seeds, or build both before reading either."
+                )
+
+    def _take(
+        self, position: _LoadedState, reader: object, identity: Identity, load: Callable[[SavedState], None]
+    ) -> None:
         if not self._try(position, load):
             return
         if position.taker is not None and not position.is_at_start:
@@ -115,7 +130,7 @@ class SavedPositions:
                 f"{self._file}: this reader goes on from its saved position, but so did an earlier reader of the same "
                 "data with other batch settings, which may thus have missed records. Build both before reading either."
             )
-        position.taker = identity
+        position.taker, position.reader = identity, weakref.ref(reader)
 
     def _try(self, position: _LoadedState, load: Callable[[SavedState], None]) -> bool:
         try:

@@ -99,3 +99,42 @@ def test_the_readers_that_a_reader_is_made_from_take_no_position():
     with restarted():
         files = ops.open_files("train.rio")
         assert eagerly(ops.batch(files, 2))() == [1, 2]
+
+
+def test_a_guess_between_readers_with_the_same_settings_is_reported():
+    train = batches(4)
+    train()
+    rest(batches(4))
+    rt.save("saved")
+    with restarted():
+        train = batches(4)
+        assert (train(), rest(batches(4))) == ([4, 5, 6, 7], list(range(10)))
+    with restarted():
+        rest(batches(4))
+        with pytest.warns(rk.RecordKitWarning, match="very same settings"):
+            batches(4)()
+
+
+def test_a_reader_may_be_built_for_each_epoch():
+    batches(4)()
+    rt.save("saved")
+    with restarted():
+        assert [rest(batches(4)) for _ in range(2)] == [[4, 5, 6, 7, 8, 9], list(range(10))]
+
+
+def test_an_evaluation_that_is_built_anew_each_time_is_no_guess():
+    train = batches(4)
+    train()
+    rest(batches(5))
+    rt.save("saved")
+    with restarted():
+        train = batches(4)
+        assert [rest(batches(5)) for _ in range(3)] == [list(range(10))] * 3
+        assert train() == [4, 5, 6, 7]
+
+
+def test_a_reset_keeps_the_order_that_a_position_was_saved_in():
+    reader = ops.shuffle(ops.open_files("train.rio"))
+    reader.load_state_dict(reader.state_dict() | {"version": 2})
+    reader.reset()
+    assert reader.state_dict()["version"] == 2
