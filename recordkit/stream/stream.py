@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from recordkit.arguments import count_or_none, one_of, whole_number
 from recordkit.errors import CorruptionError, RecordKitWarning, UsageError
 from recordkit.stream.batching import BatchReferences, batched
@@ -217,6 +219,12 @@ def cursor_of(stream: Stream) -> Cursor:
 
 def is_mapped(stream: Stream) -> bool:
     return bool(stream._functions)
+
+
+def batch_sizes_of(stream: Stream) -> set[int]:
+    """Return the sizes that the stream's plan gives the batches of its current epoch."""
+    plan = stream._cursor.plan(stream._cursor.start)
+    return set(np.diff(plan.cuts(stream._rank, np.arange(plan.steps + 1))).tolist())
 
 
 def share_of_loop(stream: Stream, worker: int, workers: int) -> Iterator[Any]:

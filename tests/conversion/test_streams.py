@@ -62,3 +62,21 @@ def test_a_stream_for_pytorch_is_refused(dataset, out):
     need_module("torch")
     with pytest.raises(rk.RecordKitError, match="the stream itself"):
         rk.convert(dataset.stream(batch_size=4).to_torch(), out)
+
+
+@pytest.mark.parametrize(("batch_size", "length"), [(4, 3), (4, 8), (5, 8)])
+def test_what_may_be_a_summary_of_each_batch_is_warned_of(dataset, out, batch_size, length):
+    stream = dataset.stream(batch_size=batch_size)
+    with pytest.warns(rk.RecordKitWarning, match=f"arrays of length {length} from batches of another size"):
+        assert rk.convert(stream.map(lambda _: {"mean": np.ones(length)}), out).records == length * len(stream)
+    rk.convert(stream.map(lambda _: rk.Batch({"mean": np.ones(length)})), out, overwrite=True)
+    rk.convert(stream.map(lambda _: {"mean": np.ones(length)[None]}), out, overwrite=True)
+    assert records_in(out) == [{"mean": [1] * length}] * len(stream)
+
+
+@pytest.mark.parametrize("batch_size", [4, 5])
+@pytest.mark.parametrize("rows", [lambda ids: ids[:2], lambda ids: ids.repeat(3)])
+def test_dropping_or_repeating_records_is_no_summary(dataset, out, batch_size, rows):
+    stream = dataset.stream(batch_size=batch_size).map(lambda batch: {"id": rows(batch["id"].data)})
+    rk.convert(stream, out)
+    assert records_in(out) == [{"id": number} for columns in stream for number in columns["id"]]

@@ -9,7 +9,7 @@ from typing import Any
 from recordkit.conversion.sources.arrays import FIELD
 from recordkit.conversion.sources.base import Source, warn
 from recordkit.errors import BadValueError, UsageError
-from recordkit.stream.stream import Stream, cursor_of
+from recordkit.stream.stream import Stream, batch_sizes_of, cursor_of
 from recordkit.tensor.batch import Batch, batch_with_types
 
 _REMEDY = "Give every field one entry for each record, with a LoDTensor for a ragged one."
@@ -34,7 +34,7 @@ def as_batches(source: Source, stream: Stream) -> Iterator[Any]:
             warn(f"{source.name}: each batch becomes one record, as map() does not return equal columns. {_REMEDY}")
         yield from results
         return
-    done = 0
+    done, given, made = 0, batch_sizes_of(stream), set()
     for number, result in enumerate(results):
         if not is_batch(result):
             raise UsageError(f"{source.name}: map() returned columns at first, but not for batch {number}. {_REMEDY}")
@@ -44,7 +44,19 @@ def as_batches(source: Source, stream: Stream) -> Iterator[Any]:
         except BadValueError as error:
             raise error.at(source.records_from(done)) from None
         done += len(batch)
+        made.add(0 if isinstance(result, Batch) else len(batch))
         yield batch
+    if len(made) == 1 and number and _is_summary(length := made.pop(), given):
+        warn(
+            f"{source.name}: map() made arrays of length {length} from batches of another size, and each entry became "
+            "a record. If each result is one record, give its arrays a first axis with [None]. If not, return a Batch."
+        )
+
+
+def _is_summary(length: int, batch_sizes: set[int]) -> bool:
+    """Tell whether neither dropping nor repeating records explains that all these batches gave arrays of one length."""
+    least = max(min(batch_sizes, default=length), 1)
+    return length > least and (len(batch_sizes) > 1 or length % least > 0)
 
 
 def _lengths(value: Any) -> set[int | None]:
