@@ -24,7 +24,8 @@ OnSkip = Callable[[CorruptionError], None] | None
 """A function to tell of damage that is skipped, or None if damage is to be raised."""
 
 _BYTES_PER_GATHER = 3 << 20  # Several small batches share one call of the kernel, and still fit in the cache.
-_MOST_VIEWS_LOADED_AHEAD = 512  # A window is at least a chunk, and two for each of more would pass the memory limit.
+# Two windows for each of more views would pass the memory limit. A local window of a few chunks is a short wait.
+_MOST_LOCAL_VIEWS_LOADED_AHEAD, _MOST_REMOTE_VIEWS_LOADED_AHEAD = 128, 512
 _MOST_GATHERERS = 4  # More would only wait for the GIL.
 
 # Once glibc has freed a block this large, it keeps the memory of smaller ones. Otherwise it returns that of each batch
@@ -48,10 +49,12 @@ def gathered(
         ThreadPool(min(loaders.threads, usable_cores(), _MOST_GATHERERS)) as gatherers,
     ):
         windows = [WindowLoader(passes.view, passes.mean_window_bytes, loaders) for passes in order.passes]
+        is_remote = any(view.is_remote for view in order.views)
+        loads_ahead = len(windows) <= (_MOST_REMOTE_VIEWS_LOADED_AHEAD if is_remote else _MOST_LOCAL_VIEWS_LOADED_AHEAD)
         parts, lost = [], 0
         for group in groups:
             for view, (window, following) in group.windows.items():
-                windows[view].move_to(window, following if len(windows) <= _MOST_VIEWS_LOADED_AHEAD else None)
+                windows[view].move_to(window, following if loads_ahead else None)
             if not group.seeds:
                 continue
             chunks: list[Buffers | CorruptionError] = []

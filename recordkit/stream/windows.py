@@ -24,18 +24,18 @@ class Arena:
     """The memory of one window. A later window uses it again, since new pages cost more than decoding into them."""
 
     def __init__(self, window_bytes: int) -> None:
-        self._slab_bytes = min(window_bytes, _SLAB_BYTES)  # A mix may have hundreds of small views.
+        self._has_slabs = window_bytes >= _SLAB_BYTES  # A mix may have hundreds of small views.
         self._lock = threading.Lock()
         self._full: list[np.ndarray] = []
         self._spare: list[np.ndarray] = []
         self._rest = np.empty(0, np.uint8)
 
     def allocate(self, size: int) -> np.ndarray:
-        if size > self._slab_bytes // 4:
+        if not self._has_slabs or size > _SLAB_BYTES // 4:
             return np.empty(size, np.uint8)
         with self._lock:
             if size > len(self._rest):
-                self._rest = self._spare.pop() if self._spare else _slab(self._slab_bytes)
+                self._rest = self._spare.pop() if self._spare else _slab()
                 self._full.append(self._rest)
             block, self._rest = self._rest[:size], self._rest[size + -size % _ALIGNMENT :]
         return block
@@ -84,9 +84,7 @@ class WindowLoader:
         return _Loading(window, arena, tasks)
 
 
-def _slab(size: int) -> np.ndarray:
-    """Return new memory. A large slab starts on a huge page, so that all of it can be mapped by huge pages."""
-    if size < _SLAB_BYTES:
-        return np.empty(size, np.uint8)
-    whole = np.empty(size + _HUGE_PAGE, np.uint8)
-    return whole[-whole.ctypes.data % _HUGE_PAGE :][:size]
+def _slab() -> np.ndarray:
+    """Return new memory that starts on a huge page, so that all of it can be mapped by huge pages."""
+    whole = np.empty(_SLAB_BYTES + _HUGE_PAGE, np.uint8)
+    return whole[-whole.ctypes.data % _HUGE_PAGE :][:_SLAB_BYTES]

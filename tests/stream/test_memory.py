@@ -44,3 +44,15 @@ def test_tiny_records_take_one_reference_each(tmp_path, allocated):
     tracemalloc.reset_peak()
     next(iter(stream))
     assert allocated()[1] < 1.75 * 8 * 4_000_000
+
+
+@pytest.mark.parametrize(("most_loaded_ahead", "windows"), [(10, 20), (9, 10)])
+def test_a_large_mix_takes_no_more_than_its_windows(tmp_path, monkeypatch, allocated, most_loaded_ahead, windows):
+    monkeypatch.setattr("recordkit.stream.gathering._MOST_LOCAL_VIEWS_LOADED_AHEAD", most_loaded_ahead)
+    with rk.Writer(tmp_path / "a.rio") as writer:
+        noise = np.random.default_rng(0).random((6000, 120))
+        writer.write_batch({"noise": noise, "zeros": np.zeros((6000, 5))})
+    stream = rk.mix([rk.open(tmp_path / "a.rio")] * 10).stream(batch_size=10, window=1_000_000, threads=1)
+    before, _ = allocated()
+    for _ in itertools.islice(stream, 1):
+        assert allocated()[0] - before < windows * 1_200_000 + 5_000_000  # The batches that wait take the rest.
