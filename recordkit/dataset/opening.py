@@ -3,21 +3,32 @@
 from __future__ import annotations
 
 import functools
+import glob
 import io
+import itertools
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from recordkit.dataset.dataset import Dataset
+from recordkit.dataset.display import counted
 from recordkit.dataset.metadata import merged_metadata
 from recordkit.dataset.shards import MANIFEST, UNFINISHED, Listing, is_data, list_folder
-from recordkit.errors import CorruptionError, NotRecordIOError, RecordKitError, UnknownFieldError, UsageError
+from recordkit.errors import (
+    CorruptionError,
+    NotRecordIOError,
+    RecordKitError,
+    RecordKitWarning,
+    UnknownFieldError,
+    UsageError,
+)
 from recordkit.formats.base import ChunkFile, Dialect, Progress
 from recordkit.formats.registry import detect, has_recordio_name, not_recordio, other_format
 from recordkit.storage import Storage
 from recordkit.storage.cache import CacheOption
 from recordkit.storage.files import InputFile
-from recordkit.storage.paths import AnyPath, base_name, is_url
+from recordkit.storage.paths import AnyPath, base_name, is_url, join
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.schema import Schema
 from recordkit.tensor.values.conform import checked_types, conform, declare, with_types
@@ -27,6 +38,8 @@ from recordkit.views.stored import Stored
 
 Paths = AnyPath | Iterable[AnyPath]
 Result = TypeVar("Result")
+
+_MOST_SEARCHED = 10_000
 
 
 def open(
@@ -110,13 +123,20 @@ def find_files(paths: Paths, storage: Storage) -> Listing:
         if not storage.is_folder(match):
             return Listing([match])
         listing = list_folder(storage, match)
-        if listing.metadata is None:
-            _refuse_other_data(storage, match, listing.paths or storage.list(match, recursive=True))
-        if not listing.paths and listing.metadata is None:
+        if listing.metadata is not None:
+            return listing
+        paths = listing.paths or storage.list(match, recursive=True)
+        _refuse_other_data(storage, match, paths)
+        if not listing.paths and (deep := list(filter(has_recordio_name, paths))):
+            raise RecordKitError(_about_subfolders(match, deep))
+        if not listing.paths:
             raise RecordKitError(f"{match} holds no data files. Name the folder that does, or the files themselves.")
+        loose_folders.append(match)
         return listing
 
+    loose_folders: list[str] = []
     listings = _for_each([match for path in given for match in storage.glob(path)], listing_of)
+    _warn_of_subfolders(loose_folders, [path for listing in listings for path in listing.paths])
     if len(listings) == 1:
         return listings[0]
     fingerprints = [mark for listing in listings for mark in listing.fingerprints or [b""] * len(listing.paths)]
@@ -147,6 +167,24 @@ def _refuse_other_data(storage: Storage, folder: str, paths: Sequence[str]) -> N
             detect(file)
         except NotRecordIOError:
             raise not_recordio(folder, other, file.name) from None
+
+
+def _warn_of_subfolders(folders: Sequence[str], read: Sequence[str]) -> None:
+    """The search is bounded, and spares URLs, since a million raw files may lie below a folder of RecordIO."""
+    known = set(map(os.path.normpath, read))
+    for folder in itertools.filterfalse(is_url, folders):
+        below = itertools.islice(glob.iglob(join(glob.escape(folder), "*/**/*"), recursive=True), _MOST_SEARCHED)
+        if deep := [path for path in below if has_recordio_name(path) and os.path.normpath(path) not in known]:
+            warnings.warn(_about_subfolders(folder, sorted(deep)), RecordKitWarning, stacklevel=4)
+            return
+
+
+def _about_subfolders(folder: str, paths: Sequence[str]) -> str:
+    pattern = join(folder, f"**/*{os.path.splitext(paths[0])[1]}")
+    return (
+        f"{folder}: subfolders are not read, which leaves out {counted(len(paths), 'RecordIO file')}, such as "
+        f"{paths[0]}. To read them too, give {pattern!r}. Otherwise name the files that you want."
+    )
 
 
 def _listed(paths: Any) -> list[Any]:

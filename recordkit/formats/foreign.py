@@ -70,6 +70,7 @@ _FORMATS = (
     ForeignFormat(
         "text", rb"(?:\xef\xbb\xbf)?\s*[\[{](?!.{0,2}\x00{5})", "json"
     ),  # The zeros would be a record's length.
+    ForeignFormat("text", rb"(?:[\t\n\r -\xff]\x00){8}|(?:\x00[\t\n\r -\xff]){8}"),  # This is UTF-16 with no BOM.
     ForeignFormat("text", rb"\xff\xfe|\xfe\xff|[^\x00\x02-\x08\x0e-\x19\xff][^\x00\x02-\x08\x0e-\x19]*\Z"),
 )
 

@@ -95,6 +95,12 @@ def test_compressed_recordio_is_to_be_decompressed(run, small, tmp_path):
     assert rk.convert(tmp_path / "a.rio", tmp_path / "out.rio").records == len(rk.open(small))
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_wide_text_is_not_damaged(run, tmp_path, encoding):
+    make_files(tmp_path, {"a.csv": "name,city\nJo,Köln\n".encode(encoding)})
+    assert "not RecordIO but text" in run("verify", "a.csv").err
+
+
 def test_an_unforeseen_failure_is_one_line(run, monkeypatch):
     monkeypatch.setattr(rk, "open", lambda *_, **__: {}["\x1b[2J"])
     code, _, err = run("info", "a.rio")

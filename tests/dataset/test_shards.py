@@ -9,7 +9,7 @@ from recordkit.dataset import shards
 from recordkit.dataset.shards import MANIFEST, list_folder, read_manifest, write_manifest
 from recordkit.storage import Storage
 from tests.builders import numbered, record
-from tests.conversion.helpers import make_files, records_in
+from tests.conversion.helpers import make_files, quoted_in, records_in
 from tests.storage.conftest import web  # noqa: F401
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "sharded-v1"
@@ -90,3 +90,18 @@ def test_a_manifest_that_is_spoiled_on_its_way_is_read_again_and_not_cached(fold
     assert read_manifest(storage, f"{web.url}/data") == expected and not web.faults
     cached = storage.open(f"{web.url}/data/{MANIFEST}")
     assert cached.read(0, cached.size) == (folder / MANIFEST).read_bytes()
+
+
+@pytest.mark.filterwarnings("error::recordkit.RecordKitWarning")
+def test_recordio_in_subfolders_is_not_passed_over_in_silence(tmp_path):
+    top = make_files(tmp_path / "top", {"logs/run.txt": b"", ".trash/c.rio": b""})
+    rk.convert([{"n": 1}], top / "a.rio")
+    assert len(rk.open(top)) == 1
+    rk.convert([{"n": 2}], top / "more/b.rio")
+    with pytest.warns(rk.RecordKitWarning, match="leaves out 1 RecordIO file, such as .*b.rio") as caught:
+        assert len(rk.open(top)) == 1
+    assert len(rk.open(quoted_in(caught[0].message)[0])) == len(rk.open([top, top / "more"])) == 2
+    (top / "a.rio").unlink()
+    with pytest.raises(rk.RecordKitError, match="subfolders are not read") as refusal:
+        rk.open(top)
+    assert list(rk.open(quoted_in(refusal.value)[0])) == [{"n": 2}]
