@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from recordkit.conversion import archives, folders
 from recordkit.conversion.compression import Counted, compression_of, split_ending
-from recordkit.conversion.lakehouse import doubts_about_table
+from recordkit.conversion.lakehouse import TableError, doubts_about_table
 from recordkit.conversion.remarks import Remarks
 from recordkit.conversion.sources.base import Source
 from recordkit.conversion.sources.kinds import KINDS, NAMES, kind_by_extension
@@ -165,9 +165,12 @@ class Finder:
         try:
             found = finder.at_path(start)
         except RecordKitError as error:
-            has_inner_paths = archive.is_stored and archives.has_archive_name(name)
-            hint = " Such a path needs the archive unpacked." if f"'{folder}/" in str(error) else ""
-            error.args = (str(error).replace(folder, name) + ("" if has_inner_paths else hint),)
+            message = str(error).replace(folder, name)
+            if isinstance(error, TableError):
+                message = f"Unpack {name} first, and use the table's new path in what follows. {message}"
+            elif f"'{folder}/" in str(error) and not (archive.is_stored and archives.has_archive_name(name)):
+                message += " Such a path needs the archive unpacked."
+            error.args = (message,)
             raise
         finder.remarks.doubts += doubts_about_table(self.storage, found)
         self.remarks.add_renamed(finder.remarks, folder, name)

@@ -43,7 +43,8 @@ class Inputs:
         for name, given in _by_name(inputs):
             own: dict[str, Any] = {
                 "options": _within(name, options),
-                "is_named": bool(name),
+                "side": name,
+                "side_type": options.types.get(name) if name else None,
                 "is_kind_named": bool(self._kind),
             }
             sides.setdefault(name, []).extend(

@@ -16,10 +16,14 @@ _LOG_FILE = re.compile(r"(.*?/)(_delta_log/.*|\.hoodie/.*|metadata/[^/]*\.metada
 _LOG_FOLDERS = ("_delta_log", ".hoodie", "metadata")
 
 
+class TableError(RecordKitError):
+    """Its advice hands a path to another library, which cannot look into an archive."""
+
+
 def refuse_table(folder: str, paths: Sequence[str]) -> None:
     """Raise if these files below a folder, which are in natural order, include a table's log."""
     if advice := _advice(folder, paths):
-        raise RecordKitError(advice)
+        raise TableError(advice)
 
 
 def doubts_about_table(storage: Storage, sources: Sequence[Source]) -> Iterator[str]:

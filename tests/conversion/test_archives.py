@@ -154,6 +154,29 @@ def test_a_corpus_that_looks_like_a_sample_is_pointed_out(tmp_path):
     assert len(converted(path, tmp_path, input_format="webdataset")) == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "others"), [("iris.data", ["iris.names"]), ("data.csv", ["data.json"]), ("corpus2019.txt", [])]
+)
+def test_a_data_set_that_looks_like_a_sample_is_pointed_out(tmp_path, name, others):
+    path = packed(tmp_path, "a.tar", {f"./{name}": b"n\n1\n2\n3\n"} | {f"./{other}": b"{}" for other in others})
+    with pytest.warns(rk.RecordKitWarning, match="is one record") as caught:
+        assert len(converted(path, tmp_path)) == 1
+    assert converted(quoted_in(caught[0].message), tmp_path, header=1) == ROWS
+
+
+def test_what_lies_beside_the_arrays_of_a_zip_is_counted(tmp_path):
+    np.save(array := io.BytesIO(), [1, 2, 3])
+    files = {"n.npy": array.getvalue(), "__MACOSX/._n.npy": b"fork", "README.md": b"", "labels.csv": b"a\n1\n"}
+    with pytest.warns(rk.RecordKitWarning, match="left out, 1 in all, such as 'labels.csv'"):
+        assert converted(packed(tmp_path, "a.zip", files), tmp_path) == ROWS
+
+
+def test_a_delta_table_must_be_unpacked_for_its_library(tmp_path):
+    path = packed(tmp_path, "a.zip", {"t/_delta_log/0.json": b"{}", "t/part-0.parquet": b""})
+    with pytest.raises(rk.RecordKitError, match=r"Unpack .*a.zip first.*is a Delta table"):
+        converted(path, tmp_path)
+
+
 def test_an_archive_is_never_the_output(tmp_path):
     path = packed(tmp_path, "a.zip", PARTS)
     for given in (path, path / "data/*.csv"):

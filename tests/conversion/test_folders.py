@@ -1,7 +1,9 @@
+import re
+
 import pytest
 
 import recordkit as rk
-from tests.conversion.helpers import contents, converted, make_files, quoted_in, records_in, write_lines
+from tests.conversion.helpers import contents, converted, make_files, quoted_in, records_in, tar, write_lines
 
 pytestmark = pytest.mark.filterwarnings("error::recordkit.RecordKitWarning")
 
@@ -201,3 +203,25 @@ def test_joined_inputs_that_clash_or_grow_name_a_way_that_works(tmp_path):
     with pytest.raises(rk.RecordKitError, match="Choose another NAME"):
         converted([str(keys), f"a={whole}"], tmp_path)
     assert converted([str(keys), f"b={whole}"], tmp_path)[1] == {"a": 2, "b": {"n": 2, "m": 3}}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flag", "value"),
+    [
+        ("a.csv", b'n\n"1,500"\n', "meta:string", "1,500"),
+        ("a.csv", b'n\n"3,4"\n', "meta:int64[*]", [3, 4]),
+        ("a.csv", b'n,m\n"1,500",1\n', "meta.n:string", {"n": "1,500", "m": 1}),
+        ("a.tar", tar([("1.cls", b"cat")]), "meta.cls:bytes", {"__key__": "1", "cls": b"cat"}),
+    ],
+    ids=range(4),
+)
+def test_advice_on_the_types_of_a_joined_input_has_the_joined_name(tmp_path, name, content, flag, value):
+    inputs = {"id": [7], "meta": make_files(tmp_path, {name: content}) / name}
+    with pytest.raises(rk.RecordKitError, match=f"--type '?{re.escape(flag)}"):
+        converted(inputs, tmp_path)
+    assert converted(inputs, tmp_path, types=dict([flag.split(":")])) == [{"id": 7, "meta": value}]
+
+
+def test_a_joined_cell_that_does_not_fit_is_left_out_with_its_partner(tmp_path):
+    inputs = {"id": [1, 2], "n": make_files(tmp_path, {"a.csv": b"n\n300\n4\n"}) / "a.csv"}
+    assert converted(inputs, tmp_path, types={"n": "int8"}, bad_rows=tmp_path / "bad") == [{"id": 2, "n": 4}]

@@ -93,7 +93,9 @@ def test_files_with_no_extension_are_skipped_and_counted(tmp_path):
     assert records == [{"__key__": "1", "jpg": b"A", "cls": 3}]
 
 
-@pytest.mark.parametrize("names", [["v1.5.txt", "v1.7.txt"], ["j.doe.txt", "j.roe.txt", "m.poe.txt"]])
+@pytest.mark.parametrize(
+    "names", [["v1.5.txt", "v1.7.txt"], ["a.old.txt", "a.new.txt"], ["j.doe.txt", "j.roe.txt", "m.poe.txt"]]
+)
 def test_samples_that_a_dot_merges_are_reported(tmp_path, names):
     with pytest.warns(rk.RecordKitWarning, match="first dot, so files are merged, 1 in all") as caught:
         first = convert(tmp_path, tar((name, name.encode()) for name in names))[0]
@@ -110,6 +112,9 @@ def test_samples_that_a_dot_merges_are_reported(tmp_path, names):
         ["1.csv", "1.png", "2.csv", "2.png"],
         ["1.txt", "2.txt"],
         ["a.png", "b.png"],
+        ["1.left.png", "1.right.png"],
+        ["a.flac", "a.txt"],
+        ["7.txt"],
     ],
 )
 def test_ordinary_samples_get_no_warning(tmp_path, names):
@@ -123,6 +128,7 @@ def test_ordinary_samples_get_no_warning(tmp_path, names):
         ({"cat/1.png": b"1", "dog/2.png": b"2"}, "images", "label", [0, 1]),
         ({"emma.txt": b"a\nb", "ulysses.txt": b"c"}, "text", "text", ["a", "b", "c"]),
         ({"cats.json": b'[{"n": 1}, {"n": 2}]', "dogs.json": b'[{"n": 3}]'}, "json", "n", [1, 2, 3]),
+        ({"part1.json": b'[{"n": 1}, {"n": 2}]', "part2.json": b'[{"n": 3}]'}, "json", "n", [1, 2, 3]),
     ],
 )
 def test_a_tar_that_may_be_a_folder_names_the_flag_for_that(tmp_path, files, kind, field, values):

@@ -14,8 +14,9 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Rows, Source
+from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Rows, Source, warn
 from recordkit.conversion.spool import temporary_copy
+from recordkit.dataset.shards import is_data
 from recordkit.errors import RecordKitError
 from recordkit.limits import MAX_RECORD_BYTES
 from recordkit.tensor.batch import Batch
@@ -63,7 +64,7 @@ def _npz(source: Source, reading: Reading) -> Iterator[Rows]:
             zipfile.ZipFile(stream) as archive,
             contextlib.ExitStack() as stack,
         ):
-            members = {name.removesuffix(".npy"): name for name in archive.namelist() if name.endswith(".npy")}
+            members = _members(source, archive)
             arrays = {}
             for key in filter(source.options.wants, members) if source.options.finds_columns(members) else members:
                 member: Any = stack.enter_context(archive.open(members[key]))
@@ -90,6 +91,17 @@ def _npz(source: Source, reading: Reading) -> Iterator[Rows]:
                 yield rows
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
         raise RecordKitError(f"{source.name} is not an intact .npz file ({error}). Copy it again.") from None
+
+
+def _members(source: Source, archive: zipfile.ZipFile) -> dict[str, str]:
+    """Return the file of each array. Any zip that starts with an array is read so, and may hold other files too."""
+    names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
+    if others := [name for name in names if not name.endswith(".npy") and is_data(name.rpartition("/")[2])]:
+        warn(
+            f"{source.name} is read as a NumPy archive, so files that are no arrays are left out, {len(others):,} in "
+            f"all, such as {others[0]!r}. To convert one, unpack it."
+        )
+    return {name.removesuffix(".npy"): name for name in names if name.endswith(".npy")}
 
 
 def _rows(source: Source, arrays: Mapping[str, _Array]) -> Iterator[Rows]:

@@ -27,6 +27,7 @@ from recordkit.tensor.batch import Batch, assemble_batch, record_sizes
 from recordkit.tensor.nesting import Column
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Schema
+from recordkit.tensor.types import FieldType
 
 BATCH_BYTES = 4 << 20
 """A batch stands for about this much input: enough to hide Python's overhead, and little enough to keep many."""
@@ -108,8 +109,10 @@ class Source:
     """The user named the kind, so no other is suggested."""
     dialect: str | None = None
     """The user named this RecordIO dialect."""
-    is_named: bool = False
-    """The user gave the input as `NAME=PATH`, or in a dict."""
+    side: str = ""
+    """The user gave the input this NAME, as `NAME=PATH` or in a dict."""
+    side_type: FieldType | None = None
+    """The user declared this type for that NAME, as suits an input with one key."""
     is_joined: bool = False
     """Other inputs lie beside this one, so its records must come in their natural order."""
 
@@ -130,6 +133,10 @@ class Source:
     """The copy was unpacked from the archive at this path."""
     descriptor: int | None = None
     """The input came as the open file with this descriptor, as with `- < FILE`."""
+
+    def field_name(self, key: str) -> str:
+        """Return the name by which the user's flags know one of the input's several keys."""
+        return f"{self.side}.{key}" if self.side else key
 
     @property
     def is_stored(self) -> bool:

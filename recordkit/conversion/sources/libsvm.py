@@ -26,9 +26,7 @@ _POWER = r"[eE](?:-[0-9]+|\+?(?:[0-9]{1,2}|[0-2][0-9]{2}|30[0-7]))"
 _NUMBER = rf"[+-]?(?:[0-9]{{1,15}}(?:\.[0-9]*)?(?:{_POWER})?|\.[0-9]+(?:{_POWER})?|(?i:nan|inf|infinity))"
 _LABELS, _QUERY, _PAIR = rf"{_NUMBER}(?:,{_NUMBER})*", "qid:[0-9]{1,18}", rf"[0-9]{{1,18}}:{_NUMBER}"
 _LINE = rf"(?:{_LABELS}(?:\s+{_QUERY})?|{_QUERY}|{_PAIR})(?:\s+{_PAIR})*"
-_SEVERAL_LABELS = (
-    "this line has several labels, but the field holds one. To make it a list, give --type 'label:int64[*]'."
-)
+_SEVERAL_LABELS = "this line has several labels, but the field holds one. To make it a list, give --type '{}:int64[*]'."
 
 
 def read(source: Source, reading: Reading) -> Iterator[Rows]:
@@ -50,7 +48,7 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
         if one_label and b"," in data:  # The field has its type already, so only these lines are to blame.
             several = to_numpy(pc.match_substring(bodies.take(rows), ","))
             for row in rows[several].tolist():
-                error = BadValueError("label", row, _SEVERAL_LABELS)
+                error = BadValueError("label", row, _SEVERAL_LABELS.format(source.field_name("label")))
                 reading.reject(error.at(source.lines_from(first_line)), lines[row].as_py())
             rows = rows[~several]
         blanks = np.flatnonzero(to_numpy(pc.equal(lines, " ")))

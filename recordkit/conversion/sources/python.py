@@ -82,7 +82,7 @@ def _rows_of_items(source: Source, reading: Reading, items: Iterator[Any]) -> It
     if first and _is_table(first[0]):
         parts = (rows.batch for table in items for rows in read(dataclasses.replace(source, data=table), reading))
         return numbered(parts, source.name)
-    if first and source.is_named and not isinstance(first[0], Mapping):
+    if first and source.side and not isinstance(first[0], Mapping):
         items = ({FIELD: value} for value in items)
     return rows_of_records(source, reading, ((place(number), record) for number, record in enumerate(items)))
 

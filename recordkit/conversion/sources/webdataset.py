@@ -8,6 +8,7 @@ import tarfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from recordkit.conversion.archives import has_archive_name
 from recordkit.conversion.repeats import Repeats
 from recordkit.conversion.sources.base import Reading, Rows, Source, batch_from_columns
 from recordkit.conversion.sources.kinds import TABLE_KINDS, kind_by_extension
@@ -29,12 +30,15 @@ _WATCHED_SAMPLES = 1 << 16
 # These two rules are those of the webdataset library, which also puts the suffix in lower case.
 _MEMBER = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)", re.S)
 _META = re.compile(r"__[^/]*__(?:\Z|/)")
+_TABLES = set(TABLE_KINDS) - {"json"}
+_SERIAL_NUMBER = re.compile(r"\A\d+\Z|(?<!\d)0\d*\Z")
+_LIST_OF_OBJECTS = re.compile(rb"\s*\[\s*\{")
 
 
 def read(source: Source, reading: Reading) -> Iterator[Rows]:
     types = source.options.types
     records = (
-        (f"{source.name}, sample {key!r}", _record(key, files, types)) for key, files in _samples(source, reading)
+        (f"{source.name}, sample {key!r}", _record(source, key, files)) for key, files in _samples(source, reading)
     )
     for rows in rows_of_records(source, reading, records):
         columns = [
@@ -43,7 +47,8 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
         yield rows._replace(batch=batch_from_columns(columns, len(rows.batch)))
 
 
-def _record(key: str, files: list[tuple[str, bytes]], types: Mapping[str, FieldType]) -> Record:
+def _record(source: Source, key: str, files: list[tuple[str, bytes]]) -> Record:
+    types = source.options.types
     record: dict[str, Any] = {KEY: key}
     for name, content in files:
         if name in record:
@@ -57,7 +62,9 @@ def _record(key: str, files: list[tuple[str, bytes]], types: Mapping[str, FieldT
                 record[name] = int(record[name]) if type == "int64" else json.loads(record[name])
         except (ValueError, RecursionError) as error:
             lines = " If the tar holds files of JSON Lines, give --input-format json." * ("Extra data" in str(error))
-            problem = f"it is not {type} ({error!s:.100}).{lines} Keep it as it is: --type {name}:bytes"
+            problem = (
+                f"it is not {type} ({error!s:.100}).{lines} Keep it as it is: --type {source.field_name(name)}:bytes"
+            )
             return BadValueError(name, 0, problem)
     return record
 
@@ -100,6 +107,7 @@ def _samples(source: Source, reading: Reading) -> Iterator[tuple[str, list[tuple
                 _check_size(member.name, size := size + member.size)
                 if source.options.wants(suffix) or not files:
                     files.append((suffix, bytes_in(tar, member)))
+                    doubts.note_content(*files[-1])
         except tarfile.TarError as error:
             place = source.name if key is None else f"{source.name}, after sample {key!r}"
             raise RecordKitError(f"{place}: the tar cannot be read: {error}. Copy it or pack it again.") from None
@@ -131,10 +139,14 @@ class _Doubts:
         self._source = source
         self._skipped, self._first_skipped = 0, ""
         self._samples: dict[str, list[str]] = {}  # This holds the suffixes of each early sample.
+        self._has_records = False  # Some JSON file is a list of objects.
 
     def note(self, key: str, suffix: str) -> None:
         if len(self._samples) < _WATCHED_SAMPLES or key in self._samples:
             self._samples.setdefault(key, []).append(suffix)
+
+    def note_content(self, suffix: str, content: bytes) -> None:
+        self._has_records = self._has_records or (suffix == "json" and bool(_LIST_OF_OBJECTS.match(content)))
 
     def note_skipped(self, name: str) -> None:
         if is_data(name.rpartition("/")[2]):  # A README or a hidden file is not missed.
@@ -152,15 +164,17 @@ class _Doubts:
             )
         if doubt := self._about_dots():
             repeats.warn(name, "dots merge samples", f"{name}: {doubt}")
-        elif not self._source.is_kind_named and (doubt := self._about_whole_files() or self._about_splits()):
+        elif not self._source.is_kind_named and (doubt := self._about_whole_files() or self._about_data_sets()):
             repeats.warn(name, "whole files are read as values", f"{name}: {doubt}")
 
     def _about_dots(self) -> str | None:
         """`1.left.png` and `1.right.png` in every sample are meant so, and `v1.5.txt` and `v1.7.txt` seldom are."""
         dotted = {key: suffixes for key, suffixes in self._samples.items() if all("." in each for each in suffixes)}
         merged = [key for key, suffixes in dotted.items() if len(set(suffixes)) > len(set(map(_ending, suffixes)))]
+        if not merged:
+            return None
         are_alike = len({frozenset(suffixes) for suffixes in dotted.values()}) == 1
-        if not merged or (are_alike and not dotted[merged[0]][0][0].isdigit()):
+        if are_alike and (len(dotted) > 1 or merged[0][-1].isdigit()) and not dotted[merged[0]][0][0].isdigit():
             return None
         return (
             f"a sample's name ends at the first dot, so files are merged, {len(merged):,} in all, such as the sample "
@@ -169,15 +183,16 @@ class _Doubts:
         )
 
     def _about_whole_files(self) -> str | None:
-        kinds = {kind_by_extension(_ending(suffix)) for suffixes in self._samples.values() for suffix in suffixes}
+        kinds = {_kind(suffix) for suffixes in self._samples.values() for suffix in suffixes}
         are_alone = all(len(suffixes) == 1 for suffixes in self._samples.values())
         are_numbered = any(key[-1].isdigit() for key in self._samples)
         in_folders = len({key.rpartition("/")[0] for key in self._samples}) > 1
-        tables = sorted(kind for kind in kinds if kind in TABLE_KINDS and kind != "json")
-        if are_alone and "images" in kinds and (tables or (in_folders and len(kinds) == 1)):
+        if not are_alone:
+            return None
+        if "images" in kinds and (kinds & _TABLES or (in_folders and len(kinds) == 1)):
             kind = "images"
-        elif not are_numbered and (tables or (are_alone and len(kinds) == 1)) and not kinds & {None, "images"}:
-            kind = tables[0] if tables else str(kinds.pop())
+        elif len(kinds) == 1 and not kinds & {None, "images"} and (self._has_records or not are_numbered):
+            kind = str(kinds.pop())
         else:
             return None
         count = counted(len(self._samples), "record") + " or more" * (len(self._samples) == _WATCHED_SAMPLES)
@@ -186,16 +201,32 @@ class _Doubts:
             f"To read it as a folder is read, give --input-format {kind}; if it is meant so, --input-format webdataset."
         )
 
-    def _about_splits(self) -> str | None:
-        """`train.en` and `train.de` look like one sample, but are a corpus."""
-        key = next((key for key in self._samples if key.rpartition("/")[2] == "train"), None)
-        if key is None or any(kind_by_extension(_ending(suffix)) == "images" for suffix in self._samples[key]):
+    def _about_data_sets(self) -> str | None:
+        key = next(filter(self._is_data_set, self._samples), None)
+        if key is None:
             return None
-        example = f"{self._source.name}/{key}.{self._samples[key][0]}"
+        suffix = min(self._samples[key], key=lambda suffix: _kind(suffix) not in _TABLES)
+        example = f"{self._source.name}/{key.removeprefix('./')}.{suffix}"
+        has_inner_paths = self._source.is_stored and has_archive_name(self._source.name)
+        remedy = f"give its path, as in {example!r}" if has_inner_paths else "unpack it"
         return (
-            f"it is read as WebDataset, so all of {key}.* is one record. To read what a file holds, give its path, as "
-            f"in {example!r}; if it is meant so, --input-format webdataset."
+            f"it is read as WebDataset, so all of {key}.* is one record. To read what a file holds, {remedy}; "
+            "if it is meant so, give --input-format webdataset."
         )
+
+    def _is_data_set(self, key: str) -> bool:
+        """`train.en` and `train.de` look like one sample, as do `iris.data` and `iris.names`, but each holds many."""
+        name, suffixes = key.rpartition("/")[2], self._samples[key]
+        kinds = set(map(_kind, suffixes))
+        if "images" in kinds or _SERIAL_NUMBER.search(name):
+            return False
+        has_table = kinds & _TABLES and None not in kinds and not name[-1].isdigit()
+        has_label = "cls" in suffixes or (len(suffixes) > 1 and not _TYPES.keys().isdisjoint(suffixes))
+        return bool(name == "train" or has_table or (len(self._samples) == 1 and not has_label))
+
+
+def _kind(suffix: str) -> str | None:
+    return kind_by_extension(_ending(suffix))
 
 
 def _ending(suffix: str) -> str:

@@ -59,9 +59,16 @@ def test_a_row_of_totals_is_kept_with_a_warning(tmp_path, totals):
         assert len(converted(tmp_path, f"item,price\na,1\nb,2\n{totals}\n", types=types)) == 3
 
 
-@pytest.mark.parametrize("content", ["word,count\nthe,90\ntotal,3\n", "word,tag\nrun,VERB\nsum,NOUN\n"])
-def test_the_word_total_is_no_row_of_totals(tmp_path, content):
-    assert len(read(tmp_path, content)) == 2
+@pytest.mark.parametrize("cells", ["90 5 3", "5 3 20", "-0.3 0.2 0.7", "a/2 a*2 a+2", "true false true", "x  "])
+def test_the_word_total_is_no_row_of_totals(tmp_path, cells):
+    rows = zip(["the", "of", "total"], cells.split(" "), strict=True)
+    assert len(read(tmp_path, "word,value\n" + "".join(f"{word},{cell}\n" for word, cell in rows))) == 3
+
+
+def test_totals_are_noticed_at_the_end_of_many_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr("recordkit.conversion.sources.csv.rows.BATCH_BYTES", 100)
+    with pytest.warns(rk.RecordKitWarning, match="line 1002: the last row looks like totals"):
+        assert len(converted(tmp_path, "item,price\n" + "a,1\n" * 1000 + "Total,1000\n")) == 1001
 
 
 def test_a_column_may_be_named_true(tmp_path):

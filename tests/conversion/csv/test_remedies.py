@@ -36,6 +36,12 @@ def test_quotes_that_join_sentences_of_tokens(tmp_path, ending):
     assert len(warned(tmp_path, "1 empty row", content, quotes=False)) == 4
 
 
+def test_quotes_that_join_rows_between_bars(tmp_path):
+    content = 'id|text\n1|"a\n2|b"\n'
+    assert len(warned(tmp_path, "line 2: quotes join.*--no-quotes", content)) == 1
+    assert [record["text"] for record in read(tmp_path, content, quotes=False)] == ['"a', 'b"']
+
+
 def test_code_with_tabs_in_a_tsv_joins_no_rows(tmp_path):
     texts = ["if a:\n\tb", "if a:\n\tb\nelse:\n\tc", "a\nb"]
     content = "id\tcode\n" + "".join(f'1\t"{text}"\n' for text in texts)
@@ -95,7 +101,7 @@ def test_words_between_spaces_are_one_column(tmp_path):
 
 
 @pytest.mark.parametrize("second", [b"fine,pos\ndull,neg\n", b"dull,neg\nfine,pos\n"])
-@pytest.mark.parametrize("names", [("part-0-a.csv", "part-1-b.csv"), ("data_9.csv", "data_10.csv")])
+@pytest.mark.parametrize("names", [("part-0-a.csv", "part-1-b.csv"), ("9.part.csv", "10.part.csv")])
 def test_parts_without_a_header(tmp_path, second, names):
     parts = make_files(tmp_path / "parts", {names[0]: b"good,pos\nbad,neg\n", names[1]: second})
     with pytest.raises(rk.RecordKitError, match=f"{names[0]} has the columns 'good, pos'.*--header 0"):
@@ -103,6 +109,22 @@ def test_parts_without_a_header(tmp_path, second, names):
     assert rk.convert(parts, tmp_path / "out.rio", header=0).records == 4
     rk.convert(parts, tmp_path / "named.rio", names=["text", "label"])
     assert sorted(record["text"] for record in records_in(tmp_path / "named.rio")) == ["bad", "dull", "fine", "good"]
+
+
+def test_files_of_any_name_whose_first_rows_look_like_values(tmp_path):
+    contents = ["good,pos\nbad,neg\nfair,pos\n", "fine,pos\ndull,neg\n"]
+    with (
+        pytest.warns(rk.RecordKitWarning, match="'pos' looks like"),
+        pytest.raises(rk.RecordKitError, match="header 0"),
+    ):
+        converted(tmp_path, *contents)
+    assert len(read(tmp_path, *contents, header=0)) == 5
+
+
+def test_yearly_files_may_rename_a_column(tmp_path):
+    years = make_files(tmp_path / "years", {"2020.csv": b"name,city\na,x\n", "2021.csv": b"name,town\nb,y\n"})
+    with pytest.warns(rk.RecordKitWarning, match="--header 1"):
+        assert rk.convert(years, tmp_path / "out.rio").records == 2
 
 
 def test_a_warning_that_holds_for_many_parts_is_summed_up(tmp_path):
@@ -137,8 +159,46 @@ def test_a_part_with_only_a_row_of_nulls(tmp_path):
 
 def test_a_label_among_the_names(tmp_path):
     content = "good,pos\nbad,neg\nfine,pos\n"
-    assert len(warned(tmp_path, "'pos' is a value too.*--header 0", content)) == 2
+    assert len(warned(tmp_path, "'pos' looks like the values.*--header 0", content)) == 2
     assert len(read(tmp_path, content, header=0)) == 3
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Go.\tVa !\nHi.\tSalut !\n",
+        "img/a.jpg,a dog\nimg/b.jpg,a cat\n",
+        "u1,i7\nu20,i9\n",
+        "LJ001-0001|in the only sense\nLJ001-0002|in being modern\n",
+        "https://example.org/a\nhttps://example.org/b\n",
+        "Who is it?,Jo\nWhere is it?,Rome\n",
+        "it was the best film of the year,pos\nit was dull from the start to the end,neg\n",
+    ],
+)
+def test_a_first_row_of_text_that_looks_like_the_rest(tmp_path, content):
+    assert len(warned(tmp_path, "line 1 is read as the names.*looks like the values.*--header 0", content)) == 1
+    assert len(read(tmp_path, content, header=0)) == 2
+    assert len(read(tmp_path, content, header=1)) == 1
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "sentence1,sentence2\nIt rains.,It is wet.\n",
+        "col1,col2\na1,b1\n",
+        "Name,What do you like best about the course?\nJo,I like the long talks that we have.\n",
+        "file,Say what you see.\na.jpg,A dog.\n",
+        "user.name,image.path\njo,a.jpg\n",
+    ],
+)
+def test_names_above_text_get_no_warning(tmp_path, content):
+    assert len(read(tmp_path, content)) == 1
+
+
+@pytest.mark.parametrize("null", ["\\N", "None", "-", "#N/A"])
+def test_a_missing_number_in_the_first_record_is_no_name(tmp_path, null):
+    records = warned(tmp_path, "line 1 holds numbers", f"a,{null},7\nb,3,2\n", null=null)
+    assert [record["column2"] for record in records] == [None, 3]
 
 
 @pytest.mark.parametrize("value", ["2024-01-02", "2024-01-02T03:04:05.000Z", "true"])

@@ -6,17 +6,19 @@ That is why a column whose millionth cell is `007` comes out as its exact text, 
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
+import math
 import re
 import string
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeGuard, TypeVar
 
 from recordkit.conversion.options import Options
 from recordkit.conversion.sources.base import Reading, Rows, Source
 from recordkit.conversion.sources.csv import forms
 from recordkit.conversion.sources.csv.changes import Changes, changes_in
-from recordkit.conversion.sources.csv.evidence import ColumnSpec, Evidence, examine, is_one_number, judge
+from recordkit.conversion.sources.csv.evidence import ColumnSpec, Evidence, examine, is_one_number, is_text, judge
 from recordkit.conversion.sources.csv.layout import Layout, find_layouts
 from recordkit.conversion.sources.csv.rows import BadRow, ScannedBlock, scanned_blocks
 from recordkit.conversion.sources.csv.table import Grid, Table, find_grid, split
@@ -25,11 +27,13 @@ from recordkit.errors import BadValueError, UsageError
 from recordkit.tensor.batch import Batch, assemble_batch, empty_batch
 from recordkit.tensor.lod import LoDTensor
 from recordkit.tensor.schema import Schema
+from recordkit.tensor.types import FieldType
 from recordkit.threads import ordered_map
 
 Result = TypeVar("Result")
 
 _TOTALS = re.compile(r'\W*(?:(?:grand )?totals?|summe|gesamt|sum):?"? *[,;\t|]', re.IGNORECASE)
+_AMOUNT = re.compile(r"\W*\d[\d., ]*\W*|=SUM.*")
 
 
 class CsvSurvey(NamedTuple):
@@ -42,6 +46,10 @@ def survey(sources: Sequence[Source], reading: Reading) -> CsvSurvey:
     options = sources[0].options
     check_options(options)
     layouts = find_layouts(sources, reading)
+    names = {name for layout in layouts.values() for name in layout.names}
+    is_lone = bool(sources[0].side) and len(names) == 1 and not sources[0].partition
+    if is_lone and _is_for_reader(type := sources[0].side_type, reading):
+        options = dataclasses.replace(options, types=dict.fromkeys(names, type))
     columns: dict[str, Evidence] = collections.defaultdict(Evidence)
     for source in sources:
         layout = layouts[source.path]
@@ -54,7 +62,16 @@ def survey(sources: Sequence[Source], reading: Reading) -> CsvSurvey:
             for found in _map_tables(functools.partial(_examine, source, known), source, reading, layout, open_ones):
                 for name, evidence in found.items():
                     known[name].add(evidence)
-    return CsvSurvey(layouts, judge(columns, options))
+    fields = {name: sources[0].side if is_lone else sources[0].field_name(name) for name in names}
+    return CsvSurvey(layouts, judge(columns, options, fields))
+
+
+def _is_for_reader(type: FieldType | None, reading: Reading) -> TypeGuard[FieldType]:
+    """Tell whether the cells of a lone column are parsed as the type of its NAME, rather than cast to it later.
+
+    Only a cast takes any text as json, and only after the join can a row that does not fit be left out.
+    """
+    return type is not None and type != "json" and (is_text(type) or not reading.skips_bad_rows)
 
 
 def read(source: Source, reading: Reading) -> Iterator[Rows]:
@@ -67,25 +84,30 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
     def convert(grid: Grid, table: Table) -> tuple[Rows | None, Changes]:
         return _rows(source, specs, table), changes_in(grid, layout, texts)
 
-    last, changes = None, Changes()
+    last, count, changes = None, 0, Changes()
     for rows, found in _map_tables(convert, source, reading, layout, wanted):
         changes.add(found)
         if rows:
+            count += len(rows.batch)
             yield (last := rows)
     changes.report(source.name, layout, reading.repeats)
-    if last and last.text and _TOTALS.match(last.text(-1)) and _may_end_in_totals(last.batch):
+    if last and _ends_in_totals(last, count):
         message = f"{last.place(-1)}: the last row looks like totals, but is kept as a record. Delete it if it is none."
         reading.repeats.warn(source.name, "the last row looks like totals", message)
 
 
-def _may_end_in_totals(batch: Batch) -> bool:
-    """Tell totals from a record about the word "total": they have a gap, or an amount that may sum up those above."""
-    for column in batch.values():
+def _ends_in_totals(last: Rows, count: int) -> bool:
+    """Tell totals from a record about the word "total": they have a sum, or the only gap in a column."""
+    if count < 3 or not last.text or not _TOTALS.match(last.text(-1)):
+        return False
+    for column in last.batch.values():
         *above, value = column.tolist()
-        if value is None or (isinstance(value, str) and re.search(r"\d", value)):
+        if (value is None and None not in above) or (isinstance(value, str) and _AMOUNT.fullmatch(value)):
             return True
-        if isinstance(value, int | float) and abs(value) >= 0.99 * abs(sum(filter(None, above))):
-            return True
+        if type(value) in (int, float):
+            total, is_partial = sum(filter(None, above)), len(last.batch) < count
+            if math.isclose(value, total, rel_tol=0.01) or (is_partial and abs(value) > abs(total)):
+                return True
     return False
 
 

@@ -83,8 +83,9 @@ class Changes:
 def changes_in(grid: Grid, layout: Layout, texts: dict[str, int]) -> Changes:
     """Count a block's changes. `texts` has the position of each column that is read as text."""
     syntax, changes = layout.syntax, Changes()
-    if syntax.delimiter == "\t" and syntax.quotes and QUOTE in grid.scanned.block.data:
-        lines, changes.long_texts = _joined_lines(grid)
+    # Tabs and bars are often chosen so that nothing need be quoted. Commas are too common in text to tell a row by.
+    if syntax.delimiter in "\t|" and syntax.quotes and QUOTE in grid.scanned.block.data:
+        lines, changes.long_texts = _joined_lines(grid, syntax.delimiter)
         changes.joined_rows = Tally.of(lines)
     if not syntax.verbatim:
         changes.empty_rows = Tally.of(grid.lines[~grid.filled])
@@ -108,7 +109,7 @@ def changes_in(grid: Grid, layout: Layout, texts: dict[str, int]) -> Changes:
     return changes
 
 
-def _joined_lines(grid: Grid) -> tuple[np.ndarray, int]:
+def _joined_lines(grid: Grid, delimiter: str) -> tuple[np.ndarray, int]:
     """Of the records of several lines, return where those start that have a row on each, and count the others."""
     text = grid.scanned.scan.text
     breaks = np.append(np.flatnonzero(line_breaks(grid.scanned.block.data)) + 1, len(text) - 1)
@@ -117,9 +118,9 @@ def _joined_lines(grid: Grid) -> tuple[np.ndarray, int]:
     if not len(rows):
         return rows, 0
     first, last = first[rows], last[rows]
-    tabs = np.diff(np.searchsorted(np.flatnonzero(text == TAB), breaks), prepend=0)
-    is_blank = (tabs == 0) & (np.diff(breaks, prepend=0) <= len("\r\n"))
-    is_row = tabs == grid.counts[rows[0]] - 1
+    delimiters = np.diff(np.searchsorted(np.flatnonzero(text == ord(delimiter)), breaks), prepend=0)
+    is_blank = (delimiters == 0) & (np.diff(breaks, prepend=0) <= len("\r\n"))
+    is_row = delimiters == grid.counts[rows[0]] - 1
     others = np.cumsum(~is_row & ~is_blank)
     are_joined = is_row[first] & is_row[last] & (others[first] == others[last])
     return grid.lines[rows[are_joined]], int(np.count_nonzero(~are_joined))

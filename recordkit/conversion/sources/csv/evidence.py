@@ -155,8 +155,11 @@ def _beyond_reach(cells: Cells) -> dict[str, int]:
     return rows
 
 
-def judge(columns: Mapping[str, Evidence], options: Options) -> dict[str, ColumnSpec]:
-    """Decide how to read each column. One that may be read as two different numbers is an error."""
+def judge(columns: Mapping[str, Evidence], options: Options, fields: Mapping[str, str]) -> dict[str, ColumnSpec]:
+    """Decide how to read each column. One that may be read as two different numbers is an error.
+
+    `fields` has the name that each column gets in the output, which is the one that `--type` takes.
+    """
     # The marks that some column can only be read with, such as the comma in 12,5.
     shown = {
         mark
@@ -170,13 +173,13 @@ def judge(columns: Mapping[str, Evidence], options: Options) -> dict[str, Column
         if declared and not is_one_number(declared):
             specs[name] = ColumnSpec(declared)
             continue
-        mark = options.decimal or _decimal_mark(name, evidence, shown)
+        mark = options.decimal or _decimal_mark(fields[name], evidence, shown)
         type = declared or _type(evidence, mark)
         mark = mark or _likely_mark(evidence)
         plain = evidence.allows("whole") or (mark == "." and evidence.allows(".")) or not is_one_number(type)
         specs[name] = ColumnSpec(type, None if plain else mark)
         if type == _TEXT and evidence.sample:
-            _explain_text(name, evidence, mark or ".")
+            _explain_text(fields[name], evidence, mark or ".")
     return specs
 
 

@@ -19,6 +19,15 @@ HEAD_LINES = 100_000  # an unclosed quote makes one row of them all
 
 NUMBER = re.compile(r"[+-]?[.,]?[0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?")
 _DATE_OR_BOOL = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:.*)?|(?i:true|false)")
+_NO_WORDS = ("", "na", "nan", "n/a", "#n/a", "<na>", "null", "none", "\\n", "?", "-", "inf", "-inf")
+# Values often have one of these forms, and the names of columns seldom do.
+_FORMS_OF_VALUES = {
+    "address": r"\w+://\S+|\S+@\S+\.\w+",
+    "file": r"\S+\.(?i:jpe?g|png|webp|tiff?|wav|flac|mp[34]|npy|txt|json)",
+    "code": r"(?=(?:\D*\d){3})[\w-]{8,}",
+    "question": r".*[?\uff1f]",
+    "sentence": r".*[.!\u3002]|(?:\S+\s+){6}.*",
+}
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
@@ -113,7 +122,7 @@ def names_numbers(header: Row, rows: list[Row]) -> bool:
 
 
 def _is_word(cell: str) -> bool:
-    return not NUMBER.fullmatch(cell) and cell.lower() not in ("", "na", "nan", "n/a", "null", "?")
+    return not NUMBER.fullmatch(cell) and cell.lower() not in _NO_WORDS
 
 
 def look_like_labels(row: Row) -> bool:
@@ -128,6 +137,29 @@ def starts_dates_or_bools(first: Row, rows: list[Row]) -> bool:
     """Tell whether the columns of dates or truth values start in `first`, so that it cannot hold their names."""
     tops = [cell for n, cell in enumerate(first.cells) if _all_match(_DATE_OR_BOOL, cells_in(rows[:20], n))]
     return _all_match(_DATE_OR_BOOL, list(filter(_is_word, tops)))
+
+
+def value_among(names: Row, rows: list[Row]) -> str | None:
+    """Return a name that comes again in a column of few labels, or else one that has the form of its column's cells."""
+    columns = [(name, cells) for n, name in enumerate(names.cells) if name and (cells := cells_in(rows, n))]
+    for name, cells in columns:
+        if name in cells and len(set(cells)) <= max(2, len(cells) // 2):
+            return name
+    value = None
+    for name, cells in columns:
+        forms = [_form(cell) for cell in cells[:20]]
+        if (form := _form(name)) not in forms:
+            return None
+        if form and 3 * forms.count(form) >= len(forms):
+            value = value or name
+    return value
+
+
+def _form(cell: str) -> str | None:
+    """Return a key of `_FORMS_OF_VALUES`, or else the pattern of a numbered word, such as `u0` for `u17`."""
+    cell = cell[:200]
+    form = next((form for form, pattern in _FORMS_OF_VALUES.items() if re.fullmatch(pattern, cell, re.DOTALL)), None)
+    return form or (re.sub(r"\d+", "0", cell) if " " not in cell and re.search(r"\d", cell) else None)
 
 
 def cells_in(rows: list[Row], column: int) -> list[str]:

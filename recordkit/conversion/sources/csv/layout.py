@@ -28,6 +28,8 @@ class Layout(NamedTuple):
     """The records start here."""
     has_sure_names: bool
     """The user has said where the names are, or one of them stands above numbers."""
+    has_doubtful_names: bool
+    """One of them looks like the values below it."""
     starts_padded: bool
     """The first rows have spaces that can only be padding."""
 
@@ -57,16 +59,16 @@ def _compare_names(found: list[tuple[Source, Layout]]) -> None:
             "If they are names, give --header 1."
         )
         # Two records may well share a value, but the parts of one table share all their names.
-        if not shared or _are_parts(first, source):
+        if not shared or ours.has_doubtful_names or theirs.has_doubtful_names or _is_part(source):
             raise RecordKitError(message)
         doubt = doubt or message
     if doubt:
         warn(doubt)
 
 
-def _are_parts(*sources: Source) -> bool:
-    """Tell whether the files are named as writers name the parts of a table: `part...`, or alike but for numbers."""
-    return len({re.sub(r"^part.*|\d+", "0", base_name(source.name)) for source in sources}) == 1
+def _is_part(source: Source) -> bool:
+    """Tell whether the file is named as Spark, Arrow and Dask name the parts of a table."""
+    return bool(re.search(r"\Apart[-_.]?\d|\d\.part\b", base_name(source.name)))
 
 
 def _find_layout(source: Source, reading: Reading) -> Layout | None:
@@ -103,7 +105,15 @@ def _find_layout(source: Source, reading: Reading) -> Layout | None:
         blanks = [""] * len(rows[0].cells)
         header = rows[0]._replace(cells=blanks, verbatim_cells=blanks)
     is_sure = not header.filled or head.names_numbers(header, rows)
-    return Layout(syntax, _names(source, reading, header, rows), top, is_sure, starts_padded)
+    may_be_record = options.header is None and not (is_sure or options.names or head.numbers_in(header))
+    if value := head.value_among(header, rows) if may_be_record else None:
+        reading.repeats.warn(
+            source.name,
+            "a name looks like a value",
+            f"{source.name}, line {header.line} is read as the names, but {value!r:.80} looks like the values below "
+            "it. If it is a record, give --header 0.",
+        )
+    return Layout(syntax, _names(source, reading, header, rows), top, is_sure, bool(value), starts_padded)
 
 
 def _empty(source: Source) -> RecordKitError:
@@ -134,11 +144,6 @@ def _starts_with_names(source: Source, reading: Reading, rows: list[Row], has_ti
         return True
     has_numbers = bool(head.numbers_in(first))
     if not has_numbers and not head.starts_dates_or_bools(first, below):
-        if label := _repeated_label(first, below):
-            message = (
-                f"{place} is read as the names, but {label!r:.80} is a value too. If it is a record, give --header 0."
-            )
-            reading.repeats.warn(source.name, "a name is a value too", message)
         return True
     if head.look_like_labels(first):
         if has_title or not first.cells[0]:  # pandas leaves its index unnamed
@@ -154,15 +159,6 @@ def _starts_with_names(source: Source, reading: Reading, rows: list[Row], has_ti
         f"named column1, column2, ... If it holds their names, give --header {first.line}. If not, --names names them.",
     )
     return False
-
-
-def _repeated_label(first: Row, below: list[Row]) -> str | None:
-    """Return a cell of the first row that comes again in its column, if that holds few different values."""
-    for column, name in enumerate(first.cells):
-        cells = head.cells_in(below, column)
-        if name in cells and len(set(cells)) <= max(2, len(cells) // 2):
-            return name
-    return None
 
 
 def _names(source: Source, reading: Reading, header: Row, rows: list[Row]) -> list[str]:
