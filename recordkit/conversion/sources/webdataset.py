@@ -8,7 +8,7 @@ import tarfile
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from recordkit.conversion.archives import has_archive_name
+from recordkit.conversion.compression import split_ending
 from recordkit.conversion.repeats import Repeats
 from recordkit.conversion.sources.base import Reading, Rows, Source, batch_from_columns
 from recordkit.conversion.sources.kinds import TABLE_KINDS, kind_by_extension
@@ -207,7 +207,7 @@ class _Doubts:
             return None
         suffix = min(self._samples[key], key=lambda suffix: _kind(suffix) not in _TABLES)
         example = f"{self._source.name}/{key.removeprefix('./')}.{suffix}"
-        has_inner_paths = self._source.is_stored and has_archive_name(self._source.name)
+        has_inner_paths = self._source.is_stored and split_ending(self._source.name)[0] in (".tar", ".tgz")
         remedy = f"give its path, as in {example!r}" if has_inner_paths else "unpack it"
         return (
             f"it is read as WebDataset, so all of {key}.* is one record. To read what a file holds, {remedy}; "

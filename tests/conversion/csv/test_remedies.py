@@ -186,6 +186,7 @@ def test_a_first_row_of_text_that_looks_like_the_rest(tmp_path, content):
     [
         "sentence1,sentence2\nIt rains.,It is wet.\n",
         "col1,col2\na1,b1\n",
+        "text,day\ntext,2024-01-19\n",
         "Name,What do you like best about the course?\nJo,I like the long talks that we have.\n",
         "file,Say what you see.\na.jpg,A dog.\n",
         "user.name,image.path\njo,a.jpg\n",

@@ -142,6 +142,8 @@ def starts_dates_or_bools(first: Row, rows: list[Row]) -> bool:
 def value_among(names: Row, rows: list[Row]) -> str | None:
     """Return a name that comes again in a column of few labels, or else one that has the form of its column's cells."""
     columns = [(name, cells) for n, name in enumerate(names.cells) if name and (cells := cells_in(rows, n))]
+    if any(_is_word(name) and _all_match(_DATE_OR_BOOL, cells) for name, cells in columns):
+        return None
     for name, cells in columns:
         if name in cells and len(set(cells)) <= max(2, len(cells) // 2):
             return name
