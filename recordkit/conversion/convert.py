@@ -31,6 +31,7 @@ from recordkit.conversion.sources.base import Rows, Source, numbered, parts_belo
 from recordkit.conversion.spool import Spool, scratch_folder
 from recordkit.conversion.targets import Format, RecordFile, Target, choose_format
 from recordkit.conversion.tokens import Tokenizer
+from recordkit.conversion.unlisted_folder import UnlistedFolder
 from recordkit.dataset.metadata import shown
 from recordkit.dataset.shards import MANIFEST
 from recordkit.dataset.writer import checked_metadata
@@ -277,16 +278,22 @@ class _Conversion:
     def _open_target(self, sides: Sides, stack: contextlib.ExitStack) -> Target:
         path, format = self.output, self.format
         if self.shard_size is not None:
-            ownership = self.ownership or stack.enter_context(Ownership(self.storage, path))
-            folder = stack.enter_context(ShardFolder(ownership, self.overwrite, self._job(sides)))
-            return ShardTarget(folder, format, self.shard_size, self.options.jobs)
+            must_list = self.ray is not None
+            ownership = self.ownership or stack.enter_context(Ownership(self.storage, path, must_list=must_list))
+            if ownership.can_list:
+                folder = ShardFolder(ownership, self.overwrite, self._job(sides))
+            else:
+                folder = UnlistedFolder(ownership)
+            return ShardTarget(stack.enter_context(folder), format, self.shard_size, self.options.jobs)
         if format.dialect is not None:
             return RecordFile(self._create(path, stack), format.dialect, str(format.codec), self.options.jobs)
+        # The file comes before the spool, as it says best why a disk cannot be written.
+        output = None if format.name == "files" else self._create(path, stack)
         has_schema = all(len(side) == 1 and side[0].kind == "recordio" for side in sides.values())
         spool = None if has_schema else stack.enter_context(contextlib.closing(Spool(scratch_folder(path))))
-        if format.name == "files":
+        if output is None:
             return ExportFolder(self.storage, path, self.overwrite, spool, stack)
-        return ExportFile(self._create(path, stack), format, self.options, spool)
+        return ExportFile(output, format, self.options, spool)
 
     def _create(self, path: str, stack: contextlib.ExitStack, is_resumed: bool = False) -> OutputFile:
         output = self.storage.create(path, self.overwrite or is_resumed)

@@ -26,7 +26,7 @@ from typing import Any
 from recordkit.conversion.leases import Lease, hold_lock, is_running, parse_lease, release_lock, remove_lock_file
 from recordkit.errors import RecordKitWarning, StorageError, UsageError
 from recordkit.storage import Storage, base_name, is_url, join
-from recordkit.storage.failures import MissingFileError
+from recordkit.storage.failures import ForbiddenError, MissingFileError
 
 RENEWAL_SECONDS = 5.0
 LEASE_SECONDS = 30.0
@@ -61,11 +61,13 @@ class Claim:
 class Ownership:
     """A `with` block in which no other run writes the folder. It is refused while another owner lives.
 
-    A folder that is empty at the end is removed, if this run made it or it `is_temporary`.
+    A folder that is empty at the end is removed, if this run made it or it `is_temporary`. Unless it `must_list`, a run
+    that may not list the folder goes on unseeing: it keeps out other runs that come later, but learns of none.
     """
 
-    def __init__(self, storage: Storage, folder: str, is_temporary: bool = False) -> None:
+    def __init__(self, storage: Storage, folder: str, is_temporary: bool = False, must_list: bool = True) -> None:
         self.storage, self.folder, self._is_temporary = storage, folder, is_temporary
+        self._must_list, self.can_list = must_list, True
         self.claim = Claim(storage, folder if is_url(folder) else os.path.abspath(folder), os.urandom(8).hex())
         self.inherited_note: Mapping[str, Any] = {}
         self.has_displaced = False
@@ -75,11 +77,16 @@ class Ownership:
         self._renewer = threading.Thread(target=self._keep_renewing, name="recordkit-lease", daemon=True)
 
     def __enter__(self) -> Ownership:
-        if not self.storage.exists(self.folder):
-            self._is_temporary = True
-        elif not self.storage.is_folder(self.folder):
-            raise UsageError(f"{self.folder} is a file, and the output is a folder. Choose another name.")
-        dead = self._await_deaths()
+        try:
+            if not self.storage.exists(self.folder):
+                self._is_temporary = True
+            elif not self.storage.is_folder(self.folder):
+                raise UsageError(f"{self.folder} is a file, and the output is a folder. Choose another name.")
+            dead = self._await_deaths()
+        except ForbiddenError:
+            if self._must_list:
+                raise
+            self.can_list, dead = False, {}
         try:
             self._lease = self._lease._replace(lock_folder=hold_lock(self.claim.token))
             self._announce()
@@ -116,10 +123,10 @@ class Ownership:
                 self._renew(is_pinned=False)
 
     def names(self) -> list[str]:
-        """List the files in the folder."""
-        folder = self.claim.folder
-        with contextlib.suppress(MissingFileError):
-            return [base_name(path) for path in self.storage.list(folder)]
+        """List the files in the folder that this run can see."""
+        if self.can_list:
+            with contextlib.suppress(MissingFileError):
+                return [base_name(path) for path in self.storage.list(self.claim.folder)]
         return []
 
     def _release(self) -> None:

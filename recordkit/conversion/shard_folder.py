@@ -37,6 +37,9 @@ class ShardFolder:
         names = ownership.names()
         # A run that was killed just after it removed its mark has left a copy in its lease.
         earlier = _understood(self._read_mark() if UNFINISHED in names else ownership.inherited_note)
+        if earlier.get("claim") in names:  # A run that cannot list has come meanwhile, and has not seen this one.
+            raise StorageError(f"{self.path} is held by another run. Wait for it to finish, or choose another name.")
+        self._has_mark = UNFINISHED in names
         live = self._live_generation() if MANIFEST in names else None
         self.is_resumed = job is not None and earlier.get("job") == job
         # An earlier run that was stopped while tidying up has no leftovers: its shards are the dataset.
@@ -53,7 +56,7 @@ class ShardFolder:
         taken = {generation_of(name) for name in others} | {leftover if ownership.has_displaced else None}
         free = next(number for number in itertools.count(1) if number not in taken)
         self._generation: int = earlier["generation"] if self.is_resumed else free
-        self._mark = {"version": 1, "generation": self._generation, "job": job}
+        self._mark: dict[str, Any] = {"version": 1, "generation": self._generation, "job": job}
         self._is_live = has_finished
         self._has_earlier_shards = self.is_resumed and len(others) < len(names)
         self._leftovers = set() if self.is_resumed else set(names) - set(others)
@@ -63,7 +66,7 @@ class ShardFolder:
         with self._ownership.pinned():
             for name in sorted(self._leftovers):
                 self._storage.remove(join(self.path, name))
-            with self._storage.create(join(self.path, UNFINISHED), overwrite=True) as output:
+            with self._storage.create(join(self.path, UNFINISHED), overwrite=self._has_mark) as output:
                 output.write(json.dumps(self._mark).encode())
         return self
 

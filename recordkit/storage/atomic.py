@@ -32,7 +32,7 @@ class Draft(ABC):
 
 class AtomicOutput(OutputFile):
     def __init__(self, store: Store, name: str, overwrite: bool, draft: Draft) -> None:
-        self.name, self.size = name, 0
+        self.name, self.names, self.size = name, [name], 0
         self._store, self._overwrite = store, overwrite
         self._siblings: list[OutputFile] = []
         self._draft, self._owner, self._is_committed = draft, os.getpid(), False
@@ -62,6 +62,7 @@ class AtomicOutput(OutputFile):
     def sibling(self, extension: str) -> OutputFile:
         with self._writing():
             self._siblings.append(self._store.create(with_extension(self.name, extension), self._overwrite))
+        self.names.append(self._siblings[-1].name)
         return self._siblings[-1]
 
     @contextlib.contextmanager

@@ -72,6 +72,8 @@ class OutputFile(ABC):
     name: str
     size: int
     """This counts the bytes written so far."""
+    names: list[str]
+    """These are the names of this file and of its siblings."""
 
     @abstractmethod
     def write(self, data: Any) -> int:

@@ -25,6 +25,10 @@ _PASSING_CODES = {
     "XAmzContentSHA256Mismatch",
 }
 """S3 asks for another attempt with these, although their status may be 200, 400 or 409."""
+_BUCKET_REMEDY = "Give credentials in the environment or in storage_options ({'anon': True} for a public bucket)."
+_WEB_REMEDY = "Give credentials as {'headers': ...} in storage_options, or sign the URL anew if it has expired."
+_HUB_REMEDY = "Give a token that has access, in HF_TOKEN or by `hf auth login`, and accept the repository's terms."
+_ACCESS_REMEDIES = {"http": _WEB_REMEDY, "https": _WEB_REMEDY, "hf": _HUB_REMEDY}
 
 
 class Refusal(NamedTuple):
@@ -92,9 +96,9 @@ def explain(url: str, action: str, error: Exception, attempts: int) -> StorageEr
     kind = StorageError
     if _lacks_access(error):
         kind = failures.ForbiddenError
-        remedy = "Give credentials in the environment or in storage_options ({'anon': True} for a public bucket)."
-        if url.startswith("s3") and status_of(error) == 403:
-            remedy += " They need s3:ListBucket to use a folder, or to be told that a name is not there."
+        remedy = _ACCESS_REMEDIES.get(url.partition(":")[0], _BUCKET_REMEDY)
+        if url.startswith("s3") and status_of(error) == 403 and action in ("read", "listed"):
+            remedy += " They need s3:ListBucket to list a folder, or to be told that a name is not there."
     elif pause := pause_asked(error):
         remedy = f"The server asks for a pause of {pause:,.0f} seconds. Try again after that."
     elif attempts > 1:

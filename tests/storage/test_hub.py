@@ -85,6 +85,12 @@ def test_files_that_were_added_since_the_last_job_are_found(hub):
     assert Storage(hub.options).list(f"{ROOT}/train") == [URL, f"{ROOT}/train/b"]
 
 
+def test_a_file_that_is_withheld_asks_for_a_token(hub):
+    hub.store.faults = [403] * 2
+    with pytest.raises(PermissionError, match="HF_TOKEN"):
+        Storage(hub.options).open(URL)
+
+
 def test_a_busy_hub_is_asked_again_and_what_is_not_there_is_named(hub):
     hub.faults = [429, 503]
     assert Storage(hub.options).open(URL).size == len(CONTENT)

@@ -10,6 +10,7 @@ import sys
 import numpy as np
 import pytest
 
+import recordkit as rk
 from recordkit.errors import StorageError, UsageError
 from recordkit.storage import Storage
 
@@ -90,13 +91,16 @@ def test_a_new_inode_with_another_time_or_other_ends_has_changed(path, byte):
 
 
 def test_a_disk_that_cannot_rename_is_refused_before_anything_is_written(tmp_path, monkeypatch):
-    def refuse(*_):
+    def refuse(*_, **__):
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
 
     for call in ("rename", "replace", "link"):
         monkeypatch.setattr(os, call, refuse)
     with pytest.raises(StorageError, match=r"cannot rename a file.*s3://"):
         storage.create(tmp_path / "a")
+    monkeypatch.setattr("tempfile.TemporaryFile", refuse)  # FUSE makes a file nameless by renaming it.
+    with pytest.raises(StorageError, match="cannot rename a file"):
+        rk.convert([{"a": 1}], tmp_path / "a.parquet")
     assert not os.listdir(tmp_path)
 
 

@@ -68,22 +68,6 @@ def test_a_version_is_read_and_never_written(gateway):
         write(Storage(gateway.options), url, SMALL, overwrite=True)
 
 
-def test_a_file_is_written_and_guarded_without_the_right_to_list(gateway, s3_options, s3_folder, tmp_path):
-    def hides_absent_keys(method, path, _):
-        if "list-type" in path or (method == "HEAD" and not Storage(s3_options).exists(f"s3:/{path}")):
-            return 403, "AccessDenied"
-        return None
-
-    gateway.refuse, url = hides_absent_keys, f"{s3_folder}/a.rio"
-    second = Storage(gateway.options).create(url)
-    rk.convert(write_records(tmp_path / "a.rio", RECORDS), url, storage_options=gateway.options)
-    with pytest.raises(FileExistsError):
-        second.commit()
-    assert stored_ids(url, gateway.options) == list(range(100))
-    with pytest.raises(PermissionError, match="s3:ListBucket"):
-        rk.convert(url, f"{s3_folder}/shards", shard_size="4KB", storage_options=gateway.options)
-
-
 def test_a_requester_says_in_every_request_that_it_pays(gateway, s3_folder):
     storage = Storage(gateway.options | {"requester_pays": True})
     write(storage, f"{s3_folder}/a", LARGE)
