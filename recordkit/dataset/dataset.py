@@ -18,7 +18,7 @@ from recordkit.tensor.nesting import nested_records
 from recordkit.tensor.schema import Schema
 from recordkit.views import reading
 from recordkit.views.base import View
-from recordkit.views.in_order import batches_in_order
+from recordkit.views.reading import batches_in_order
 from recordkit.views.selection import random_parts, sliced
 
 

@@ -13,7 +13,7 @@ from recordkit.formats.native.file import NativeFile
 from recordkit.tensor.lod import LoDTensor, nulls_of
 from recordkit.tensor.types import FieldType
 from recordkit.views.base import View
-from recordkit.views.in_order import batches_in_order
+from recordkit.views.reading import batches_in_order
 
 PERCENTILES = (50, 90, 99)
 _BATCH_BYTES = 4 << 20

@@ -1,20 +1,23 @@
-"""Reading any view: by chunk, by record number, or one record at a time."""
+"""Reading any view: by chunk, in stored order, by record number, or one record at a time."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from recordkit.errors import CorruptionError
 from recordkit.kernels.gather import ROW_BITS, Gatherer
+from recordkit.limits import MAX_ABSENT_BYTES
 from recordkit.storage.files import new_block
 from recordkit.tensor.batch import Batch, concat_batches, empty_batch
 from recordkit.tensor.buffers import batches_of, layout_of
 from recordkit.tensor.offsets import offsets_from_lengths
-from recordkit.threads import REMOTE_THREADS, ThreadPool
+from recordkit.tensor.schema import least_record_bytes, width_factor
+from recordkit.threads import REMOTE_THREADS, ThreadPool, ordered_map
 from recordkit.views.base import View
 
 _CHUNKS_PER_TASK = 7  # This is enough to spread the cost of a call, and few enough to keep every thread busy.
@@ -46,7 +49,7 @@ def references_to(view: View, chunks: np.ndarray) -> np.ndarray:
     return references
 
 
-def chunk_ranges(view: View, size: int) -> Iterator[tuple[int, int]]:
+def _chunk_ranges(view: View, size: int) -> Iterator[tuple[int, int]]:
     """Cut the chunks into ranges of about `size` bytes. Even an empty view has one, so that its schema shows."""
     cuts = np.flatnonzero(np.diff(np.cumsum(view.sizes) // size)) + 1
     return itertools.pairwise([0, *cuts.tolist(), len(view.sizes)])
@@ -56,6 +59,31 @@ def read_chunks(view: View, start: int, stop: int) -> Batch:
     """Return the records of the chunks from `start` up to `stop`."""
     tasks = tasks_of(view, start + np.flatnonzero(view.counts[start:stop]))
     return _joined(view, [_gather(view, _gatherer(view, task), references_to(view, task)) for task in tasks])
+
+
+def batches_in_order(view: View, size: int, threads: int | None = None) -> Iterator[Batch]:
+    """Yield all the records, about `size` bytes at a time. Even an empty view has a batch, so that its schema shows.
+
+    Without `threads`, nothing is read ahead.
+    """
+    size = int(size * width_factor(len(view.schema)))
+    # The fields that a chunk lacks take nothing in the file, but may take gigabytes in one batch.
+    step = max(1, max(size, MAX_ABSENT_BYTES) // max(least_record_bytes(view.schema), 1))
+
+    def read(span: tuple[int, int]) -> Iterable[Batch]:
+        start, stop = span
+        if view.starts[stop] - view.starts[start] <= 2 * step:
+            return [read_chunks(view, start, stop)]
+        tasks = tasks_of(view, start + np.flatnonzero(view.counts[start:stop]))
+        loaded = [(_gatherer(view, task), references_to(view, task)) for task in tasks]
+        return (_gather(view, each, rows[at : at + step]) for each, rows in loaded for at in range(0, len(rows), step))
+
+    spans = (span for span in _chunk_ranges(view, size) if view.starts[span[0]] < view.starts[span[1]])
+    with contextlib.closing(ordered_map(read, spans, threads) if threads else (read(span) for span in spans)) as parts:
+        for batches in parts:
+            yield from batches
+    if not len(view):
+        yield empty_batch(view.schema)
 
 
 def take(view: View, numbers: np.ndarray) -> Batch:

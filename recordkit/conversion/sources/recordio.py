@@ -9,7 +9,7 @@ from recordkit.dataset import opening
 from recordkit.dataset.dataset import Dataset, stored_metadata_of, view_of
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.schema import Schema
-from recordkit.views.in_order import batches_in_order
+from recordkit.views.reading import batches_in_order
 
 
 def read(source: Source, reading: Reading) -> Iterator[Rows]:
