@@ -1,5 +1,5 @@
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
-from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport strlen
 
@@ -8,6 +8,8 @@ import math
 import numpy as np
 
 from recordkit.kernels.gather import SparseBuffers
+
+include "places.pxi"
 
 cdef extern from "widen.h" nogil:
     enum:
@@ -55,21 +57,22 @@ cdef struct Call:
 
 
 cdef class Gatherer:
-    cdef list layout, is_sparse
+    cdef list layout, is_sparse, chunks
     cdef Py_ssize_t slot_count, chunk_count, level_count
     cdef BufferSlot *slots
     cdef rk_buffer *buffers
-    cdef Py_buffer *views
+    cdef Py_buffer **views  # The index is [chunk][slot]. A chunk that lists its places needs none.
 
     def __cinit__(self, layout, chunks):
         cdef Py_ssize_t at = 0, chunk, level
         self.layout = [(depth, null_levels, dtype, tuple(shape)) for depth, null_levels, dtype, shape in layout]
+        self.chunks = list(chunks)  # They keep their places valid.
         self.is_sparse = sparse_fields(chunks, len(self.layout))
         self.slot_count = sum([depth + null_levels + 1 for depth, null_levels, _, _ in self.layout] + self.is_sparse)
         self.chunk_count, self.level_count = len(chunks), 1
         self.slots = <BufferSlot *>allocated(self.slot_count, sizeof(BufferSlot), zeroed=True)
         self.buffers = <rk_buffer *>allocated(self.slot_count * self.chunk_count, sizeof(rk_buffer), zeroed=True)
-        self.views = <Py_buffer *>allocated(self.slot_count * self.chunk_count, sizeof(Py_buffer), zeroed=True)
+        self.views = <Py_buffer **>allocated(self.chunk_count, sizeof(Py_buffer *), zeroed=True)
         for (depth, null_levels, dtype, shape), is_sparse in zip(self.layout, self.is_sparse):
             first = self.level_count if is_sparse else 0
             if is_sparse:
@@ -86,15 +89,34 @@ cdef class Gatherer:
         for at in range(self.slot_count):
             self.slots[at].buffers = &self.buffers[at * self.chunk_count]
         for chunk in range(self.chunk_count):
-            if chunks[chunk] is not None:
+            if type(chunks[chunk]) is list:
+                self.views[chunk] = <Py_buffer *>allocated(self.slot_count, sizeof(Py_buffer), zeroed=True)
                 for at, array in enumerate(by_slot(chunks[chunk], self.is_sparse, self.slot_count)):
-                    attach(&self.slots[at], chunk, array, &self.views[at * self.chunk_count + chunk])
+                    attach(&self.slots[at], chunk, array, &self.views[chunk][at])
+            elif chunks[chunk] is not None:
+                self.attach_places(chunk, chunks[chunk].places)
+
+    cdef int attach_places(self, Py_ssize_t chunk, bytes places) except -1:
+        cdef const Place *place = <const Place *><const char *>places
+        cdef const Place *end = place + len(places) // sizeof(Place)
+        cdef Py_ssize_t at
+        for at in range(self.slot_count):
+            slot = &self.slots[at]
+            if slot.role != ROWS and (place == end or not place.data and slot.role != NULLS):
+                raise ValueError("a chunk does not have the buffers that its layout needs")
+            if slot.role == ROWS or not place.data:
+                slot.buffers[chunk].entries = INT32_MAX
+            else:
+                point(slot, chunk, place.data, place.size, place.item_bytes, place.narrow)
+            place += slot.role != ROWS
+        return 0
 
     def __dealloc__(self):
-        cdef Py_ssize_t i
-        if self.views:
-            for i in range(self.slot_count * self.chunk_count):
-                PyBuffer_Release(&self.views[i])
+        cdef Py_ssize_t chunk, at
+        for chunk in range(self.chunk_count if self.views else 0):
+            for at in range(self.slot_count if self.views[chunk] else 0):
+                PyBuffer_Release(&self.views[chunk][at])
+            free(self.views[chunk])
         free(self.views)
         free(self.buffers)
         free(self.slots)
@@ -226,7 +248,7 @@ cdef list sparse_fields(chunks, Py_ssize_t count):
         if buffers is not None:
             if len(buffers) != count:
                 raise ValueError("a chunk does not have the buffers that its layout needs")
-            for number, field in enumerate(buffers):
+            for number, field in enumerate(buffers if type(buffers) is list else ()):
                 if type(field) is SparseBuffers:
                     is_sparse[number] = True
     return is_sparse
@@ -256,15 +278,23 @@ cdef int attach(BufferSlot *slot, Py_ssize_t chunk, array, Py_buffer *view) exce
         buffer.entries, buffer.stored_as = len(array) // slot.row_items, RK_ZEROS
         return 0
     PyObject_GetBuffer(array, view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
+    cdef int stored_as = RK_SAME
+    letter = view.format[strlen(view.format) - 1]
+    if letter in b"bBhHiI":
+        stored_as = (RK_U8 if view.itemsize == 1 else RK_U16 if view.itemsize == 2 else RK_U32) + (letter in b"bhi")
+    return point(slot, chunk, <const char *>view.buf, view.len, view.itemsize, stored_as)
+
+
+cdef inline int point(
+    BufferSlot *slot, Py_ssize_t chunk, const char *data, int64_t size, int64_t item_bytes, int stored_as
+) except -1:
+    cdef rk_buffer *buffer = &slot.buffers[chunk]
+    if item_bytes != slot.item_bytes and not (stored_as and slot.role == VALUES and item_bytes < slot.item_bytes <= 8):
+        raise TypeError(f"a buffer's items of {item_bytes} bytes cannot be widened to {slot.item_bytes}")
     slot.is_used = slot.role != ROWS
-    buffer.data, buffer.end = <const char *>view.buf, <const char *>view.buf + view.len
-    buffer.row_bytes = view.itemsize * slot.row_items
-    buffer.entries = (view.len // buffer.row_bytes if buffer.row_bytes else INT32_MAX) - (slot.role == OFFSETS)
-    if view.itemsize != slot.item_bytes:
-        letter = view.format[strlen(view.format) - 1]
-        if slot.role != VALUES or not view.itemsize < slot.item_bytes <= 8 or letter not in b"bBhHiI":
-            raise TypeError(f"a buffer of {array.dtype} cannot be widened to {slot.item_bytes} bytes")
-        buffer.stored_as = (RK_U8 if view.itemsize == 1 else RK_U16 if view.itemsize == 2 else RK_U32) + (letter in b"bhi")
+    buffer.data, buffer.end, buffer.row_bytes = data, data + size, item_bytes * slot.row_items
+    buffer.entries = (size // buffer.row_bytes if buffer.row_bytes else INT32_MAX) - (slot.role == OFFSETS)
+    buffer.stored_as = stored_as if item_bytes != slot.item_bytes else RK_SAME
     return 0
 
 

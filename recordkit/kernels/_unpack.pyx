@@ -1,4 +1,5 @@
 from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
@@ -10,8 +11,7 @@ import numpy as np
 from recordkit.kernels.gather import FieldBuffers
 from recordkit.limits import MAX_CHUNK_BYTES
 
-cdef extern from "Python.h":
-    void PyObject_GC_UnTrack(void *container)
+include "places.pxi"
 
 cdef extern from "checksum.h" nogil:
     void rk_crc32c_init()
@@ -104,18 +104,10 @@ cdef class Unpacker:
                     or self.decode_other_codecs(stored[chunk], &pieces[chunk * slots], results[chunk])
                     or self.check_counts(&pieces[chunk * slots], chunks[chunk][5])
                 )
-            return [<object>faults[chunk] or self.by_field(results[chunk]) for chunk in range(count)]
+            return [<object>faults[chunk] or results[chunk] for chunk in range(count)]
         finally:
             free(pieces)
             free(faults)
-
-    cdef list by_field(self, list arrays):
-        """Group a chunk's arrays by field. `new_tuple` skips the constructor of FieldBuffers, which runs in Python."""
-        cdef list fields = []
-        for f in self.fields[: self.field_count]:
-            offsets, nulls = untracked(arrays[f.lengths : f.nulls]), untracked(arrays[f.nulls : f.values])
-            fields.append(untracked(new_tuple(FieldBuffers, (offsets, nulls, arrays[f.values]))))
-        return fields
 
     cdef int plan(
         self, table, uint32_t checksum, int64_t body_size, int64_t records, int64_t data_size, Piece *pieces
@@ -177,41 +169,47 @@ cdef class Unpacker:
                 stored[chunk][slot] = array
         return stored
 
-    cdef list place(self, list stored, Piece *pieces, allocate, bint in_place):
-        """Return the array for each slot of a chunk. `decode` checks and fills them later."""
+    cdef Unpacked place(self, list stored, Piece *pieces, allocate, bint in_place):
+        """Find room for each slot of a chunk. `decode` checks and fills it later."""
         cdef Py_ssize_t slot, size = 0, at = 0
-        cdef list buffers = [None] * self.slot_count
+        cdef const uint8_t *source = NULL
+        cdef Unpacked chunk = Unpacked.__new__(Unpacked)
         for slot in range(self.slot_count):
             at += room_for(&pieces[slot], in_place)
-        block = allocate(at)
-        cdef uint8_t *memory = bytes_of(block, &size, PyBUF_WRITABLE)
+        chunk.unpacker, chunk.block, chunk.stored = self, allocate(at), stored if in_place else None
+        chunk.places = PyBytes_FromStringAndSize(NULL, self.slot_count * sizeof(Place))
+        cdef Place *places = <Place *><char *>chunk.places
+        cdef uint8_t *memory = bytes_of(chunk.block, &size, PyBUF_WRITABLE)
         if size < at:
             raise ValueError("the block is smaller than was asked for")
-        at = 0
+        last = None
         for slot in range(self.slot_count):
-            piece = &pieces[slot]
+            piece, place = &pieces[slot], &places[slot]
+            place.data = NULL
             if not piece.is_needed:
                 continue
-            piece.stored = bytes_of(stored[slot], &size, PyBUF_SIMPLE) + piece.start
+            if stored[slot] is not last:  # A chunk that was read whole has one array for all its slots.
+                last = stored[slot]
+                source = bytes_of(last, &size, PyBUF_SIMPLE)
             if piece.start + piece.entry.stored_size > size:
                 raise ValueError("fewer bytes were read than the chunk has")
-            is_narrow = piece.entry.narrow and piece.entry.role == VALUES
-            dtype = NARROW_TYPES[piece.entry.narrow] if is_narrow else self.dtypes[slot]
-            if room_for(piece, in_place):
-                buffers[slot] = ndarray(piece.items + (piece.entry.role == LENGTHS), dtype, block, at)
-                piece.out = memory + at
-                at += room_for(piece, in_place)
-            else:
-                buffers[slot] = ndarray(piece.items, dtype, stored[slot], piece.start)
-        return buffers
+            piece.stored = source + piece.start
+            place.is_in_place = not room_for(piece, in_place)
+            if not place.is_in_place:
+                piece.out, memory = memory, memory + room_for(piece, in_place)
+            place.data = <const char *>(piece.stored if place.is_in_place else piece.out)
+            place.size = plain_at(piece) + piece.entry.size
+            place.item_bytes = 8 if piece.entry.role == LENGTHS else piece.item_bytes
+            place.narrow = piece.entry.narrow if piece.entry.role == VALUES else 0
+        return chunk
 
-    cdef int decode_other_codecs(self, list stored, Piece *pieces, list buffers) except -1:
+    cdef int decode_other_codecs(self, list stored, Piece *pieces, Unpacked chunk) except -1:
         cdef Py_ssize_t slot
         for slot in range(self.slot_count):
             piece = &pieces[slot]
             if piece.is_needed and piece.entry.codec > LZ4:
                 compressed = ndarray(piece.entry.stored_size, UINT8, stored[slot], piece.start)
-                plain = ndarray(piece.entry.size, UINT8, buffers[slot], plain_at(piece))
+                plain = part_of(chunk.block, <char *>piece.out + plain_at(piece), piece.entry.size, UINT8)
                 try:
                     self.decompress(piece.entry.codec, compressed, plain)
                 except ValueError:
@@ -240,10 +238,41 @@ cdef class Unpacker:
         return 0
 
 
-cdef inline object untracked(container):
-    """Hide a container of arrays from the cycle collector, which would spend more on a wide window than decoding does."""
-    PyObject_GC_UnTrack(<void *>container)
-    return container
+cdef class Unpacked:
+    """A chunk's FieldBuffers, each made when it is asked for. Making all would cost more than decoding a wide chunk."""
+
+    cdef Unpacker unpacker
+    cdef object block
+    cdef list stored
+    cdef readonly bytes places
+
+    def __init__(self):
+        raise TypeError("only an Unpacker makes these")
+
+    def __len__(self):
+        return self.unpacker.field_count
+
+    def __getitem__(self, Py_ssize_t number):
+        if not 0 <= number < self.unpacker.field_count:
+            raise IndexError(number)
+        cdef FieldSlots field = self.unpacker.fields[number]
+        offsets = [self.array(slot) for slot in range(field.lengths, field.nulls)]
+        nulls = [self.array(slot) for slot in range(field.nulls, field.values)]
+        # This skips the constructor of FieldBuffers, which runs in Python.
+        return new_tuple(FieldBuffers, (offsets, nulls, self.array(field.values)))
+
+    cdef object array(self, Py_ssize_t slot):
+        cdef Place place = (<Place *><char *>self.places)[slot]
+        if not place.data:
+            return None
+        dtype = NARROW_TYPES[place.narrow] if place.narrow else self.unpacker.dtypes[slot]
+        owner = self.stored[slot] if place.is_in_place else self.block
+        return part_of(owner, place.data, place.size // place.item_bytes, dtype)
+
+
+cdef object part_of(array, const char *start, Py_ssize_t items, dtype):
+    cdef Py_ssize_t size
+    return ndarray(items, dtype, array, start - <const char *>bytes_of(array, &size, PyBUF_SIMPLE))
 
 
 cdef uint8_t *bytes_of(array, Py_ssize_t *size, int flags) except? NULL:

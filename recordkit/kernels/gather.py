@@ -47,8 +47,9 @@ class SparseBuffers(NamedTuple):
     """These records have the field (int64, ascending)."""
 
 
-Buffers = list[FieldBuffers | SparseBuffers]
-"""A decoded chunk has one item for each field, in the schema's order."""
+Buffers = Sequence[FieldBuffers | SparseBuffers]
+"""A decoded chunk has one item for each field, in the schema's order. It is a list, unless the compiled Unpacker made
+it: that one lists the `places` of its buffers for the compiled Gatherer, and makes arrays only when asked."""
 Gathered = tuple[np.ndarray, list[np.ndarray], "list[np.ndarray | None] | None"]
 """A gathered field is its data, its offsets by level, and its null codes by level (None if it has no nulls)."""
 

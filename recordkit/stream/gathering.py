@@ -17,6 +17,7 @@ from recordkit.stream.windows import WindowLoader
 from recordkit.tensor.batch import Batch, concat_batches
 from recordkit.tensor.buffers import batches_of, layout_of
 from recordkit.tensor.offsets import offsets_from_lengths
+from recordkit.tensor.schema import width_factor
 from recordkit.threads import ThreadPool, usable_cores
 from recordkit.views.reading import loading_pool
 
@@ -102,7 +103,8 @@ def _gather(
         return batches_of(schema, gatherer.gather(references, cuts), (cuts[1:] - cuts[:-1]).tolist())
 
     total_bytes = int(cuts[-1]) * max(view.record_bytes for view in order.views)
-    each = max(1, int(count * _BYTES_PER_GATHER / max(total_bytes, 1)))
+    # Few records of a wide schema would take only one value from each line of the cache that they fetch.
+    each = max(1, int(count * _BYTES_PER_GATHER * width_factor(len(schema)) / max(total_bytes, 1)))
     calls = [cuts[at : at + each + 1] for at in range(0, count, each)]
     yield from itertools.chain.from_iterable((pool.ordered if len(calls) > 1 else map)(gather, calls))
     if damage:

@@ -1,6 +1,7 @@
 """Records with very many fields, or that lack most of them, cost what they hold."""
 
 import json
+import sys
 import tracemalloc
 
 import numpy as np
@@ -12,7 +13,9 @@ from recordkit.conversion.sources import json as json_source
 from recordkit.conversion.sources.base import Reading, Source
 from recordkit.dataset.dataset import view_of
 from recordkit.formats.base import CHUNK_BYTES
+from recordkit.kernels import are_compiled
 from recordkit.limits import MAX_OWN_KEYS
+from recordkit.storage.files import new_block
 from tests.conversion.helpers import records_in, write_lines
 
 EMBEDDING = [0.5] * 7680
@@ -101,3 +104,14 @@ def test_a_late_field_from_python_and_on_the_way_out(tmp_path, small_peak):
         {"id": [0], "e": None},
         {"id": [-1], "e": EMBEDDING},
     ]
+
+
+@pytest.mark.skipif(not are_compiled(), reason="The twins make an array for each buffer.")
+def test_a_loaded_chunk_has_no_object_for_each_field(tmp_path):
+    rk.convert({f"k{n}": np.arange(200.0) + n for n in range(1000)}, tmp_path / "a.rio")
+    view = view_of(rk.open(tmp_path / "a.rio"))
+    view.load(np.arange(1), new_block)
+    before = sys.getallocatedblocks()
+    chunks = view.load(np.arange(3), new_block)
+    assert sys.getallocatedblocks() - before < 1000
+    assert chunks[1][7].values.tolist() == list(range(view.counts[0] + 7, 2 * view.counts[0] + 7))

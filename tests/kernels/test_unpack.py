@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recordkit.kernels import twin_of
+from recordkit.kernels import are_compiled, twin_of
 from recordkit.kernels.checksum import crc32c
-from recordkit.kernels.gather import FieldLayout
+from recordkit.kernels.gather import ROW_BITS, FieldLayout, Gatherer, SparseBuffers
 from recordkit.kernels.unpack import (
     BAD_CHECKSUM,
     BAD_COMPRESSION,
@@ -22,6 +22,7 @@ from recordkit.kernels.unpack import (
     PackedChunk,
     Unpacker,
 )
+from recordkit.storage.files import new_block
 
 both = pytest.mark.parametrize("kernel", [Unpacker, twin_of(Unpacker)], ids=["kernel", "twin"])
 BYTE = FieldLayout(0, 1, np.dtype(np.uint8), ())
@@ -140,3 +141,21 @@ def test_kernel_and_twin_accept_the_same_tables(option, dtype):
         assert found == expected, entries
         outcomes.add(type(found))
     assert outcomes == {int, list}
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_gather_needs_no_arrays_and_checks_the_layout(in_place):
+    layout = [FieldLayout(1, 2, np.dtype(np.int64), ())]
+    lengths, values = np.array([2, 1], np.uint8), np.array([-3, 4, 5], "<i2").view(np.uint8)
+    chunk = packed(2, (0, LENGTHS, 0, 1, RAW, 2, lengths), (0, VALUES, 0, 4, RAW, 6, values))
+    (loaded,) = Unpacker(layout, [0], 1, False, refuse).unpack([chunk], None, new_block, in_place)
+    sparse = [SparseBuffers([np.array([0, 1, 1])], [None, None], np.array([9]), np.array([1]))]
+    references = np.array([1, 1 << ROW_BITS | 1, 0, 2 << ROW_BITS])
+    gatherer = Gatherer(layout, [loaded, sparse, list(loaded)])
+    if are_compiled():
+        for other in FieldLayout(0, 1, np.dtype(np.int64), ()), FieldLayout(2, 3, np.dtype(np.int64), ()):
+            with pytest.raises((ValueError, TypeError)):
+                Gatherer([other], [loaded])
+    del chunk, loaded
+    [[(data, [offsets], nulls)]] = gatherer.gather(references, np.array([0, 4]))
+    assert (data.tolist(), offsets.tolist(), nulls) == ([5, 9, -3, 4, -3, 4], [0, 1, 2, 4, 6], None)
