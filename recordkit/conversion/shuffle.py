@@ -81,17 +81,21 @@ class _SortBuffer:
     def in_order(self) -> Iterator[Batch]:
         if self._parts:
             keys, references, gatherer = self._sort()
-            step = max(1, len(keys) * BATCH_BYTES // max(self.size, 1))
-            for start in range(0, len(keys), step):
-                yield self._gather(gatherer, references[start : start + step])
+            for part in self._slices(0, len(keys)):
+                yield self._gather(gatherer, references[part])
 
     def spill(self, shift: int, piles: list[list[Ticket]], spool: Spool) -> None:
         keys, references, gatherer = self._sort()
         numbers = (keys >> np.uint64(shift)).astype(np.int64) % len(piles)
         cuts = np.searchsorted(numbers, np.arange(len(piles) + 1)).tolist()
         for pile, (start, stop) in zip(piles, pairwise(cuts), strict=True):
-            if start < stop:
-                pile.append(spool.put((keys[start:stop], self._gather(gatherer, references[start:stop]))))
+            for part in self._slices(start, stop):
+                pile.append(spool.put((keys[part], self._gather(gatherer, references[part]))))
+
+    def _slices(self, start: int, stop: int) -> list[slice]:
+        """Cut a range of the records into batches. With the nulls of a late field, even one pile may be too large."""
+        step = max(1, self._records * BATCH_BYTES // max(self.size, 1))
+        return [slice(at, min(at + step, stop)) for at in range(start, stop, step)]
 
     def _sort(self) -> tuple[np.ndarray, np.ndarray, Gatherer]:
         keys = np.concatenate([keys for keys, _ in self._parts])

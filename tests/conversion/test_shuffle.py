@@ -35,3 +35,24 @@ def test_the_schema_may_grow_after_records_went_to_disk(monkeypatch, tmp_path):
     rk.convert(inputs, tmp_path / "a.rio", shuffle=3)
     found, expected = records_in(tmp_path / "a.rio"), [{"late": None} | record for part in parts for record in part]
     assert found != expected and sorted(found, key=lambda record: record["id"]) == expected
+
+
+@pytest.mark.parametrize("is_last", [True, False])
+def test_the_nulls_of_a_late_large_field_are_made_a_batch_at_a_time(monkeypatch, tmp_path, is_last):
+    count, sizes, gather = 3000, [], shuffle._SortBuffer._gather
+    expected = order(tmp_path, count + 2, count)
+    monkeypatch.setattr(shuffle, "MEMORY_BYTES", 1 << 20)
+    monkeypatch.setattr(shuffle, "BATCH_BYTES", 64 << 10)
+
+    def noted(*arguments):
+        batch = gather(*arguments)
+        sizes.append(batch["e"].data.nbytes)
+        return batch
+
+    monkeypatch.setattr(shuffle._SortBuffer, "_gather", noted)
+    late = rk.Batch({"id": [count, count + 1], "e": np.ones((2, 1024), np.float32)})
+    parts = [rk.Batch({"id": np.arange(count)}), *([late] if is_last else [late[:1], late[1:]])]
+    batches = list(shuffle.shuffled(parts, 0, str(tmp_path)))
+    assert [number for batch in batches for number in batch["id"].tolist()] == expected
+    assert np.concatenate([batch["e"].valid() for batch in batches]).tolist() == [n >= count for n in expected]
+    assert max(sizes) <= 64 << 10
