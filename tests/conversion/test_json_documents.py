@@ -16,7 +16,7 @@ from recordkit.conversion.sources.base import Reading, Source
 from recordkit.conversion.sources.json import cursor, orients
 from recordkit.tensor.types import FieldType
 from recordkit.tensor.values.conform import conform
-from tests.conversion.helpers import read_lines, records_in, reviews
+from tests.conversion.helpers import converted, read_lines, records_in, reviews
 from tests.needs import need_module
 from tests.tensor.records import ANY_JSON
 
@@ -41,6 +41,17 @@ DOCUMENTS = {
     "series": ({"0": 1.5, "1": None}, [{"index": "0", "data": 1.5}, {"index": "1", "data": None}]),
     "split": ({"columns": ["x", "y"], "data": [list(row.values()) for row in ROWS], "index": [0, 1, 2]}, ROWS),
     "captions": ({"a.jpg": ["c"], "b.jpg": []}, [{"index": "a.jpg", "data": ["c"]}, {"index": "b.jpg", "data": []}]),
+    "few texts": ({"version": 1, "texts": ["a", "b"]}, [{"data": "a"}, {"data": "b"}]),
+    "vocabulary": ({"the": 0, "cat": -1}, [{"index": "the", "data": 0}, {"index": "cat", "data": -1}]),
+    "more columns than rows": (
+        {"x": {"p": 1, "q": 2}, "y": {"p": "a", "q": None}, "z": {"p": 3, "q": 4}},
+        [{"index": "p", "x": 1, "y": "a", "z": 3}, {"index": "q", "x": 2, "y": None, "z": 4}],
+    ),
+    "more fields than keys": (
+        {"p": {"x": 1, "y": "a", "z": 3}, "q": {"x": 2, "y": "b", "z": 4}},
+        [{"index": "p", "x": 1, "y": "a", "z": 3}, {"index": "q", "x": 2, "y": "b", "z": 4}],
+    ),
+    "table": ({"schema": {"fields": [{"name": name} for name in "wxyz"]}, "data": ROWS}, ROWS),
     "no rows": ({"x": {}, "y": {}}, []),
     "rows as lists": ({"n": 2, "data": [[1], [2, 3]]}, [{"data": [1]}, {"data": [2, 3]}]),
 }
@@ -93,8 +104,8 @@ def test_many_documents_get_one_warning(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("in.json", '{"id": 1, "tokens": [1, 2], "meta": {"a": 1}}'),
-        ("in.json", '{"user": {"a": 1}, "item": {"b": 1}}'),
+        ("in.json", '{"id": 1, "text": "a", "tokens": [1], "meta": {"a": 1}}'),
+        ("-", '{"id": 1, "tokens": [1, 2]}\n'),
         ("in.json", '[{"messages": [{"a": 1}, {"a": 2}]}]'),
         ("in.json", '{"messages": [{"a": 1}]}\n{"messages": [{"a": 2}]}'),
         ("in.jsonl", '{"messages": [{"a": 1}, {"a": 2}]}\n'),
@@ -103,6 +114,15 @@ def test_many_documents_get_one_warning(tmp_path):
 )
 def test_what_is_clearly_a_record_gets_no_warning(read, name, text):
     assert read(text, name=name)
+
+
+def test_a_file_for_each_record_gets_no_warning_but_a_lone_one_does(tmp_path):
+    for record in reviews(3, 2):
+        (tmp_path / f"{record['id']}.json").write_text(json.dumps(record))
+    assert converted(tmp_path / "*.json", tmp_path) == reviews(3, 2)
+    with pytest.warns(rk.RecordKitWarning, match=r"1 record, while --records tokens gives 2 .* add --records \. "):
+        assert converted(tmp_path / "2.json", tmp_path) == reviews(1, 2)
+    assert converted(tmp_path / "2.json", tmp_path, records=".") == reviews(1, 2)
 
 
 @pytest.mark.parametrize("name", ["wrapper", "columns", "split"])
@@ -146,6 +166,9 @@ def test_places_that_lack_the_path_are_counted(read):
         ("[1, 2]\n[3]", [[1, 2], [3]]),
         ("[]\r\n\r\n[[0.5], []]\r\n\ufeff[[1.5]]\r\n", [[], [[0.5], []], [[1.5]]]),
         ('"a"\n"b"\n', ["a", "b"]),
+        ("1\n-2.5e1\r\n3", [1, -25, 3]),
+        ("true\nfalse\n", [True, False]),
+        ("[\n1\n]", [1]),
         ('["a", null, "b"]', ["a", None, "b"]),
         ("[[1, 2],\n[3]]\n", [[1, 2], [3]]),
         ("[\n[1, 2]\n]\n", [[1, 2]]),

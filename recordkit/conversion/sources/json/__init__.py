@@ -18,8 +18,9 @@ from typing import Any
 
 import numpy as np
 
+from recordkit.conversion.compression import split_ending
 from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Rows, Source, warn
-from recordkit.conversion.sources.json.advice import document_advice
+from recordkit.conversion.sources.json.advice import any_advice, document_advice
 from recordkit.conversion.sources.json.blocks import JsonBlock
 from recordkit.conversion.sources.json.layout import WHOLE, is_named_lines, json_blocks
 from recordkit.conversion.sources.lines import NOT_UTF8, open_utf8
@@ -66,7 +67,7 @@ def read(source: Source, reading: Reading, size: int = BATCH_BYTES) -> Iterator[
         first = list(itertools.islice(blocks, 1))
         if first and not first[0].is_listed and len(first[0].spans) == 1:
             first += itertools.islice((block for block in blocks if len(block.spans)), 1)
-            if len(first) == 1 and (advice := _advice(source, first[0])):
+            if len(first) == 1 and (advice := _advice(source, reading, first[0])):
                 yield from _read_as_one(source, reading, first[0], advice)
                 return
         blocks = itertools.chain(iter(first), blocks)
@@ -79,13 +80,17 @@ def read(source: Source, reading: Reading, size: int = BATCH_BYTES) -> Iterator[
             raise TooManyKeysError(error.args[0], _KEYS_REMEDY) from None
 
 
-def _advice(source: Source, block: JsonBlock) -> str | None:
+def _advice(source: Source, reading: Reading, block: JsonBlock) -> str | None:
     """Say how else to read an input that has one record, unless that is clearly what it is meant to be."""
     text, path = block.record(0).rstrip(), source.options.records
     is_plain_line = block.is_by_line and is_named_lines(source) and len(text) < _LONG_LINE_BYTES
     if path == WHOLE or value_end(text, 0) != len(text):
         return None
-    return document_advice(text, path, only_evident=is_plain_line)
+    advice = document_advice(text, path, only_evident=is_plain_line)
+    # A file for each record is a usual layout, and so is one line in a pipe. A lone document with one record is not.
+    is_document = split_ending(source.name)[0] == ".json" or b"\n" in text
+    is_alone = (reading.survey or _AllInputs()).inputs == 1
+    return advice or (any_advice(text) if is_document and is_alone and not path else None)
 
 
 def _read_as_one(source: Source, reading: Reading, block: JsonBlock, advice: str) -> list[Rows]:

@@ -12,11 +12,14 @@ from recordkit.kernels.json_spans import KEY, member_spans, value_spans
 
 _SAMPLE_BYTES = 8 << 20
 _SAMPLE_KEYS = 200
+_FEW_KEYS = 20
 _MOST_KEYS = 1 << 20
 _MANY_ITEMS, _MANY_KEYS = 1000, 100
 """So many plain values in one list or object are more likely to be records than parts of one."""
 _LABEL = re.compile(r"[./(]|\d\d\d")
 """Files' names, ids and dates have this in them, and fields' names seldom do."""
+_KINDS = bytes.maketrans(b"-123456789NIf", b"000000000000t")
+"""This makes the first byte of a JSON value the same for all numbers, and for both truth values."""
 _SPLIT_KEYS = {"columns", "index", "data", "name", "index_names", "column_names"}
 
 
@@ -42,7 +45,7 @@ class _Outline:
 
     def __init__(self, text: bytes, start: int, stop: int) -> None:
         self.mark, self.members, self.first_item = text[start : start + 1], dict[str, tuple[int, int]](), b""
-        self.count, self.is_exact = 0, False
+        self.count, self.is_exact, self._text = 0, False, text
         if self.mark == b"[":
             sample = text[start : min(stop, start + _SAMPLE_BYTES)]
             spans, rest = value_spans(sample, 1)
@@ -55,6 +58,11 @@ class _Outline:
             if len(sampled) < _SAMPLE_KEYS and (last := KEY.match(text, rest)):
                 sampled.append([*last.span(1), last.end(), stop])
             self.members = {_key(text[start:stop]): (first, last) for start, stop, first, last in sampled}
+
+    @property
+    def kinds(self) -> set[bytes]:
+        """An object's values are of these kinds, apart from null."""
+        return {self._text[start : start + 1].translate(_KINDS) for start, _ in self.members.values()} - {b"n"}
 
     @property
     def is_numbered(self) -> bool:
@@ -75,8 +83,32 @@ def document_advice(text: bytes, path: str | None, only_evident: bool = False) -
     >>> document_advice(b'{"id": 7, "tokens": [1, 2]}', None)
     """
     ways = list(_ways(text, _Outline(text, 0, len(text)), (path,) if path and path != "." else (), 4))
-    ways = [way for way in ways if way.is_evident or not only_evident]
+    return _listed([way for way in ways if way.is_evident or not only_evident])
+
+
+def any_advice(text: bytes) -> str | None:
+    """Say how a document that looks like one record could be several. Return None if there is no way.
+
+    >>> any_advice(b'{"id": 7, "tokens": [1, 2]}')
+    '--records tokens gives 2 records.'
+    >>> any_advice(b'{"id": 7, "text": "a"}')
+    """
+    ways = sorted(_any_ways(text, _Outline(text, 0, len(text)), (), 4), key=lambda way: -way.records)
+    return _listed([way for way in ways if way.records > 1])
+
+
+def _listed(ways: list[_Way]) -> str | None:
     return f"{', and '.join(map(str, ways[:4]))}." if ways else None
+
+
+def _any_ways(text: bytes, outer: _Outline, path: tuple[str, ...], depth: int) -> Iterator[_Way]:
+    """Yield a way for each list, and for each object whose values are all of one kind."""
+    if outer.mark == b"[":
+        yield _Way(path, None, outer.count, outer.is_exact)
+    if len(outer.kinds) == 1:
+        yield _Way(path, "index", outer.count, outer.is_exact)
+    for key, span in outer.members.items() if depth and outer.count <= _FEW_KEYS else ():
+        yield from _any_ways(text, _Outline(text, *span), (*path, key), depth - 1)
 
 
 def _ways(text: bytes, outer: _Outline, path: tuple[str, ...], depth: int) -> Iterator[_Way]:
@@ -89,9 +121,9 @@ def _ways(text: bytes, outer: _Outline, path: tuple[str, ...], depth: int) -> It
         if member.mark == b"[" and (member.first_item == b"{" or member.count >= _MANY_ITEMS or key == "data"):
             is_wrapper = not path and key == "data" and member.first_item == b"{" and member.count > 1
             ways.append(_Way((*path, key), None, member.count, member.is_exact, is_wrapper and outer.count < 3))
-        elif member.members and depth and len(members) <= 20:
+        elif member.members and depth and len(members) <= _FEW_KEYS:
             ways += [way for way in _ways(text, member, (*path, key), depth - 1) if way.records > 1 or not way.orient]
-    yield from sorted(ways, key=lambda way: -way.records)
+    yield from sorted(ways, key=lambda way: (way.path[-1] != "data", -way.records))
 
 
 def _tables(outer: _Outline, members: dict[str, _Outline], path: tuple[str, ...]) -> Iterator[_Way]:
@@ -100,13 +132,13 @@ def _tables(outer: _Outline, members: dict[str, _Outline], path: tuple[str, ...]
         return
     values = list(members.values())
     first, marks = values[0], {value.mark for value in values}
+    is_keyed = outer.is_keyed or outer.count > _FEW_KEYS
     by_index = _Way(path, "index", outer.count, outer.is_exact)
     by_columns = _Way(path, "columns", first.count, first.is_exact)
     if {"columns", "data"} <= members.keys() <= _SPLIT_KEYS and members["data"].first_item in (b"[", b""):
         yield _Way(path, "split", members["data"].count, members["data"].is_exact, is_evident=True)
     elif marks == {b"["}:
         is_even = len({value.count for value in values if value.is_exact}) <= 1
-        is_keyed = outer.is_keyed or outer.count > 20
         if is_even and first.count and any(value.first_item != b"{" for value in values):
             yield from _likelier_first(by_columns, by_index) if is_keyed else [by_columns]
         elif is_keyed:
@@ -116,11 +148,13 @@ def _tables(outer: _Outline, members: dict[str, _Outline], path: tuple[str, ...]
         if first.is_numbered and not outer.is_keyed:
             most = max(value.count for value in values)
             yield _Way(path, "columns", most, first.is_exact and is_even, is_evident=not path and "0" in first.members)
-        elif outer.is_keyed and not first.is_keyed:
+        elif (outer.is_keyed and not first.is_keyed) or (is_even and any(len(value.kinds) > 1 for value in values)):
             yield by_index
+        elif is_even and len(set().union(*(value.kinds for value in values))) > 1:
+            yield by_columns
         elif is_even:
             yield from _likelier_first(by_columns, by_index) if first.members else [by_columns]
-        elif outer.is_keyed or outer.count > 20 or all(each.members.keys() & first.members.keys() for each in values):
+        elif is_keyed or all(each.members.keys() & first.members.keys() for each in values):
             yield by_index
     elif outer.is_keyed:
         yield by_index

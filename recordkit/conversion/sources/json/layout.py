@@ -24,6 +24,7 @@ WHOLE = "."
 _SPACE = b" \t\r\n"
 _SAMPLE_BYTES = 64 << 10
 _LONE_LIST = re.compile(rb'\s*\[\s*[\["][^\n]*(?:\n\s*)?')
+_PLAIN_VALUE = re.compile(rb"-?\d[\d.eE+-]*|true|false")
 _LIST_OF_OBJECTS = re.compile(rb"\s*\[\s*\{")
 
 
@@ -72,9 +73,9 @@ def _is_object_lines(head: bytes) -> bool:
 
 
 def _is_value_lines(head: bytes, is_named_so: bool) -> bool:
-    """Tell whether most lines are lists or strings. A lone list holds the records, unless the file's name says not."""
+    """Tell whether most lines are lists or single values. A lone list holds the records, unless the name says not."""
     lines = [line for line in (line.strip(_SPACE) for line in head.split(b"\n", 1000)[:1000]) if line]
-    values = sum(line[:1] + line[-1:] in (b"[]", b'""') for line in lines)
+    values = sum(line[:1] + line[-1:] in (b"[]", b'""') or bool(_PLAIN_VALUE.fullmatch(line)) for line in lines)
     if len(lines) == 1:
         return bool(values) and is_named_so and not re.match(rb"\[\s*[{\]]", lines[0])
     return 2 * values > len(lines)
