@@ -50,6 +50,8 @@ class Schema(Mapping[str, FieldType]):
         if len(self._by_name) < len(self.fields):
             counts = Counter(field.name for field in self.fields)
             first = next(field for field in self.fields if counts[field.name] > 1)
+            if first.path == self._by_name[first.name].path:
+                raise RecordKitError(f"Two fields have the name {first.name!r}. Rename one of them.")
             raise RecordKitError(
                 f"The keys {list(first.path)} and {list(self._by_name[first.name].path)} would both be the field "
                 f"{first.name!r}. Rename one of them, or declare the outer key as json."

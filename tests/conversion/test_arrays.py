@@ -7,7 +7,7 @@ import pytest
 
 import recordkit as rk
 from recordkit.conversion.sources import arrays
-from tests.conversion.helpers import records_in
+from tests.conversion.helpers import converted, records_in
 
 IMAGES = np.arange(7 * 6, dtype=np.uint8).reshape(7, 2, 3)
 
@@ -132,3 +132,25 @@ def test_the_advice_for_pickled_objects_works():
     np.save("in.npy", np.array([[1], [2, 3]], object))
     rk.convert(np.load("in.npy", allow_pickle=True), "b.rio")
     assert records_in("b.rio") == [{"data": [1]}, {"data": [2, 3]}]
+
+
+def test_a_type_with_no_counterpart_is_refused_with_a_remedy(tmp_path):
+    array = np.array([b"a\0", b"\xff\1"], "V2")
+    np.save(path := tmp_path / "a.npy", array)
+    with pytest.raises(rk.RecordKitError, match=r"V2.*view\(np.uint8\)"):
+        converted(path, tmp_path)
+    np.save(path, array[:, None].view(np.uint8))
+    assert converted(path, tmp_path) == [{"data": [97, 0]}, {"data": [255, 1]}]
+
+
+def test_the_advice_for_a_pickled_dict_works(tmp_path):
+    np.save(path := tmp_path / "a.npy", {"x": np.arange(2)})
+    with pytest.raises(rk.RecordKitError, match=r"item\(\)"):
+        converted(path, tmp_path)
+    assert converted(np.load(path, allow_pickle=True).item(), tmp_path) == [{"x": 0}, {"x": 1}]
+
+
+def test_a_sparse_matrix_is_not_taken_for_columns(tmp_path):
+    np.savez(path := tmp_path / "a.npz", indices=[1, 0], indptr=[0, 2], format=b"csr", shape=[1, 2], data=[0.5, 1.5])
+    with pytest.raises(rk.RecordKitError, match="load_npz"):
+        converted(path, tmp_path)

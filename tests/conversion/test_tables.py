@@ -163,7 +163,7 @@ def test_splits_are_not_mixed(tmp_path):
 
 def test_two_columns_of_one_name_are_blamed_on_their_file(tmp_path):
     pq.write_table(pa.table([[1], [2]], names=["a", "a"]), tmp_path / "a.parquet")
-    with pytest.raises(rk.RecordKitError, match=r"a.parquet: .*would both be the field 'a'"):
+    with pytest.raises(rk.RecordKitError, match=r"a.parquet: Two fields have the name 'a'"):
         rk.convert(tmp_path / "a.parquet", tmp_path / "a.rio")
 
 

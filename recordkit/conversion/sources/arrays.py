@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Rows, Source, warn
+from recordkit.conversion.sources.concatenation import another_file
 from recordkit.conversion.spool import temporary_copy
 from recordkit.dataset.shards import is_data
 from recordkit.errors import RecordKitError
@@ -95,7 +96,15 @@ def _npz(source: Source, reading: Reading) -> Iterator[Rows]:
 
 def _members(source: Source, archive: zipfile.ZipFile) -> dict[str, str]:
     """Return the file of each array. Any zip that starts with an array is read so, and may hold other files too."""
+    # Of several archives end to end, zipfile sees only the last.
+    if offset := min((member.header_offset for member in archive.infolist()), default=0):
+        raise another_file(source.name, offset)
     names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
+    if {"format.npy", "indices.npy", "indptr.npy"} <= set(names) and source.options.columns is None:
+        raise RecordKitError(
+            f"{source.name} is a sparse matrix of SciPy, whose arrays do not have a row for each record. "
+            "Give rk.convert scipy.sparse.load_npz(path).toarray()."
+        )
     if others := [name for name in names if not name.endswith(".npy") and is_data(name.rpartition("/")[2])]:
         warn(
             f"{source.name} is read as a NumPy archive, so files that are no arrays are left out, {len(others):,} in "
@@ -173,9 +182,22 @@ def _npy(name: str, stream: BinaryIO) -> _Array:
     if dtype.hasobject:
         raise RecordKitError(
             f"{name} holds pickled objects, and loading those can run any code. If you trust the file, load it "
-            "with np.load(path, allow_pickle=True) and give rk.convert the array, or a dict of them."
+            "with np.load(path, allow_pickle=True) and give rk.convert "
+            + ("the array, or a dict of them." if shape else "the result's item(), if that is a dict of columns.")
+        )
+    if unknown := _unknown_type(dtype):
+        raise RecordKitError(
+            f"{name} holds values of the type {unknown}, which has no counterpart here. Save it again as float32 or "
+            "float64 if they are numbers, such as bfloat16, or else keep their bytes with view(np.uint8)."
         )
     return _Array(name, stream, dtype, shape, is_fortran)
+
+
+def _unknown_type(dtype: np.dtype) -> str | None:
+    """Name the first type within `dtype` that no field can have: raw bytes, or a long double."""
+    if dtype.base.names is not None:
+        return next(filter(None, (_unknown_type(dtype.base[name]) for name in dtype.base.names)), None)
+    return str(dtype.base) if dtype.base.char in "VgG" and dtype.base not in (np.float64, np.complex128) else None
 
 
 def _idx(name: str, stream: BinaryIO) -> _Array:

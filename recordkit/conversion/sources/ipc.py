@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import struct
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
@@ -11,17 +12,21 @@ import pyarrow as pa
 import pyarrow.ipc
 
 from recordkit.conversion.sources.base import Reading, Source
+from recordkit.conversion.sources.concatenation import another_file, check_one_file
 from recordkit.conversion.sources.table_quirks import with_range_index
 from recordkit.errors import RecordKitError
 
+_MAGIC = b"ARROW1"
 _MESSAGE_START = b"\xff" * 4
+_BLOCK = struct.Struct("<qi4xq")
+"""A footer lists each batch by its offset, and the sizes of its head and its body."""
 
 
 @contextlib.contextmanager
 def opened(source: Source, reading: Reading) -> Iterator[tuple[pa.Schema, Iterable[pa.RecordBatch]]]:
     """Give the schema and the rows."""
     with source.open_seekable(reading.advance) as stream:
-        magic = stream.read(6)
+        magic = stream.read(len(_MAGIC))
         if magic.startswith(b"FEA1"):
             raise RecordKitError(
                 f"{source.name} is in version 1 of Feather, which is older than Arrow's own file format. "
@@ -31,10 +36,11 @@ def opened(source: Source, reading: Reading) -> Iterator[tuple[pa.Schema, Iterab
 
         def from_start() -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
             stream.seek(0)
-            if magic != b"ARROW1":
+            if magic != _MAGIC:
                 reader = pa.ipc.open_stream(stream, options=options)
                 return reader.schema, _all_streams(source, stream, reader, options)
             reader = pa.ipc.open_file(stream, options=options)
+            check_one_file(source.name, stream, _MAGIC, _data_end(stream))
             return reader.schema, map(reader.get_batch, range(reader.num_record_batches))
 
         def batches() -> Iterator[pa.RecordBatch]:
@@ -46,13 +52,38 @@ def opened(source: Source, reading: Reading) -> Iterator[tuple[pa.Schema, Iterab
         yield with_range_index(from_start()[0], batches(), lambda: sum(map(len, from_start()[1])))
 
 
+def _data_end(stream: BinaryIO) -> int:
+    """Return where a file's last batch ends. Arrow has checked the footer, a flatbuffer, but does not show it."""
+    tail = stream.seek(-len(_MAGIC) - 4, io.SEEK_END)
+    size = int.from_bytes(stream.read(4), "little")
+    stream.seek(tail - size)
+    footer = stream.read(size)
+
+    def number(format: str, at: int) -> int:
+        return struct.unpack_from(format, footer, at)[0]
+
+    table = number("<I", 0)
+    places = table - number("<i", table)
+    if number("<H", places) <= 10 or not (place := number("<H", places + 10)):  # The batches are its fourth member.
+        return 0
+    blocks = table + place + number("<I", table + place)
+    return max(map(sum, _BLOCK.iter_unpack(footer[blocks + 4 :][: _BLOCK.size * number("<I", blocks)])), default=0)
+
+
 def _all_streams(
     source: Source, stream: BinaryIO, first: pa.RecordBatchReader, options: pa.ipc.IpcReadOptions
 ) -> Iterator[pa.RecordBatch]:
     """Yield the batches of every stream in a file that was appended to. Arrow stops at the end of the first."""
     yield from first
-    while stream.read(len(_MESSAGE_START)) == _MESSAGE_START:
-        offset = stream.seek(-len(_MESSAGE_START), io.SEEK_CUR)
+    while (start := stream.read(len(_MAGIC))).strip(b"\0\r\n"):
+        offset = stream.seek(-len(start), io.SEEK_CUR)
+        if start == _MAGIC:
+            raise another_file(source.name, offset)
+        if not start.startswith(_MESSAGE_START):
+            raise RecordKitError(
+                f"{source.name}, byte {offset}: the Arrow stream ends here, but something else follows. "
+                "Cut the file in two at that byte, and convert the parts."
+            )
         later = pa.ipc.open_stream(stream, options=options)
         if later.schema != first.schema:
             raise RecordKitError(

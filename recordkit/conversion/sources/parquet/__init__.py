@@ -13,7 +13,8 @@ import pyarrow.parquet
 
 from recordkit.conversion.compression import MAGIC_BYTES, compression_of
 from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Source
-from recordkit.conversion.sources.parquet.groups import RowGroup, row_groups, selected_leaves
+from recordkit.conversion.sources.concatenation import SEARCH_BYTES, check_one_file
+from recordkit.conversion.sources.parquet.groups import RowGroup, data_end, row_groups, selected_leaves
 from recordkit.conversion.sources.parquet.int96 import Int96Times
 from recordkit.conversion.sources.parquet.remote import RemoteChunks
 from recordkit.conversion.sources.table_quirks import with_range_index
@@ -41,6 +42,7 @@ def opened(source: Source, reading: Reading) -> Iterator[tuple[pa.Schema, Iterab
         open_file = functools.partial(pa.parquet.ParquetFile, stream, metadata=whole.metadata, **keywords)
         leaves = selected_leaves(source, whole.schema_arrow)
         groups = row_groups(source, whole.metadata, list(leaves), stream.seek(0, 2))
+        _check_one_file(source, stream, whole.metadata, groups)
 
         times = Int96Times(source, open_file, leaves)
         if isinstance(stream, RemoteChunks):
@@ -70,6 +72,15 @@ def _seekable(source: Source, reading: Reading) -> Any:
     if file.is_remote and compression_of(file.read(0, min(file.size, MAGIC_BYTES))) is None:
         return RemoteChunks(file)
     return source.open_seekable(reading.advance)
+
+
+def _check_one_file(source: Source, stream: Any, metadata: Any, groups: list[RowGroup]) -> None:
+    if (end := data_end(metadata, groups, stream.seek(0, 2))) is None:
+        return
+    # From a URL, the search may fetch only a small share of what the conversion does.
+    share = sum(stop - start for group in groups for start, stop in group.spans.values()) // 16
+    search_bytes = min(share + 4096, SEARCH_BYTES) if isinstance(stream, RemoteChunks) else SEARCH_BYTES
+    check_one_file(source.name, stream, b"PAR1", end, search_bytes)
 
 
 def _batches(file: Any, group: RowGroup, most_rows: int, jobs: int) -> Iterator[pa.RecordBatch]:

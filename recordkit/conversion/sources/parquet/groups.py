@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -51,7 +52,7 @@ def _is_leaf(type: Any) -> bool:
 
 def row_groups(source: Source, metadata: Any, leaves: list[int], file_size: int) -> list[RowGroup]:
     """Describe the groups that have rows, and refuse any that must hold a record beyond the limit."""
-    checker = pa.parquet.ParquetFile(_Unreadable(file_size), metadata=metadata, buffer_size=1, pre_buffer=False).reader
+    chunks_of = _chunk_finder(metadata, file_size)
     columns = {leaf: metadata.schema.column(leaf) for leaf in leaves}
     texts = {leaf for leaf, column in columns.items() if column.physical_type == "BYTE_ARRAY"}
     ragged = texts | {leaf for leaf, column in columns.items() if column.max_repetition_level}
@@ -60,11 +61,7 @@ def row_groups(source: Source, metadata: Any, leaves: list[int], file_size: int)
         group = metadata.row_group(number)
         if not group.num_rows:
             continue
-        # `group.column` aborts the process if the chunk's metadata is damaged or encrypted. A reader raises an error
-        # instead, and looks at all the metadata before it asks for its first byte.
-        with contextlib.suppress(_FirstRead):
-            next(checker.iter_batches(1, [number], leaves, False), None)
-        chunks = {leaf: group.column(leaf) for leaf in leaves}
+        chunks = chunks_of(number, leaves)
         if sum(chunk.total_uncompressed_size for chunk in chunks.values()) > max(group.num_rows, 1) * MAX_RECORD_BYTES:
             raise RecordKitError(
                 f"{source.name}, row group {number}: a record is beyond the limit of {MAX_RECORD_BYTES >> 20} MiB. "
@@ -75,6 +72,32 @@ def row_groups(source: Source, metadata: Any, leaves: list[int], file_size: int)
         dictionaries = {leaf: chunks[leaf].num_values for leaf in texts if "DICTIONARY" in str(chunks[leaf].encodings)}
         groups.append(RowGroup(number, group.num_rows, spans, size, dictionaries))
     return groups
+
+
+def data_end(metadata: Any, groups: list[RowGroup], file_size: int) -> int | None:
+    """Return where the last of the groups ends, or None if a column that was not selected cannot be looked at."""
+    if not groups:
+        return 0
+    try:
+        chunks = _chunk_finder(metadata, file_size)(groups[-1].number, list(range(metadata.num_columns)))
+    except (pa.ArrowException, OSError):
+        return None
+    return max((_span(chunk)[1] for chunk in chunks.values()), default=0)
+
+
+def _chunk_finder(metadata: Any, file_size: int) -> Callable[[int, list[int]], dict[int, Any]]:
+    """Return a function that gives the metadata of some leaves' chunks in a group."""
+    checker = pa.parquet.ParquetFile(_Unreadable(file_size), metadata=metadata, buffer_size=1, pre_buffer=False).reader
+
+    def chunks_of(number: int, leaves: list[int]) -> dict[int, Any]:
+        # `group.column` aborts the process if the chunk's metadata is damaged or encrypted. A reader raises an error
+        # instead, and looks at all the metadata before it asks for its first byte.
+        with contextlib.suppress(_FirstRead):
+            next(checker.iter_batches(1, [number], leaves, False), None)
+        group = metadata.row_group(number)
+        return {leaf: group.column(leaf) for leaf in leaves}
+
+    return chunks_of
 
 
 def _span(chunk: Any) -> Span:
