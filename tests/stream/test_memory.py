@@ -56,3 +56,15 @@ def test_a_large_mix_takes_no_more_than_its_windows(tmp_path, monkeypatch, alloc
     before, _ = allocated()
     for _ in itertools.islice(stream, 1):
         assert allocated()[0] - before < windows * 1_200_000 + 5_000_000  # The batches that wait take the rest.
+
+
+def test_a_mix_of_compressed_files_shares_what_is_read_ahead(tmp_path, monkeypatch, allocated):
+    monkeypatch.setattr("recordkit.formats.scanned.file._READ_AHEAD_BYTES", 1 << 20)
+    records = [np.random.default_rng(number).bytes(10_000) for number in range(600)]
+    with rk.Writer(tmp_path / "a.tfrecord.gz") as writer:
+        writer.write_batch({"record": records})
+    mixed = rk.mix([rk.open(tmp_path / "a.tfrecord.gz", payload="bytes") for _ in range(10)])
+    before, _ = allocated()
+    for step, batch in enumerate(mixed.stream(batch_size=10, window=1)):
+        assert batch["record"].tolist() == [records[step]] * 10
+        assert allocated()[0] - before < 40_000_000

@@ -29,13 +29,18 @@ class FileContent:
 
     def __init__(self, file: InputFile) -> None:
         self.file, self._start, self._block = file, 0, np.empty(0, np.uint8)
+        self._ahead = _REMOTE_BLOCK_BYTES if file.is_remote else _BLOCK_BYTES
+
+    def limit_read_ahead(self, size: int) -> None:
+        """From now on, keep at most about that many bytes beyond a window."""
+        self._ahead = min(self._ahead, size)
 
     def window(self, offset: int, size: int) -> np.ndarray:
         """That many bytes of the content, or as many as it has left."""
         size = max(min(size, self.file.size - offset), 0)
         if size and not self._start <= offset <= self._start + len(self._block) - size:
             # The blocks start small, for the sake of a reader that wants only the first records.
-            block_bytes = size + min(2 * offset, _REMOTE_BLOCK_BYTES if self.file.is_remote else _BLOCK_BYTES)
+            block_bytes = size + min(2 * offset, self._ahead)
             (self._block,) = self.file.read_ranges([(offset, min(block_bytes, self.file.size - offset))])
             self._start = offset
         return self._block[offset - self._start :][:size]
@@ -57,8 +62,12 @@ class InflatedContent(FileContent):
 
     def __init__(self, file: InputFile, codec: str) -> None:
         super().__init__(file)
-        self.codec, self._stored = codec, FileContent(file)
+        self.codec, self._stored, self._ahead = codec, FileContent(file), _BLOCK_BYTES
         self._restart()
+
+    def limit_read_ahead(self, size: int) -> None:
+        super().limit_read_ahead(size // 2)
+        self._stored.limit_read_ahead(size // 2)
 
     def _restart(self) -> None:
         self._start, self._block, self._is_at_end, self.failure = 0, np.empty(0, np.uint8), False, None
@@ -78,7 +87,7 @@ class InflatedContent(FileContent):
                 self._positions.append(position)
                 if end <= offset:
                     parts.clear()
-                if end >= offset + size + _BLOCK_BYTES:
+                if end >= offset + size + self._ahead:
                     break
             else:
                 self._is_at_end = True

@@ -6,6 +6,7 @@ import copy
 import hashlib
 import struct
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,6 +31,9 @@ from recordkit.tensor.values.conform import conform, needed_fields
 from recordkit.threads import fork_count
 
 _ABSENT_VALUE_BYTES = 9  # Even an absent value takes an offset and a null code.
+_READ_AHEAD_BYTES = 64 << 20
+_half_read: weakref.WeakSet[FileContent] = weakref.WeakSet()
+"""These compressed files keep their place between reads. They share those bytes, since a mix may have hundreds."""
 
 
 class ScannedFile(ChunkFile):
@@ -192,9 +196,13 @@ class _SharedContent:
         with self._locks.setdefault(process := fork_count(), threading.Lock()):
             # The place is dropped after a failure, and at the end, or a dataset would hold a block for each file.
             content = self._contents.pop(process, None) or self._container.content(file)
+            content.limit_read_ahead(_READ_AHEAD_BYTES // max(len(_half_read), 1))
             windows = [content.window(*range) for range in ranges]
             if ranges and sum(ranges[-1]) < self._size:
                 self._contents[process] = content
+                _half_read.add(content)
+            else:
+                _half_read.discard(content)
             return windows
 
     def forget(self) -> None:
