@@ -291,3 +291,12 @@ def test_wide_text_that_is_no_table(tmp_path):
 def test_an_encoding_that_the_file_denies(tmp_path):
     refused(tmp_path, "without --encoding", "\ufeffa\né\n", encoding="cp1252")
     assert read(tmp_path, "\ufeffa\né\n") == [{"a": "é"}]
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_missing_text_that_pandas_wrote_in_one_column(tmp_path, ending):
+    content = 'word\nab\n""\n"c"\n""\n'.replace("\n", ending)
+    records = warned(tmp_path, "2 rows of \"\" as empty text, the first on line 3.*--null ''", content)
+    assert [record["word"] for record in records] == ["ab", "", "c", ""]
+    assert [record["word"] for record in read(tmp_path, content, null=[""])] == ["ab", None, "c", None]
+    assert read(tmp_path, 'n\n1\n""\n') == [{"n": 1}, {"n": None}]

@@ -82,7 +82,7 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
     texts = {name: n for n, name in enumerate(layout.names) if name in specs and specs[name].keeps_spaces}
 
     def convert(grid: Grid, table: Table) -> tuple[Rows | None, Changes]:
-        return _rows(source, specs, table), changes_in(grid, layout, texts)
+        return _rows(source, specs, table), changes_in(grid, layout, texts, source.options.null)
 
     last, count, changes = None, 0, Changes()
     for rows, found in _map_tables(convert, source, reading, layout, wanted):

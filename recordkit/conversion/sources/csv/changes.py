@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -30,6 +31,8 @@ class Tally(NamedTuple):
 @dataclass
 class Changes:
     empty_rows: Tally = field(default_factory=Tally)
+    lone_quotes: Tally = field(default_factory=Tally)
+    """These rows of a file with one column are `""`, which is how pandas and Python's csv write a null there."""
     joined_rows: Tally = field(default_factory=Tally)
     long_texts: int = 0
     """This many other records take several lines, which shows that the quotes are meant."""
@@ -40,6 +43,7 @@ class Changes:
 
     def add(self, later: Changes) -> None:
         self.empty_rows = self.empty_rows.plus(later.empty_rows)
+        self.lone_quotes = self.lone_quotes.plus(later.lone_quotes)
         self.joined_rows = self.joined_rows.plus(later.joined_rows)
         self.long_texts += later.long_texts
         self.trimmed |= {name: self.trimmed.get(name, Tally()).plus(tally) for name, tally in later.trimmed.items()}
@@ -53,6 +57,14 @@ class Changes:
                 f"{name}: left out {counted(empty.total, 'empty row')}, the first on line {empty.first_line}. "
                 "To keep each as a record of nulls, give --verbatim.",
                 empty.total,
+            )
+        if (lone := self.lone_quotes).total:
+            repeats.warn(
+                name,
+                'rows of "" are empty strings',
+                f'{name}: read {counted(lone.total, "row")} of "" as empty text, the first on line {lone.first_line}. '
+                "In a file of one column, pandas writes a missing value so too. To make them null, give --null ''.",
+                lone.total,
             )
         if (joined := self.joined_rows).total > self.long_texts:
             repeats.warn(
@@ -80,7 +92,7 @@ class Changes:
             )
 
 
-def changes_in(grid: Grid, layout: Layout, texts: dict[str, int]) -> Changes:
+def changes_in(grid: Grid, layout: Layout, texts: dict[str, int], null: Container[str]) -> Changes:
     """Count a block's changes. `texts` has the position of each column that is read as text."""
     syntax, changes = layout.syntax, Changes()
     # Tabs and bars are often chosen so that nothing need be quoted. Commas are too common in text to tell a row by.
@@ -89,6 +101,9 @@ def changes_in(grid: Grid, layout: Layout, texts: dict[str, int]) -> Changes:
         changes.joined_rows = Tally.of(lines)
     if not syntax.verbatim:
         changes.empty_rows = Tally.of(grid.lines[~grid.filled])
+    if len(layout.names) == 1 and texts and syntax.quotes and not syntax.verbatim and "" not in null:
+        short = np.flatnonzero(grid.spans[:, 1] - grid.spans[:, 0] == len('""'))
+        changes.lone_quotes = Tally.of(grid.lines[short[grid.scanned.scan.text[grid.spans[short, 0]] == QUOTE]])
     if syntax.verbatim or syntax.aligned or not texts:
         return changes
     if not len(grid.scanned.scan.padding):
