@@ -58,3 +58,8 @@ def test_several_labels_that_come_late(tmp_path, monkeypatch, contents):
 def test_a_query_with_no_labels(tmp_path):
     records = read(tmp_path, "1,2 qid:1 1:1\n qid:2 1:2\n")
     assert [(record["label"], record["qid"]) for record in records] == [([1, 2], 1), ([], 2)]
+
+
+def test_a_value_that_may_be_rounded(tmp_path):
+    helpers.refused(tmp_path, "line 1.*may be rounded.*exponent", "1 2:12345678901234567\n", name="in.libsvm")
+    assert read(tmp_path, "1 2:1.2345678901234567e16\n")[0]["values"] == [1.2345678901234567e16]

@@ -125,4 +125,6 @@ def _problem(line: str) -> str:
     words = re.finditer(r"[^ \t]+", line)
     expected = (f"{_LABELS}|{_QUERY}|{_PAIR}", f"{_QUERY}|{_PAIR}", _PAIR)
     word = next((word[0] for n, word in enumerate(words) if not re.fullmatch(expected[min(n, 2)], word[0])), line)
+    if re.search(r":[+-]?[0-9]{16}", word.removeprefix("qid:")):
+        return f"{word!r:.80} has a number that may be rounded. If that will do, write it with an exponent, as in 1e16."
     return f"{word!r:.80} does not belong here. A LibSVM line is a label and then index:value pairs, as in 1 3:0.5 7:2."
