@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from recordkit.conversion.sources.base import Rows, batch_from_columns, warn
+from recordkit.conversion.sources.base import Rows, Source, batch_from_columns, warn
 from recordkit.conversion.sources.kinds import KINDS
 from recordkit.errors import RecordKitError, UsageError
 from recordkit.tensor.batch import columns_of
@@ -16,18 +16,21 @@ _MOST_NAMES = 1 << 18
 _IMAGE_NAME = re.compile(f".{{1,1000}}(?:{'|'.join(map(re.escape, KINDS['images'].extensions))})", re.IGNORECASE)
 
 
-def named(side: Iterable[Rows], name: str) -> Iterator[Rows]:
-    """An input with one key takes `name` for it. One with several becomes an object of that name."""
+def named(side: Iterable[Rows], source: Source) -> Iterator[Rows]:
+    """A lone key takes the input's NAME. Several become an object of that name, as does one typed as `NAME.key`."""
+    name, is_lone = source.side, False
     first_keys: set[str] = set()
     for rows in side:
         keys = {field.path[0] for field in rows.batch.schema.fields}
-        first_keys = first_keys or keys
-        if len(first_keys) == 1 and keys - first_keys:
+        if not first_keys:
+            first_keys = keys
+            is_lone = len(keys) == 1 and not any(field in rows.batch.schema for field in source.options.types)
+        if is_lone and keys - first_keys:
             raise RecordKitError(
                 f"{rows.place(0)}: from about here the input has the key {min(keys - first_keys)!r} too, so it cannot "
                 f"be the one field {name!r}. Convert it by itself first."
             )
-        rename = _renamed if len(first_keys) == 1 else _nested
+        rename = _renamed if is_lone else _nested
         columns = [(rename(field, name), tensor) for field, tensor in columns_of(rows.batch)]
         yield rows._replace(batch=batch_from_columns(columns, len(rows.batch)))
 

@@ -20,6 +20,7 @@ from recordkit.errors import BadValueError, RecordKitError
 from recordkit.formats.base import Progress
 from recordkit.tensor.schema import Schema
 from recordkit.tensor.values.growth import GrowingSchema
+from recordkit.tensor.values.tree import json_remedy
 
 _NOTES_KEY = "arrow_types"  # Importing this from the Arrow bridge would make every conversion load pyarrow.
 
@@ -114,16 +115,17 @@ def read_inputs(
             module, progress = module_of(source.kind), _capped(advance, source.size)
             survey = surveys.get((name, module.__name__))
             reading = Reading(survey, dict(source.metadata), reject, progress, schema_so_far, repeats)
-            for number, rows in enumerate(module.read(source, reading)):
+            for number, rows in enumerate(_advising_by_full_names(module.read(source, reading), source)):
                 if not number:
-                    findings.add_metadata(_as_written(reading.metadata, rows, name, findings.options), source.name)
+                    findings.add_metadata(_as_written(reading.metadata, rows, source, findings.options), source.name)
                 yield with_constants(rows, source.partition)
             progress(source.size or 0)
 
     streams = {}
     for name, sources in sides.items():
         side = end_to_end(name, sources)
-        streams[f"{name}={sources[0].name}" if name else sources[0].name] = named(side, name) if name else side
+        first = sources[0]
+        streams[f"{name}={first.name}" if name else first.name] = named(side, first) if name else side
     is_settled = is_all and all(len(side) == 1 and not KINDS[side[0].kind].grows for side in sides.values())
     schema = None
     for rows in side_by_side(streams) if len(streams) > 1 else next(iter(streams.values())):
@@ -140,11 +142,22 @@ def read_inputs(
     repeats.report()
 
 
-def _as_written(metadata: Mapping[str, Any], rows: Rows, name: str, options: Options) -> Mapping[str, Any]:
+def _advising_by_full_names(read: Iterable[Rows], source: Source) -> Iterator[Rows]:
+    """The code that infers types knows nothing of an input's NAME, which `--type` needs."""
+    try:
+        yield from read
+    except BadValueError as error:
+        if not (source.side and error.field):
+            raise
+        problem = error.problem.replace(json_remedy(error.field), json_remedy(source.field_name(error.field)))
+        raise BadValueError(error.field, error.row, problem, error.place) from None
+
+
+def _as_written(metadata: Mapping[str, Any], rows: Rows, source: Source, options: Options) -> Mapping[str, Any]:
     """Return an input's metadata with tokenizers only for the fields that are kept, under the names that they get."""
     if not (keys := [key for key in BY_FIELD if by_field(metadata, key)]):
         return metadata
-    renamed = next(named([rows], name)) if name else rows
+    renamed = next(named([rows], source)) if source.side else rows
     new_names = dict(zip(rows.batch.schema, renamed.batch.schema, strict=True))
     written = dict(metadata)
     for key in keys:

@@ -225,3 +225,13 @@ def test_advice_on_the_types_of_a_joined_input_has_the_joined_name(tmp_path, nam
 def test_a_joined_cell_that_does_not_fit_is_left_out_with_its_partner(tmp_path):
     inputs = {"id": [1, 2], "n": make_files(tmp_path, {"a.csv": b"n\n300\n4\n"}) / "a.csv"}
     assert converted(inputs, tmp_path, types={"n": "int8"}, bad_rows=tmp_path / "bad") == [{"id": 2, "n": 4}]
+
+
+@pytest.mark.parametrize("other_keys", [{}, {"b": 0}])
+def test_the_advice_for_a_joined_input_has_its_name(tmp_path, other_keys):
+    mixed = write_lines(tmp_path / "mixed.jsonl", [{"a": value} | other_keys for value in (1, "x")])
+    inputs = [f"m={mixed}", str(write_lines(tmp_path / "n.jsonl", [{"n": 1}, {"n": 2}]))]
+    with pytest.raises(rk.RecordKitError, match=r"--type m\.a:json"):
+        converted(inputs, tmp_path)
+    last = converted(inputs, tmp_path, types={"m.a": "json"})[1]
+    assert last == {"m": {"a": "x"} | other_keys, "n": 2}

@@ -103,7 +103,8 @@ class Int96Times:
         fields = dict(schema.items())
         declared = [source.options.types[field].element for field in fields if field in source.options.types]
         if not any(element.startswith("datetime64") and element != "datetime64[ns]" for element in declared):
-            flags = " ".join(f"--type '{field}:{str(type).replace('[ms]', '[us]')}'" for field, type in fields.items())
+            types = {source.field_name(field): str(type).replace("[ms]", "[us]") for field, type in fields.items()}
+            flags = " ".join(f"--type '{field}:{type}'" for field, type in types.items())
             raise RecordKitError(
                 f"{source.name}: the times in {name!r} have nanoseconds, and also years outside 1678 to 2261, and no "
                 f"unit holds both. Drop the nanoseconds with {flags}, or leave the column out with --columns."
