@@ -19,6 +19,7 @@ from urllib.parse import unquote
 from recordkit.conversion.compression import split_ending, uncounted
 from recordkit.conversion.folders import is_input
 from recordkit.conversion.sources.base import Source
+from recordkit.conversion.sources.concatenation import another_file
 from recordkit.conversion.sources.kinds import TABLE_KINDS, kind_by_extension
 from recordkit.conversion.tars import content_of, files_in_tar
 from recordkit.errors import RecordKitError, StorageError
@@ -28,6 +29,7 @@ from recordkit.storage import Storage
 from recordkit.storage.failures import explained
 from recordkit.storage.paths import is_web
 
+_MEMBER_MAGIC = b"PK\x03\x04"
 _ARCHIVE_NAME = re.compile(r"\.(?:zip|tgz|tar(?:\.(?:gz|zstd?|bz2|xz))?)(?=/|\Z)", re.IGNORECASE)
 _SPARK_PART = re.compile(r"(?:.*/)?part-\d{5}-[^/]*", re.DOTALL)
 _IS_ENCRYPTED, _NAME_IS_UTF8 = 0x1, 0x800
@@ -130,6 +132,11 @@ def _unzip(source: Source, prefix: str, folder: str) -> None:
     with source.open_seekable(uncounted) as stream:
         with _blaming_zip(source):
             archive = zipfile.ZipFile(stream)
+        # zipfile would pass over an earlier archive. What else comes first, such as a program that unpacks, is no data.
+        start = min((member.header_offset for member in archive.infolist()), default=archive.start_dir)
+        stream.seek(0)
+        if start > 0 and stream.read(len(_MEMBER_MAGIC)) == _MEMBER_MAGIC:
+            raise another_file(source.name, start)
         named = [(_name_in_zip(member), member) for member in archive.infolist()]
         files = [(_parts(name), member) for name, member in named if not name.endswith("/")]
         files = [(parts, member) for parts, member in files if "/".join(parts).startswith(prefix)]

@@ -2,6 +2,7 @@
 
 import io
 import re
+import zipfile
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +22,13 @@ def write_ipc(new, table, file):
         writer.write_table(table, max_chunksize=30)
 
 
+def write_zip(table, file):
+    with zipfile.ZipFile(file, "w") as archive, archive.open("a.parquet", "w") as member:
+        pq.write_table(table, member)
+
+
 WRITERS = {
+    "tables.zip": write_zip,
     "plain.parquet": pq.write_table,
     "indexed.parquet": lambda table, file: pq.write_table(table, file, row_group_size=10, write_page_index=True),
     "polars.parquet": lambda table, file: need_module("polars").from_arrow(table).write_parquet(file),

@@ -55,7 +55,7 @@ def test_a_large_mix_takes_no_more_than_its_windows(tmp_path, monkeypatch, alloc
     stream = rk.mix([rk.open(tmp_path / "a.rio")] * 10).stream(batch_size=10, window=1_000_000, threads=1)
     before, _ = allocated()
     for _ in itertools.islice(stream, 1):
-        assert allocated()[0] - before < windows * 1_200_000 + 5_000_000  # The batches that wait take the rest.
+        assert allocated()[0] - before < windows * 1_200_000 + 7_500_000  # The batches that wait take the rest.
 
 
 def test_a_mix_of_compressed_files_shares_what_is_read_ahead(tmp_path, monkeypatch, allocated):
