@@ -234,6 +234,7 @@ def test_the_golden_mark_of_an_unfinished_run_is_understood(monkeypatch, inputs,
     ],
     ids=["defaults", "options"],
 )
+@pytest.mark.filterwarnings("ignore:--null is ignored")
 def test_an_unfinished_run_has_the_digests_that_release_1_0_gave_it(monkeypatch, tmp_path, out, options, digest):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(LocalStore, "version", lambda store, path: "1")  # A real version holds the file's times.
