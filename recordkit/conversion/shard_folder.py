@@ -66,9 +66,12 @@ class ShardFolder:
         with self._ownership.pinned():
             for name in sorted(self._leftovers):
                 self._storage.remove(join(self.path, name))
-            with self._storage.create(join(self.path, UNFINISHED), overwrite=self._has_mark) as output:
-                output.write(json.dumps(self._mark).encode())
+            self._write_mark()
         return self
+
+    def _write_mark(self) -> None:
+        with self._storage.create(join(self.path, UNFINISHED), overwrite=self._has_mark) as output:
+            output.write(json.dumps(self._mark).encode())
 
     @property
     def claim(self) -> Claim:

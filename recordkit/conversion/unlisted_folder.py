@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import json
 from collections.abc import Iterator, Mapping
 from types import TracebackType
 from typing import Any
@@ -31,16 +30,14 @@ class UnlistedFolder(ShardFolder):
         self._published: list[str] = []
 
     def __enter__(self) -> UnlistedFolder:
-        mark = join(self.path, UNFINISHED)
         with self._ownership.pinned():
             try:
-                with self._storage.create(mark) as output:
-                    output.write(json.dumps(self._mark).encode())
+                self._write_mark()
             except ExistingFileError:
                 raise self._taken("is being written by another run, or one was killed there") from None
             # This comes second, since a run that finishes writes its manifest before it removes its mark.
             if self._storage.is_known_to_exist(join(self.path, MANIFEST)):
-                self._storage.remove(mark)
+                self._storage.remove(join(self.path, UNFINISHED))
                 raise self._taken("already exists")
         return self
 

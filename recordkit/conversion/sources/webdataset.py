@@ -11,6 +11,7 @@ from typing import Any
 from recordkit.conversion.compression import split_ending
 from recordkit.conversion.repeats import Repeats
 from recordkit.conversion.sources.base import Reading, Rows, Source, batch_from_columns
+from recordkit.conversion.sources.json.layout import LIST_OF_OBJECTS
 from recordkit.conversion.sources.kinds import TABLE_KINDS, kind_by_extension
 from recordkit.conversion.sources.python import Record, rows_of_records
 from recordkit.conversion.tars import bytes_in, files_in_tar
@@ -32,7 +33,6 @@ _MEMBER = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)", re.S)
 _META = re.compile(r"__[^/]*__(?:\Z|/)")
 _TABLES = set(TABLE_KINDS) - {"json"}
 _SERIAL_NUMBER = re.compile(r"\A\d+\Z|(?<!\d)0\d*\Z")
-_LIST_OF_OBJECTS = re.compile(rb"\s*\[\s*\{")
 
 
 def read(source: Source, reading: Reading) -> Iterator[Rows]:
@@ -146,7 +146,7 @@ class _Doubts:
             self._samples.setdefault(key, []).append(suffix)
 
     def note_content(self, suffix: str, content: bytes) -> None:
-        self._has_records = self._has_records or (suffix == "json" and bool(_LIST_OF_OBJECTS.match(content)))
+        self._has_records = self._has_records or (suffix == "json" and bool(LIST_OF_OBJECTS.match(content)))
 
     def note_skipped(self, name: str) -> None:
         if is_data(name.rpartition("/")[2]):  # A README or a hidden file is not missed.

@@ -25,7 +25,7 @@ _SPACE = b" \t\r\n"
 _SAMPLE_BYTES = 64 << 10
 _LONE_LIST = re.compile(rb'\s*\[\s*[\["][^\n]*(?:\n\s*)?')
 _PLAIN_VALUE = re.compile(rb"-?\d[\d.eE+-]*|true|false")
-_LIST_OF_OBJECTS = re.compile(rb"\s*\[\s*\{")
+LIST_OF_OBJECTS = re.compile(rb"\s*\[\s*\{")
 
 
 def json_blocks(stream: BinaryIO, source: Source, size: int) -> Iterator[JsonBlock]:
@@ -39,13 +39,13 @@ def json_blocks(stream: BinaryIO, source: Source, size: int) -> Iterator[JsonBlo
         return _as_told(JsonCursor(stream, name, size, head), options.records or WHOLE, options.orient)
     if _is_object_lines(head):
         return (JsonBlock(name, *block) for block in unchecked_blocks(stream, name, size, head))
-    if is_named_lines(source) and not head.endswith(b"\n") and not _LIST_OF_OBJECTS.match(head):
+    if is_named_lines(source) and not head.endswith(b"\n") and not LIST_OF_OBJECTS.match(head):
         head += stream.readline(MAX_LINE_BYTES) if head.startswith(b"[") else b""
     if head.endswith((b"]\n", b"]\r\n", b'"\n', b'"\r\n')):  # Only a second line shows that this one is a record.
         head += stream.readline(MAX_LINE_BYTES)
     if not _is_value_lines(head, is_named_lines(source)):
         return _by_brackets(JsonCursor(stream, name, size, head))
-    if _LIST_OF_OBJECTS.match(head) or _LONE_LIST.fullmatch(head):
+    if LIST_OF_OBJECTS.match(head) or _LONE_LIST.fullmatch(head):
         warn(
             f"{name}: each line is a list, and is read as 1 record with the field {DATA!r}. "
             f"If each of its items is a record, add --records {WHOLE} to the command."
