@@ -14,7 +14,7 @@ extensions = cythonize(
             f"recordkit.kernels.{source.stem}",
             [str(source)],
             include_dirs=[str(KERNELS)],
-            depends=[str(header) for header in sorted(KERNELS.glob("*.h"))],
+            depends=[str(header) for header in sorted([*KERNELS.glob("*.h"), *KERNELS.glob("*.px[di]")])],
             extra_compile_args=["-O3", "-g0"],
         )
         for source in sorted(KERNELS.glob("*.pyx"))

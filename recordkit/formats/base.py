@@ -16,7 +16,7 @@ from recordkit.tensor.schema import Schema
 from recordkit.tensor.values.conform import conform
 
 CHUNK_BYTES = 512 << 10
-"""A chunk aims to hold this much data: enough to compress well, but little to lose or to read for one record."""
+"""A chunk aims to hold this much data: enough to be worth a read, and little beside a window."""
 
 BYTES_SCHEMA = Schema({"record": "bytes"})
 """Records have this schema when they are read or written as undecoded bytes."""
@@ -47,6 +47,8 @@ class ChunkFile(ABC):
     """The fingerprint identifies the content, whatever the file's name or date."""
     is_seekable: bool = True
     """If a file cannot seek, its chunks are cheap only in ascending order, from one thread at a time."""
+    has_pages: bool = False
+    """With pages, a record can be read without the rest of its chunk, and so may outlive damage to the chunk."""
 
     @abstractmethod
     def read(self, chunks: Sequence[int], schema: Schema) -> list[Batch | CorruptionError]:
@@ -63,6 +65,10 @@ class ChunkFile(ABC):
         """Return each chunk's offsets, by level, for the one field of `schema`, or the error if it is damaged."""
         loaded = self.load(chunks, schema, new_block)
         return [buffers if isinstance(buffers, CorruptionError) else buffers[0].offsets for buffers in loaded]
+
+    def picks_per_chunk(self, schema: Schema) -> float:
+        """Return how many records can be read one by one in the time that it takes to load a chunk."""
+        return 1.0
 
     def conformed(self, chunk: int, batch: Batch, schema: Schema) -> Batch:
         try:

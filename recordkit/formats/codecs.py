@@ -29,8 +29,8 @@ def compress(codec: str, data: Any) -> Any:
     return _COMPRESS[codec](data)
 
 
-def decompress_into(codec: str, data: Any, out: np.ndarray) -> None:
-    """Fill the uint8 array `out` exactly, or raise ValueError. The Unpacker kernel does this for lz4."""
+def decompress_into(codec: str, data: Any, out: np.ndarray | memoryview) -> None:
+    """Fill the bytes of `out` exactly, or raise ValueError. The Unpacker kernel does this for lz4."""
     try:
         size = _DECOMPRESS_INTO[codec](data, out)
     except cramjam.DecompressionError as error:

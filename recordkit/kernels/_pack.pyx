@@ -2,60 +2,193 @@
 
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdlib cimport free, malloc
 
 import numpy as np
 
-from recordkit.kernels.pack import LEAST_COMPRESSIBLE
-from recordkit.kernels.unpack import NULLS, RAW
+from recordkit.kernels import pack
+
+from recordkit.kernels._unpack cimport LZ4, LZI, NULLS, RAW, RK_LZI_MOST, VALUES, Entry, rk_lzi_header
 
 cdef extern from "checksum.h" nogil:
     void rk_crc32c_init()
     uint32_t rk_crc32c(uint32_t crc, const void *data, size_t size)
 
+cdef extern from "lzi.h" nogil:
+    ctypedef struct rk_lzi_encoder:
+        pass
+    size_t rk_lzi_encode(
+        const void *plain, size_t count, size_t width, bint is_signed, bint finds_matches, uint8_t *out,
+        rk_lzi_encoder *encoder
+    )
+
 rk_crc32c_init()
 
 cdef enum:
     LONG_BYTES = 1 << 16  # Less work than this is sooner done than the GIL is won back.
+    LZI_SLACK = 16        # LZI takes at most this many bytes beyond four for each item.
 
-cdef packed struct Entry:
-    uint32_t column
-    uint8_t role, level, narrow_type, codec
-    uint32_t plain_size, stored_size, checksum
+cdef Py_ssize_t LEAST_COMPRESSIBLE = pack.LEAST_COMPRESSIBLE, LEAST_SAVING = pack.LEAST_SAVING
+cdef Py_ssize_t LEAST_MATCHED = pack.LEAST_MATCHED, SHORT_BYTES = pack.SHORT_BYTES, SNAPPY = pack.SNAPPY
 
 ctypedef fused wide:
     uint16_t
     uint32_t
     uint64_t
 
-
-def pack_chunk(strands, Py_ssize_t chunk, int codec, compress):
-    cdef bytes table = PyBytes_FromStringAndSize(NULL, len(strands) * sizeof(Entry))
-    cdef Entry *entry = <Entry *>PyBytes_AS_STRING(table)
-    cdef Py_ssize_t start, stop, least = LEAST_COMPRESSIBLE
-    cdef list buffers = []
-    for column, role, level, array, bounds in strands:
-        start, stop = bounds[chunk], bounds[chunk + 1]
-        entry.column, entry.role, entry.level, entry.codec = column, role, level, RAW
-        stored = plain = narrowed(array, start, stop, entry)
-        entry.plain_size = len(plain)
-        if role == NULLS and is_all_zero(plain):
-            continue
-        if entry.plain_size >= least and len(smaller := compress(plain)) < entry.plain_size:
-            stored, entry.codec = smaller, codec
-        measure(stored, entry)
-        buffers.append(stored)
-        entry += 1
-    return table[: len(buffers) * sizeof(Entry)], buffers
+# A page holds some items of a buffer. If LZI has made them smaller, its bytes lie at `coded`.
+cdef struct Page:
+    Py_ssize_t first, count, coded_size
+    uint8_t *coded
+    bint finds_matches
 
 
-cdef object narrowed(array, Py_ssize_t start, Py_ssize_t stop, Entry *entry):
+def pack_chunk(strands, Py_ssize_t chunk, int codec, compress, Py_ssize_t page_bytes):
+    cdef Py_ssize_t start, stop, width, aim
+    cdef list short_entries = [], short_pages = [], long_entries = [], long_pages = [], entries, pages
+    cdef Entry entry
+    cdef int kind
+    cdef bint is_lzi, is_short
+    cdef rk_lzi_encoder *encoder = <rk_lzi_encoder *>malloc(sizeof(rk_lzi_encoder))
+    if not encoder:
+        raise MemoryError
+    try:
+        for column, role, level, array, bounds, record_bounds in strands:
+            start, stop, kind = bounds[chunk], bounds[chunk + 1], ord(array.dtype.kind)
+            entry.column, entry.role, entry.level = column, role, level
+            plain = narrowed(array, start, stop, kind, &entry, &width)
+            if entry.role == NULLS and is_all_zero(plain):
+                continue
+            is_lzi = entry.role == VALUES and (kind == c"i" or kind == c"u") and (width == 2 or width == 4)
+            aim = max(page_bytes // (min(width, 3) if is_lzi else width), 1)
+            ends = page_ends(start, stop, aim, record_bounds) if entry.role == VALUES else [stop - start]
+            is_signed = entry.narrow % 2 == 0 if entry.narrow else kind == c"i"
+            entries, pages = stored(plain, ends, width, is_signed, encoder if is_lzi else NULL, codec, compress, entry)
+            is_short = sum(map(len, pages)) <= SHORT_BYTES if len(pages) > 1 else len(pages[0]) <= SHORT_BYTES
+            (short_entries if is_short else long_entries).extend(entries)
+            (short_pages if is_short else long_pages).extend(pages)
+    finally:
+        free(encoder)
+    return b"".join(short_entries + long_entries), short_pages + long_pages
+
+
+cdef list page_ends(int64_t start, int64_t stop, int64_t aim, record_bounds):
+    """Return where each page ends, counted from `start`."""
+    cdef list ends = []
+    cdef int64_t first = start, mark, before, after
+    while 2 * (stop - start) > 3 * aim:
+        mark = start + aim
+        bounds_around(mark, record_bounds, &before, &after)
+        if not before <= mark < after <= stop:
+            raise ValueError("the records' bounds do not fit the chunk")
+        if before > start and mark - before <= after - mark:
+            start = before
+        else:
+            start += (after - start) // ((after - start - 1) // (2 * aim) + 1)
+        if start < stop:
+            ends.append(start - first)
+    ends.append(stop - first)
+    return ends
+
+
+cdef bounds_around(int64_t mark, record_bounds, int64_t *before, int64_t *after):
+    cdef Py_buffer view
+    cdef Py_ssize_t low = 0, high
+    if type(record_bounds) is int:
+        before[0] = mark - <object>mark % record_bounds
+        after[0] = before[0] + record_bounds
+        return
+    PyObject_GetBuffer(record_bounds, &view, PyBUF_C_CONTIGUOUS)
+    cdef const int64_t *bounds = <const int64_t *>view.buf
+    high = view.len // 8 - 1
+    while high - low > 1:
+        if bounds[(low + high) // 2] <= mark:
+            low = (low + high) // 2
+        else:
+            high = (low + high) // 2
+    before[0] = bounds[low] if high > 0 else mark
+    after[0] = bounds[high] if high > 0 else mark
+    PyBuffer_Release(&view)
+
+
+cdef tuple stored(
+    plain, list ends, Py_ssize_t width, bint is_signed, rk_lzi_encoder *encoder, int codec, compress, Entry entry
+):
+    """Return the entries and the stored bytes of a buffer's pages. Without an encoder, LZI is not tried."""
+    cdef Py_ssize_t number, count = len(ends), items = ends[count - 1], first = 0
+    cdef Py_buffer view
+    cdef list entries = [], results = []
+    cdef Page *pages = <Page *>malloc(count * sizeof(Page) + (4 * items + count * LZI_SLACK if encoder else 0))
+    if not pages:
+        raise MemoryError
+    try:
+        for number in range(count):
+            room = <uint8_t *>(pages + count) + 4 * first + number * LZI_SLACK
+            pages[number], first = Page(first, ends[number] - first, 0, room, False), ends[number]
+        if encoder:
+            PyObject_GetBuffer(plain, &view, PyBUF_SIMPLE)
+            if items < LEAST_MATCHED:
+                try_lzi(pages, count, <const char *>view.buf, width, is_signed, codec, encoder)
+            else:
+                with nogil:
+                    try_lzi(pages, count, <const char *>view.buf, width, is_signed, codec, encoder)
+            PyBuffer_Release(&view)
+        whole = plain if count == 1 else memoryview(plain)
+        for number in range(count):
+            page = &pages[number]
+            entry.size, entry.codec, header = page.count * width, LZI if page.coded_size else RAW, None
+            if page.coded_size:
+                result = PyBytes_FromStringAndSize(<char *>page.coded, page.coded_size)
+            else:
+                result = whole if count == 1 else whole[page.first * width : (page.first + page.count) * width]
+            result = compressed(result, page, codec, compress, &entry)
+            measure(result, &entry)
+            entries.append(PyBytes_FromStringAndSize(<char *>&entry, sizeof(Entry)))
+            results.append(result)
+    finally:
+        free(pages)
+    return entries, results
+
+
+cdef void try_lzi(
+    Page *pages, Py_ssize_t count, const char *plain, Py_ssize_t width, bint is_signed, int codec,
+    rk_lzi_encoder *encoder
+) noexcept nogil:
+    cdef Py_ssize_t number, size
+    for number in range(count):
+        page = &pages[number]
+        page.finds_matches = (codec == LZ4 or codec == SNAPPY) and page.count >= LEAST_MATCHED
+        if 0 < page.count <= RK_LZI_MOST and (page.finds_matches or width == 4):
+            start = plain + page.first * width
+            size = rk_lzi_encode(start, page.count, width, is_signed, page.finds_matches, page.coded, encoder)
+            page.coded_size = size if saves(size, page.count * width) else 0
+
+
+cdef object compressed(data, const Page *page, int codec, compress, Entry *entry):
+    """Return a page's bytes after the codec, if that makes them smaller, and note so in its entry."""
+    cdef Py_ssize_t header = sizeof(rk_lzi_header) if page.coded_size else 0
+    cdef Py_ssize_t size = len(data) - header
+    if codec == RAW or size < LEAST_COMPRESSIBLE or header and page.finds_matches and 2 * size >= page.count:
+        return data
+    smaller = compress(data[header:] if header else data)
+    if not saves(len(smaller), size):
+        return data
+    entry.codec += codec
+    return b"".join((data[:header], smaller)) if header else smaller
+
+
+cdef inline bint saves(Py_ssize_t size, Py_ssize_t before) noexcept nogil:
+    return size < before - before // LEAST_SAVING
+
+
+cdef object narrowed(array, Py_ssize_t start, Py_ssize_t stop, int kind, Entry *entry, Py_ssize_t *width):
     """Return the bytes of `array[start:stop]` in the narrowest type that holds them, and note which that is."""
     cdef Py_buffer view
     cdef Py_ssize_t count = stop - start, size
     cdef const char *data
     cdef char *out
-    cdef int kind = ord(array.dtype.kind), number = 0
+    cdef int number = 0
     PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS)
     try:
         if not 0 <= start <= stop <= view.len // view.itemsize:
@@ -67,12 +200,12 @@ cdef object narrowed(array, Py_ssize_t start, Py_ssize_t stop, Entry *entry):
             else:
                 with nogil:
                     number = narrow_type(data, count, size, kind == c"i")
-        entry.narrow_type = number
+        entry.narrow, width[0] = number, 1 << (number - 1) // 2 if number else size
         if not number:
             if count * size < 1024:  # A short copy costs less than a view does.
                 return PyBytes_FromStringAndSize(data, count * size)
             return array[start:stop].view(np.uint8)
-        plain = PyBytes_FromStringAndSize(NULL, count << (number - 1) // 2)
+        plain = PyBytes_FromStringAndSize(NULL, count * width[0])
         out = PyBytes_AS_STRING(plain)
         if count * size < LONG_BYTES:
             narrow(data, count, size, number, out)

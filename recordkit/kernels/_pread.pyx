@@ -1,15 +1,12 @@
 import os
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.errno cimport EINTR, ESTALE, errno
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint64_t
-from posix.fcntl cimport O_CLOEXEC, O_NONBLOCK, O_RDONLY, open as open_file
-from posix.stat cimport fstat, struct_stat
-from posix.unistd cimport close, pread
+
+include "local_reads.pxi"
 
 cdef enum:
     ALIGNMENT = 64
-    LARGEST_READ = 1 << 30  # macOS refuses more than 2 GiB in one call.
 
 # A read copies `size` bytes from `offset` in the file to `start` in the block.
 cdef struct Read:
@@ -61,32 +58,12 @@ cdef int read_file(
     const char *path, uint64_t inode, int64_t file_size, const Read *reads, Py_ssize_t count, uint8_t *block
 ) noexcept nogil:
     """Return an errno, or 0 on success."""
-    cdef struct_stat status
     cdef Py_ssize_t i = 0
-    cdef int file, failure = 0
-    # Without O_NONBLOCK, a pipe that had taken the file's place would hang the call.
-    while (file := open_file(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) < 0:
-        if errno != EINTR:
-            return errno
-    if fstat(file, &status) < 0:
-        failure = errno
-    elif status.st_ino != inode or status.st_size != file_size:
-        failure = ESTALE
+    cdef int failure = 0, file = open_same(path, inode, file_size)
+    if file < 0:
+        return -file
     while i < count and not failure:
         failure = read_exactly(file, reads[i].offset, reads[i].size, block + reads[i].start)
         i += 1
     close(file)
     return failure
-
-
-cdef int read_exactly(int file, int64_t offset, int64_t size, uint8_t *out) noexcept nogil:
-    cdef int64_t got, done = 0
-    while done < size:
-        got = pread(file, out + done, min(size - done, <int64_t>LARGEST_READ), offset + done)
-        if got > 0:
-            done += got
-        elif got == 0:
-            return ESTALE
-        elif errno != EINTR:
-            return errno
-    return 0

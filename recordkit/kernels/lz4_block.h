@@ -63,10 +63,12 @@ static inline int rk_lz4_match(rk_lz4 *s, size_t distance, size_t length) {
     return 1;
 }
 
-/* Returns whether `in` is a well-formed block of exactly `out_size` bytes. */
-static int rk_lz4_decode(const uint8_t *in, size_t in_size, uint8_t *out, size_t out_size) {
+/* Returns whether `in` is a well-formed block of exactly `out_size` bytes, as far as the first `wanted` show. */
+static int rk_lz4_decode(const uint8_t *in, size_t in_size, uint8_t *out, size_t out_size, size_t wanted) {
     rk_lz4 s = {in, in + in_size, out, out, out + out_size};
+    const uintptr_t enough = wanted < out_size ? (uintptr_t)(out + wanted) : UINTPTR_MAX;
     while (s.in < s.in_end) {
+        if ((uintptr_t)s.out >= enough) return 1;
         size_t token = *s.in++, literals = token >> 4, match = token & 15;
         int roomy = s.in_end - s.in >= RK_LZ4_MARGIN && s.out_end - s.out >= RK_LZ4_MARGIN;
         if (RK_LIKELY(roomy && literals < 15)) {

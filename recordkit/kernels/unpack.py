@@ -1,39 +1,46 @@
-"""This kernel checks and decodes native chunks, each by the table of buffers at its head. See docs/format.md."""
+"""This kernel checks and decodes native chunks, each by the table of pages at its head. See docs/format.md."""
 
 from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from recordkit.kernels import compiled
+from recordkit.kernels import compiled, lzi
 from recordkit.kernels.checksum import crc32c
 from recordkit.kernels.gather import Buffers, FieldBuffers, FieldLayout
 from recordkit.limits import MAX_CHUNK_BYTES
 
+FRAME_END = struct.Struct("<40xIII")
+"""A frame header ends with the checksum of its table, the size of its body, and its own checksum."""
 ENTRY = struct.Struct("<IBBBBIII")
-"""A table entry gives a buffer's column, role, level, narrow type, codec, plain size, stored size and CRC32C."""
+"""A table entry gives a page's column, role, level, narrow type, codec, plain size, stored size and CRC32C."""
 LENGTHS, NULLS, VALUES = range(3)
 NARROW_TYPES = dict(enumerate(map(np.dtype, ["<u1", "<i1", "<u2", "<i2", "<u4", "<i4"]), start=1))
 """Integers may be stored as one of these types. Number 0 means the column's own type."""
 RAW, LZ4 = range(2)
+LZI = 128
+"""This is added to the codec of a page of integers that are coded as `lzi` says, before that codec has its turn."""
 _ROLE_TYPES: dict[int, np.dtype] = {LENGTHS: np.dtype(np.uint64), NULLS: np.dtype(np.uint8)}
-_Key = tuple[int, int, int]
+Key = tuple[int, int, int]
 """A column, a role and a level name one buffer of a chunk."""
 
-BAD_TABLE, LACKS_COLUMN, TOO_LARGE, BAD_CHECKSUM, BAD_COMPRESSION, BAD_COUNTS, UNKNOWN_COLUMN, UNDERSTATED = range(1, 9)
-"""These faults say why a chunk was not decoded."""
+BAD_TABLE, LACKS_COLUMN, TOO_LARGE, BAD_CHECKSUM, BAD_COMPRESSION, BAD_COUNTS = range(1, 7)
+UNKNOWN_COLUMN, UNDERSTATED, BAD_HEADER = range(7, 10)
+"""These faults say why a chunk or a page was not decoded."""
 
 
 class PackedChunk(NamedTuple):
     """A packed chunk is one that has not been checked or decompressed yet."""
 
-    table: np.ndarray
-    table_checksum: int
+    head: np.ndarray
+    """This is the frame header and the table."""
+    checksum: int
+    """The frame header must have this checksum."""
     body: np.ndarray | None
     """If the body is None, the kernel reads only the buffers that it needs, counting from `body_offset`."""
     body_offset: int
@@ -44,11 +51,26 @@ class PackedChunk(NamedTuple):
     each belongs to an entry of a byte or more, unless the field's rows are empty."""
 
 
+class Page(NamedTuple):
+    start: int
+    """This counts from the start of the chunk's body."""
+    stored_size: int
+    checksum: int
+    codec: int
+    items: int
+    dtype: np.dtype
+
+
+class Refused(Exception):
+    """Its argument is the fault that ends a twin's work on a chunk or a page."""
+
+
 @compiled
 class Unpacker:
     """An unpacker decodes some `columns` of a file that has `known` in all. `layout` gives their times as int64.
 
     `decompress(codec, stored, out)` fills `out` for any codec but RAW and LZ4, or raises ValueError.
+    Only `unpack` is in the compiled class too. The other methods are for the twin of the Picker.
     """
 
     def __init__(
@@ -59,7 +81,7 @@ class Unpacker:
         lengths_only: bool,
         decompress: Callable[..., None],
     ) -> None:
-        self._fields, self._known = dict(zip(columns, layout, strict=True)), known
+        self.fields, self._known = dict(zip(columns, layout, strict=True)), known
         self._lengths_only, self._decompress = lengths_only, decompress
 
     def unpack(
@@ -69,85 +91,121 @@ class Unpacker:
         results: list[Buffers | int] = []
         for chunk in chunks:
             try:
-                entries = self._entries(chunk)
-                ranges = [(entry.start, entry.stored_size) for entry in entries.values()]
+                buffers = self.plan(chunk)
+                ranges = [stored_range(pages) for pages in buffers.values()]
                 if chunk.body is None:
                     pieces = read_ranges([(chunk.body_offset + start, size) for start, size in ranges])
                 else:
                     pieces = [chunk.body[start : start + size] for start, size in ranges]
-                arrays = dict(zip(entries, map(self._decoded, entries.values(), pieces), strict=True))
-                results.append([self._field(column, arrays, chunk.records) for column in self._fields])
-            except _Refused as refused:
+                arrays = dict(zip(buffers, map(self.decode, buffers.values(), pieces), strict=True))
+                results.append(self.checked_fields(arrays, chunk.records))
+            except Refused as refused:
                 results.append(refused.args[0])
         return results
 
-    def _entries(self, chunk: PackedChunk) -> dict[_Key, _Entry]:
-        """Check the table, and return the entries that are needed, in the order of the fields."""
-        if crc32c(chunk.table) != chunk.table_checksum or len(chunk.table) % ENTRY.size:
-            raise _Refused(BAD_TABLE)
-        table = list(ENTRY.iter_unpack(chunk.table.tobytes()))
+    def plan(self, chunk: PackedChunk) -> dict[Key, list[Page]]:
+        """Check the frame header and the table, and return the pages of the needed buffers in the fields' order."""
+        table, buffers, previous = _checked_table(chunk), {}, None  # type: ignore[var-annotated]
         *starts, end = accumulate((entry[6] for entry in table), initial=0)
-        entries: dict[_Key, _Entry] = {}
+        data = codes = total = 0
         for (column, role, level, narrow, codec, size, stored_size, checksum), start in zip(table, starts, strict=True):
             if column >= self._known:
-                raise _Refused(UNKNOWN_COLUMN)
-            if (field := self._fields.get(column)) and (role == LENGTHS or not self._lengths_only):
+                raise Refused(UNKNOWN_COLUMN)
+            if (field := self.fields.get(column)) and (role == LENGTHS or not self._lengths_only):
                 wide = _ROLE_TYPES.get(role, field.dtype)
                 dtype = _stored_type(narrow, wide) if narrow or role == LENGTHS else wide
-                most = {RAW: stored_size, LZ4: 255 * stored_size}.get(codec, size)
                 levels = {LENGTHS: field.depth, NULLS: field.null_levels, VALUES: 1}.get(role, 0)
-                is_free = level < levels and (column, role, level) not in entries
-                if dtype is None or not is_free or size % dtype.itemsize or size > most:
-                    raise _Refused(BAD_TABLE)
-                widened = size // dtype.itemsize * wide.itemsize
-                entries[column, role, level] = _Entry(start, stored_size, checksum, codec, size, widened, dtype, role)
+                is_in_turn = (column, role, level) not in buffers or previous == (column, role, level, narrow)
+                if dtype is None or level >= levels or not is_in_turn:
+                    raise Refused(BAD_TABLE)
+                page = Page(start, stored_size, checksum, codec, size // dtype.itemsize, dtype)
+                if size % dtype.itemsize or not _has_possible_size(page):
+                    raise Refused(BAD_TABLE)
+                buffers.setdefault((column, role, level), []).append(page)
+                total += (widened := page.items * wide.itemsize)
+                data, codes = data + widened * (role != NULLS), codes + size * (role == NULLS and all(field.shape))
+            previous = column, role, level, narrow
         if end != chunk.body_size:
-            raise _Refused(BAD_TABLE)
-        if self._fields.keys() - {entry[0] for entry in table}:
-            raise _Refused(LACKS_COLUMN)
-        if max(chunk.records, sum(entry.widened_size for entry in entries.values())) > MAX_CHUNK_BYTES:
-            raise _Refused(TOO_LARGE)
-        data = sum(entry.widened_size for entry in entries.values() if entry.role != NULLS)
-        sized = {column for column, field in self._fields.items() if all(field.shape)}
-        codes = sum(entry.size for (column, role, _), entry in entries.items() if role == NULLS and column in sized)
+            raise Refused(BAD_TABLE)
+        if self.fields.keys() - {entry[0] for entry in table}:
+            raise Refused(LACKS_COLUMN)
+        if max(chunk.records, total) > MAX_CHUNK_BYTES:
+            raise Refused(TOO_LARGE)
         if max(data, codes) > chunk.data_size:
-            raise _Refused(UNDERSTATED)
-        places = {column: place for place, column in enumerate(self._fields)}
-        return {key: entries[key] for key in sorted(entries, key=lambda key: (places[key[0]], key))}
+            raise Refused(UNDERSTATED)
+        places = {column: place for place, column in enumerate(self.fields)}
+        return {key: buffers[key] for key in sorted(buffers, key=lambda key: (places[key[0]], key))}
 
-    def _decoded(self, entry: _Entry, stored: np.ndarray) -> np.ndarray:
+    def decode(self, pages: Sequence[Page], stored: np.ndarray) -> np.ndarray:
+        """Check and decode pages that lie end to end in `stored`."""
+        parts = [stored[page.start - pages[0].start :][: page.stored_size] for page in pages]
+        return np.concatenate([self._decode_page(page, part) for page, part in zip(pages, parts, strict=True)])
+
+    def checked_fields(self, arrays: Mapping[Key, np.ndarray], records: int) -> list[FieldBuffers]:
+        """Sort the arrays by field, and check that each level has as many entries as the level above it says."""
+        return [self._field(column, arrays, records) for column in self.fields]
+
+    def _decode_page(self, page: Page, stored: np.ndarray) -> np.ndarray:
+        if crc32c(stored) != page.checksum:
+            raise Refused(BAD_CHECKSUM)
+        width = page.dtype.itemsize
+        try:
+            if not page.codec & LZI:
+                return self._inflated(page.codec, stored, page.items * width).view(page.dtype)
+            header = lzi.Header(*lzi.HEADER.unpack_from(stored.data))
+            if not header.is_valid(page.items, width):
+                raise ValueError("its header is impossible")
+            body = self._inflated(page.codec - LZI, stored[lzi.HEADER.size :], header.body_size)
+            return lzi.decode(header, body, page.items).astype(f"u{width}").view(page.dtype)
+        except ValueError:
+            raise Refused(BAD_COMPRESSION) from None
+
+    def _inflated(self, codec: int, stored: np.ndarray, size: int) -> np.ndarray:
         import cramjam
 
-        if crc32c(stored) != entry.checksum:
-            raise _Refused(BAD_CHECKSUM)
-        plain = stored.copy() if entry.codec == RAW else np.empty(entry.size, np.uint8)
-        try:
-            if entry.codec == LZ4:
-                plain = plain[: cramjam.lz4.decompress_block_into(stored, plain, output_len=entry.size)]
-            elif entry.codec != RAW:
-                self._decompress(entry.codec, stored, plain)
-        except (ValueError, cramjam.DecompressionError):
-            raise _Refused(BAD_COMPRESSION) from None
-        if len(plain) != entry.size:
-            raise _Refused(BAD_COMPRESSION)
-        values = plain.view(entry.dtype)
-        return np.append(0, np.cumsum(values, dtype=np.int64)) if entry.role == LENGTHS else values
+        plain = stored.copy() if codec == RAW else np.empty(size, np.uint8)
+        if codec == LZ4:
+            try:
+                plain = plain[: cramjam.lz4.decompress_block_into(stored, plain, output_len=size)]
+            except cramjam.DecompressionError as error:
+                raise ValueError(error) from None
+        elif codec != RAW:
+            self._decompress(codec, stored, plain)
+        if len(plain) != size:
+            raise ValueError("it has another size than its entry says")
+        return plain
 
-    def _field(self, column: int, arrays: dict[_Key, np.ndarray], records: int) -> FieldBuffers:
-        """Pick out a column's arrays, and check that each level has as many entries as the level above it says."""
-        layout, offsets, counts = self._fields[column], [], [records]
+    def _field(self, column: int, arrays: Mapping[Key, np.ndarray], records: int) -> FieldBuffers:
+        layout, offsets, counts = self.fields[column], [], [records]
         for level in range(layout.depth):
-            offsets.append(arrays.get((column, LENGTHS, level), np.empty(0)))
-            if len(offsets[level]) != counts[level] + 1 or offsets[level][-1] > MAX_CHUNK_BYTES:
-                raise _Refused(BAD_COUNTS)
+            if (lengths := arrays.get((column, LENGTHS, level))) is None or len(lengths) != counts[level]:
+                raise Refused(BAD_COUNTS)
+            offsets.append(np.append(0, np.cumsum(lengths, dtype=np.int64)))
             counts.append(int(offsets[level][-1]))
         nulls = [arrays.get((column, NULLS, level)) for level in range(layout.null_levels)]
         values = arrays.get((column, VALUES, 0))
         if any(codes is not None and len(codes) != count for codes, count in zip(nulls, counts, strict=False)):
-            raise _Refused(BAD_COUNTS)
-        if not self._lengths_only and (values is None or len(values) != counts[-1] * math.prod(layout.shape)):
-            raise _Refused(BAD_COUNTS)
+            raise Refused(BAD_COUNTS)
+        has_values = values is not None and len(values) == counts[-1] * math.prod(layout.shape)
+        if max(counts) > MAX_CHUNK_BYTES or not (self._lengths_only or has_values):
+            raise Refused(BAD_COUNTS)
         return FieldBuffers(offsets, nulls, values)
+
+
+def stored_range(pages: Sequence[Page]) -> tuple[int, int]:
+    """Return where neighbouring pages start in their chunk's body, and how many bytes they take."""
+    return pages[0].start, sum(page.stored_size for page in pages)
+
+
+def _checked_table(chunk: PackedChunk) -> list[tuple[int, ...]]:
+    if len(chunk.head) < FRAME_END.size:
+        raise Refused(BAD_HEADER)
+    (table_checksum, _, checksum), table = FRAME_END.unpack_from(chunk.head.data), chunk.head[FRAME_END.size :]
+    if not checksum == chunk.checksum == crc32c(chunk.head[: FRAME_END.size - 4]):
+        raise Refused(BAD_HEADER)
+    if crc32c(table) != table_checksum or len(table) % ENTRY.size:
+        raise Refused(BAD_TABLE)
+    return list(ENTRY.iter_unpack(table.tobytes()))
 
 
 def _stored_type(narrow: int, wide: np.dtype) -> np.dtype | None:
@@ -155,16 +213,7 @@ def _stored_type(narrow: int, wide: np.dtype) -> np.dtype | None:
     return dtype if wide.kind in "iu" and dtype != wide and np.can_cast(dtype, wide) else None
 
 
-class _Entry(NamedTuple):
-    start: int
-    stored_size: int
-    checksum: int
-    codec: int
-    size: int
-    widened_size: int
-    dtype: np.dtype
-    role: int
-
-
-class _Refused(Exception):
-    """Its argument is the fault that ends the decoding of a chunk."""
+def _has_possible_size(page: Page) -> bool:
+    if page.codec & LZI:
+        return page.dtype.itemsize in (2, 4) and page.items <= lzi.MOST_ITEMS and page.stored_size >= lzi.HEADER.size
+    return page.codec > LZ4 or page.items * page.dtype.itemsize <= page.stored_size * (255 if page.codec else 1)

@@ -88,6 +88,15 @@ RK_INLINE void rk_copy_zeros(const char *in, char *out, int64_t items, int64_t b
     }
 RK_WIDENINGS(RK_DEFINE_PORTABLE)
 
+/* Copies or widens one run of items, and touches nothing beyond it. */
+static inline void rk_widen(const char *in, int stored_as, char *out, int64_t items, int64_t item_bytes) {
+#define RK_RUN_CASE(CODE, FROM, TO, NAME) case CODE * 32 + sizeof(TO): rk_##NAME(in, out, items, 0, 0); break;
+    switch (stored_as * 32 + item_bytes) {
+        RK_WIDENINGS(RK_RUN_CASE)
+        default: memcpy(out, in, items * item_bytes);
+    }
+}
+
 #define RK_CASE(CODE, TO, COPY) case CODE * 16 + sizeof(TO): rk_copy_run(&job, ahead_bytes, COPY); break;
 #define RK_COPY_RUNS(CASE)                                                                                     \
     while (job.records) switch (job.buffers[job.chunks[0]].stored_as * 16 + job.item_bytes) {                  \
@@ -121,7 +130,7 @@ RK_WIDENINGS(RK_DEFINE_AVX2)
 RK_AVX2 static void rk_copy_with_avx2(rk_copy job, int64_t ahead_bytes) { RK_COPY_RUNS(RK_AVX2_CASE) }
 #endif
 
-static void rk_copy_values(const rk_copy *job) {
+static inline void rk_copy_values(const rk_copy *job) {
     if (job->out == job->out_end) return;
     /* As much is fetched ahead for each record as the mean one has, because a loop of varying length mispredicts. */
     int64_t rows = (job->out_end - job->out) / (job->row_items * job->item_bytes);

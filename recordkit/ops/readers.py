@@ -64,7 +64,7 @@ def open_files(
     return create_recordio_file_reader(filenames, shape_concat, ranks, lod_levels, **options)
 
 
-def shuffle(reader: Reader, buffer_size: int | None = None, *, seed: int = 0, window: int = 32 << 20) -> Reader:
+def shuffle(reader: Reader, buffer_size: int | None = None, *, seed: int = 0, window: int | None = 32 << 20) -> Reader:
     """The records in a new order each epoch, as with a stream's `shuffle`, `seed` and `window`.
 
     Fluid's `buffer_size` counts records, and widens the window if that many would not fit in it.
@@ -72,7 +72,8 @@ def shuffle(reader: Reader, buffer_size: int | None = None, *, seed: int = 0, wi
     if is_batched(_checked(reader)):
         raise UsageError("shuffle must come before batch, since it shuffles records. Use batch(shuffle(reader), ...).")
     if buffer_size is not None:
-        window = max(window, int(whole_number("buffer_size", buffer_size, least=1) * record_bytes_of(reader)))
+        least = int(whole_number("buffer_size", buffer_size, least=1) * record_bytes_of(reader))
+        window = None if window is None else max(window, least)
     return with_settings(reader, shuffle=True, seed=seed, window=window)
 
 

@@ -11,6 +11,8 @@ import numpy as np
 
 ByteRange = tuple[int, int]
 """A byte range is an offset and a size."""
+LocalFile = tuple[bytes, int, int]
+"""A local file is known by its path, its inode and its size."""
 Allocate = Callable[[int], np.ndarray]
 """An allocator returns a uint8 array of the given size. Passing one lets a caller choose the memory to fill."""
 
@@ -57,6 +59,11 @@ class InputFile(ABC):
         Bytes that fail a checksum may have been spoiled on their way, and are worth reading once more like this.
         """
         return self
+
+    @property
+    def local(self) -> LocalFile | None:
+        """What a kernel needs to read the file by itself, if it can."""
+        return None
 
     def read(self, offset: int, size: int) -> bytes:
         return self.read_ranges([(offset, size)])[0].tobytes()

@@ -20,7 +20,7 @@ from recordkit.kernels.pread import pread_ranges
 from recordkit.storage import failures
 from recordkit.storage.atomic import AtomicOutput
 from recordkit.storage.failures import explained
-from recordkit.storage.files import Allocate, ByteRange, InputFile, OutputFile, Store, new_block
+from recordkit.storage.files import Allocate, ByteRange, InputFile, LocalFile, OutputFile, Store, new_block
 from recordkit.storage.local_draft import LocalDraft, make_folder
 from recordkit.storage.paths import with_extension
 
@@ -99,6 +99,10 @@ class LocalInput(InputFile):
         self._inode, self.size = status.st_ino, status.st_size
         with explained(name, "read"), io.FileIO(self._path) as file:
             self._likeness = _likeness_of(file)
+
+    @property
+    def local(self) -> LocalFile:
+        return self._path, self._inode, self.size
 
     def read_ranges(self, ranges: Sequence[ByteRange], allocate: Allocate | None = None) -> list[np.ndarray]:
         try:

@@ -8,11 +8,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from recordkit.errors import CorruptionError, RecordKitError, RecordKitWarning, StorageError, UsageError
-from recordkit.kernels.gather import Buffers
 from recordkit.stream.order import EpochOrder, Passes, Range
 from recordkit.tensor.batch import Batch, assemble_batch
 from recordkit.tensor.lod import LoDTensor, assemble, nulls_of
-from recordkit.tensor.offsets import join_ranges, offsets_from_lengths, row_offsets
+from recordkit.tensor.offsets import offsets_from_lengths, row_offsets
 from recordkit.tensor.schema import Schema
 from recordkit.views.base import View
 from recordkit.views.reading import loading_pool, tasks_of
@@ -75,12 +74,10 @@ def warn_of_unmeasured(view: View, damage: Mapping[int, CorruptionError]) -> Non
     )
 
 
-def refuse_healed(
-    damage: Mapping[int, CorruptionError], chunks: np.ndarray, loaded: Sequence[Buffers | CorruptionError]
-) -> None:
-    """Raise if a chunk whose lengths were damaged is whole after all, since the plan then rests on a bad read."""
-    for chunk, buffers in zip(chunks.tolist(), loaded, strict=True):
-        if chunk in damage and not isinstance(buffers, CorruptionError):
+def refuse_healed(damage: Mapping[int, CorruptionError], chunks: np.ndarray) -> None:
+    """Raise if a chunk that could be read had damaged lengths before, since the plan then rests on a bad read."""
+    for chunk in np.unique(chunks).tolist():
+        if chunk in damage:
             raise StorageError(
                 f"{damage[chunk].path}, byte {damage[chunk].offset}: this chunk was damaged when the batches were "
                 "planned, and is whole now. So they do not fit max_tokens, and other ranks may have planned others. "
@@ -91,7 +88,7 @@ def refuse_healed(
 def refuse_too_long(view: View, lengths: np.ndarray, name: str, budget: int) -> None:
     if int(lengths.max(initial=0)) > budget:
         over = np.flatnonzero(lengths > budget)
-        file = view.files[view.file_numbers(view.starts.searchsorted(over[:1], "right") - 1)[0]]
+        file = view.files[view.file_numbers(view.chunks_of(over[:1]))[0]]
         raise RecordKitError(
             f"{file.file.name}: record {over[0]} of the dataset has {lengths[over[0]]} rows in {name!r}, "
             f"more than max_tokens={budget}. In all, {len(over):,} are too long. "
@@ -123,11 +120,10 @@ def within_budget(name: str, budget: int, too_long: str, batch: Batch) -> Batch:
 
 
 def _arranged(passes: Passes, lengths: np.ndarray, start: int, stop: int) -> np.ndarray:
-    view, parts = passes.view, [np.empty(0, np.int64)]
+    parts = [np.empty(0, np.int32)]
     while start < stop:
         window = passes.window_at(start)
-        stored = lengths[join_ranges(view.starts[window.chunks], view.counts[window.chunks])]
-        parts.append(passes.arrange(window, stored.astype(np.int64), start, int(min(stop, window.stop))))
+        parts.append(lengths[passes.arrange_by_number(window, start, int(min(stop, window.stop)))])
         start += len(parts[-1])
     return np.concatenate(parts)
 

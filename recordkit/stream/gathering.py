@@ -1,22 +1,20 @@
-"""The third stage: copying the records that references name out of their windows, into batches."""
+"""The third stage: copying the records that references name into batches, out of held windows or from their pages."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
 
 import numpy as np
 
 from recordkit.errors import CorruptionError
-from recordkit.kernels.gather import ROW_BITS, Buffers, Gatherer
+from recordkit.formats.picking import LoadedChunks, Picked, picked_in_parts
+from recordkit.kernels.gather import ROW_BITS, Buffers
 from recordkit.stream.batching import BatchReferences
 from recordkit.stream.budget import refuse_healed
 from recordkit.stream.order import EpochOrder
 from recordkit.stream.plan import Planner
 from recordkit.stream.windows import WindowLoader
 from recordkit.tensor.batch import Batch, concat_batches
-from recordkit.tensor.buffers import batches_of, layout_of
-from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import width_factor
 from recordkit.threads import ThreadPool, usable_cores
 from recordkit.views.reading import loading_pool
@@ -28,6 +26,8 @@ _BYTES_PER_GATHER = 3 << 20  # Several small batches share one call of the kerne
 # Two windows for each of more views would pass the memory limit. A local window of a few chunks is a short wait.
 _MOST_LOCAL_VIEWS_LOADED_AHEAD, _MOST_REMOTE_VIEWS_LOADED_AHEAD = 128, 512
 _MOST_GATHERERS = 4  # More would only wait for the GIL.
+_MOST_PICKERS = 8  # Each has a few batches in memory, and as many requests in flight as those have pages.
+_WORK_PER_PICK = 16 << 20  # One call picks for about as long as it takes to load this much.
 
 # Once glibc has freed a block this large, it keeps the memory of smaller ones. Otherwise it returns that of each batch
 # to the system, and the next batch pays for new pages. The block is never touched, so it takes no memory.
@@ -48,6 +48,7 @@ def gathered(
     with (
         loading_pool(order.views, planner.threads) as loaders,
         ThreadPool(min(loaders.threads, usable_cores(), _MOST_GATHERERS)) as gatherers,
+        ThreadPool(min(loaders.threads, _MOST_PICKERS)) as pickers,
     ):
         windows = [WindowLoader(passes.view, passes.mean_window_bytes, loaders) for passes in order.passes]
         is_remote = any(view.is_remote for view in order.views)
@@ -58,12 +59,8 @@ def gathered(
                 windows[view].move_to(window, following if loads_ahead else None)
             if not group.seeds:
                 continue
-            chunks: list[Buffers | CorruptionError] = []
-            for view, (window, _) in group.windows.items():
-                chunks += (loaded := windows[view].chunks())
-                if planner.unmeasured[view]:
-                    refuse_healed(planner.unmeasured[view], window.chunks, loaded)
-            batches = _gather(group, chunks, order, gatherers, on_skip)
+            source = _Source(group, windows, order, planner)
+            batches = _batches(source, group.cuts, pickers if source.picks else gatherers, on_skip)
             for batch, size, seed in zip(batches, np.diff(group.cuts).tolist(), group.seeds, strict=True):
                 lost += size - len(batch)
                 if seed is None:
@@ -78,34 +75,71 @@ def gathered(
                 lost = 0
 
 
-def _gather(
-    group: BatchReferences,
-    chunks: list[Buffers | CorruptionError],
-    order: EpochOrder,
-    pool: ThreadPool,
-    on_skip: OnSkip,
-) -> Iterator[Batch]:
-    """Yield the group's batches. Damage that is not skipped is raised after the batches that come before it."""
-    references, cuts, damage = group.references, group.cuts, None
-    errors = {slot: chunk for slot, chunk in enumerate(chunks) if isinstance(chunk, CorruptionError)}
-    if errors and (is_lost := np.isin(references >> ROW_BITS, list(errors))).any():
-        if on_skip is None:
-            damage, cuts = errors[references[is_lost.argmax()] >> ROW_BITS], cuts[cuts <= is_lost.argmax()]
-        else:
-            for slot in np.unique(references[is_lost] >> ROW_BITS).tolist():
-                on_skip(errors[slot])
-            references, cuts = references[~is_lost], offsets_from_lengths(~is_lost)[cuts]
+class _Source:
+    """The records of one group of batches, once its held windows are loaded."""
 
-    schema, count = order.views[0].schema, len(cuts) - 1
-    gatherer = Gatherer(layout_of(schema), [None if isinstance(chunk, CorruptionError) else chunk for chunk in chunks])
+    def __init__(
+        self, group: BatchReferences, windows: list[WindowLoader], order: EpochOrder, planner: Planner
+    ) -> None:
+        self._order, self._unmeasured, self._references = order, planner.unmeasured, group.references
+        self._schema = order.views[0].schema
+        chunks: list[Buffers | CorruptionError] = []
+        self.picks = False
+        """Whether any of the records are read from their pages."""
+        for view, (window, _) in group.windows.items():
+            loaded = windows[view].chunks()
+            damaged = [at for at, chunk in enumerate(loaded) if isinstance(chunk, CorruptionError)]
+            if window.is_held and self._unmeasured[view]:
+                refuse_healed(self._unmeasured[view], np.delete(window.chunks, damaged))
+            for at in damaged:
+                self._pick_instead(view, int(window.chunks[at]), len(chunks) + at)
+            chunks += loaded
+            self.picks |= not window.is_held
+        self._held = LoadedChunks(self._schema, chunks)
 
-    def gather(cuts: np.ndarray) -> list[Batch]:
-        return batches_of(schema, gatherer.gather(references, cuts), (cuts[1:] - cuts[:-1]).tolist())
+    def records_per_call(self) -> float:
+        views = self._order.views
+        # Few records of a wide schema would take only one value from each line of the cache that they fetch.
+        most = _BYTES_PER_GATHER * width_factor(len(self._schema)) / max(1, *(view.record_bytes for view in views))
+        return min(most, _WORK_PER_PICK / max(view.pick_bytes for view in views)) if self.picks else most
 
-    total_bytes = int(cuts[-1]) * max(view.record_bytes for view in order.views)
-    # Few records of a wide schema would take only one value from each line of the cache that they fetch.
-    each = max(1, int(count * _BYTES_PER_GATHER * width_factor(len(schema)) / max(total_bytes, 1)))
+    def read(self, cuts: np.ndarray) -> Picked:
+        references, cuts = self._references[cuts[0] : cuts[-1]], cuts - cuts[0]
+        if not self.picks:
+            return self._held.pick(references, cuts)
+        # The held windows are owner 0, as their references turn negative here. The views count from 1.
+        owners = self._order.firsts.searchsorted(~references, "right")
+        return picked_in_parts(self._schema, owners, references, cuts, self._read_part)
+
+    def _read_part(self, owner: int, references: np.ndarray, cuts: np.ndarray) -> Picked:
+        if not owner:
+            return self._held.pick(references, cuts)
+        view, numbers = self._order.views[owner - 1], ~references - self._order.firsts[owner - 1]
+        picked = view.pick(numbers, cuts)
+        if damage := self._unmeasured[owner - 1]:
+            refuse_healed(damage, view.chunks_of(np.delete(numbers, list(picked.lost))))
+        return picked
+
+    def _pick_instead(self, number: int, chunk: int, slot: int) -> None:
+        """Have the records of a damaged chunk picked, so that only those on its damaged pages are lost."""
+        view = self._order.views[number]
+        if view.has_pages(chunk) and (mine := self._references >> ROW_BITS == slot).any():
+            rows = view.rows(chunk, np.arange(view.counts[chunk]))
+            records = rows.searchsorted(self._references[mine] - (slot << ROW_BITS))
+            self._references, self.picks = self._references.copy(), True
+            self._references[mine] = ~(self._order.firsts[number] + view.starts[chunk] + records)
+
+
+def _batches(source: _Source, cuts: np.ndarray, pool: ThreadPool, on_skip: OnSkip) -> Iterator[Batch]:
+    """Yield the batches between those cuts. Damage that is not skipped is raised after the batches before it."""
+    count = len(cuts) - 1
+    each = max(1, int(count * source.records_per_call() / max(int(cuts[-1]), 1)))
     calls = [cuts[at : at + each + 1] for at in range(0, count, each)]
-    yield from itertools.chain.from_iterable((pool.ordered if len(calls) > 1 else map)(gather, calls))
-    if damage:
-        raise damage
+    for call, (batches, lost) in zip(calls, (pool.ordered if len(calls) > 1 else map)(source.read, calls), strict=True):
+        if lost and on_skip:
+            for error in dict.fromkeys(lost[place] for place in sorted(lost)):
+                on_skip(error)
+        elif lost:
+            yield from batches[: call[1:].searchsorted(call[0] + min(lost), "right")]
+            raise lost[min(lost)]
+        yield from batches

@@ -16,11 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from recordkit.kernels.gather import ROW_BITS
-from recordkit.kernels.order import derive_key, random_words, shuffle
-from recordkit.stream.sizing import window_counts
-from recordkit.tensor.offsets import offsets_from_lengths
+from recordkit.kernels.order import derive_key, permuted, random_words, shuffle
+from recordkit.stream.sizing import DEFAULT_WINDOW, fits_one_window, window_counts
+from recordkit.tensor.offsets import join_ranges, offsets_from_lengths
 from recordkit.views.base import View
-from recordkit.views.reading import references_to
+from recordkit.views.reading import is_worth_loading, references_to
 
 Range = tuple[int, int]
 """The places in an order from a start up to a stop."""
@@ -37,19 +37,22 @@ class Ordering:
 
     shuffle: bool
     seed: int
-    window: int
+    window: int | None
+    """None shuffles all the records together."""
     weights: tuple[int, ...]
     epoch_size: int
 
 
 class Window(NamedTuple):
-    """Chunks of one view that are in memory together. They hold the view's places from `start` up to `stop`."""
+    """Chunks of one view that are shuffled together. They hold the view's places from `start` up to `stop`."""
 
     chunks: np.ndarray
     start: int
     stop: int | float
     """This is infinite for a view's only window, which then serves every pass."""
     number: int
+    is_held: bool = True
+    """Whether its chunks are loaded. A loop that wants few of their records picks those instead, in the same order."""
 
 
 class Passes:
@@ -90,6 +93,22 @@ class Passes:
             start += len(parts[-1])
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
+    def arrange_by_number(self, window: Window, start: int, stop: int) -> np.ndarray:
+        """Return the number, in the view, of the record at each of these places in a window."""
+        numbers = join_ranges(self.view.starts[window.chunks], self.view.counts[window.chunks])
+        return self.arrange(window, numbers, start, stop)
+
+    def is_worth_holding(self, window: Window, wanted: float, views: int) -> bool:
+        """Return whether to load a window for so many of its records, in a mix of so many views."""
+        return is_worth_loading(self.view, len(window.chunks), wanted)
+
+    def last_arranged(self, window: Window, stop: int) -> int:
+        """Return how far to arrange a window's records at once, when those up to `stop` are needed.
+
+        It is the rest of the pass, since a mix comes back for more whenever another view moves on.
+        """
+        return int(min(window.stop, stop + -stop % len(self.view)))
+
     def _assign_chunks(self, turn: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return one pass's chunks sorted by window, and where each window starts among them and among the records."""
         count, windows = len(self._chunks), self._windows
@@ -106,19 +125,49 @@ class Passes:
         return chunks, chunk_bounds, offsets_from_lengths(self.view.counts[chunks])[chunk_bounds]
 
 
+class GlobalPasses(Passes):
+    """Each pass is a permutation of all the view's records, in which any place can be worked out alone."""
+
+    _key: int
+
+    def __init__(self, view: View, key: int) -> None:
+        super().__init__(view, key, windows=1)
+
+    def arrange(self, window: Window, values: np.ndarray, start: int, stop: int) -> np.ndarray:
+        return values[self.arrange_by_number(window, start, stop)]
+
+    def arrange_by_number(self, window: Window, start: int, stop: int) -> np.ndarray:
+        return permuted(len(self.view), self._key, start, stop)
+
+    def is_worth_holding(self, window: Window, wanted: float, views: int) -> bool:
+        # Each rank is to read only its own records, so the whole view is loaded only if that saves most of the work.
+        return fits_one_window(self.view, views) and super().is_worth_holding(window, wanted / 4, views)
+
+    def last_arranged(self, window: Window, stop: int) -> int:
+        return super().last_arranged(window, stop) if window.is_held else stop
+
+
 class EpochOrder:
     """The order of all epochs end to end. Each view takes its share of the places that those before it leave."""
 
     def __init__(self, views: Sequence[View], ordering: Ordering, version: int = VERSION) -> None:
         self.views, self.ordering = views, ordering
-        windows = functools.partial(window_counts, views, ordering.weights, ordering.window)
-        counts = windows(version if ordering.shuffle else VERSION)  # The stored order is the same in any windows.
-        self.version = 1 if not ordering.shuffle or counts == windows(1) else version
+        keys = [derive_key(ordering.seed, number) for number in range(len(views))]
+        if ordering.shuffle and ordering.window is None:
+            self.passes: list[Passes] = list(map(GlobalPasses, views, keys))
+            is_as_in_1 = False
+        else:
+            windows = functools.partial(window_counts, views, ordering.weights, ordering.window or DEFAULT_WINDOW)
+            counts = windows(version if ordering.shuffle else VERSION)  # The stored order is the same in any windows.
+            self.passes = [
+                Passes(view, key if ordering.shuffle else None, count)
+                for view, key, count in zip(views, keys, counts, strict=True)
+            ]
+            is_as_in_1 = ordering.window is not None and (not ordering.shuffle or counts == windows(1))
+        self.version = 1 if is_as_in_1 else version
         """The earliest version that gives this order, so that earlier releases can read its states."""
-        self.passes = [
-            Passes(view, derive_key(ordering.seed, number) if ordering.shuffle else None, counts[number])
-            for number, view in enumerate(views)
-        ]
+        self.firsts = offsets_from_lengths([len(view) for view in views])
+        """With the views laid end to end, this is the number of each one's first record."""
         self._shares = [(weight, sum(ordering.weights[number:])) for number, weight in enumerate(ordering.weights)]
 
     def in_epoch(self, epoch: int, ranges: Sequence[Range]) -> list[Range]:
@@ -159,14 +208,18 @@ class Segment(NamedTuple):
     windows: dict[int, tuple[Window, Window | None]]
     """By view, the window that holds its records here, and the one that will be needed after it, if any."""
     references: np.ndarray
-    """The (chunk, row) reference of each record. Chunks are counted through those windows, one after another."""
+    """A record in a held window has a (chunk, row) reference, with the chunks counted through those windows.
+    Any other has `~number`, which is negative, with the records counted through the views."""
 
 
 class Walk:
-    """One loop's way through the epoch order. It only moves forward, and shuffles each window once."""
+    """One loop's way through the epoch order. It only moves forward, and shuffles each window once.
 
-    def __init__(self, order: EpochOrder) -> None:
-        self._order = order
+    The loop reads one record in `every` of those that it walks past, as other processes take the other batches.
+    """
+
+    def __init__(self, order: EpochOrder, every: int = 1) -> None:
+        self._order, self._every = order, every
         self._windows: dict[int, tuple[Window, Window | None]] = {}
         self._arranged: dict[int, tuple[int, np.ndarray]] = {}
 
@@ -183,21 +236,41 @@ class Walk:
                 windows, parts, chunks = {}, [np.empty(0, np.int64)] * len(firsts), 0
                 for view, (first, last) in enumerate(zip(firsts, order.counts_before(end), strict=True)):
                     if first < last:
-                        windows[view] = self._windows[view]
-                        parts[view] = self._references(view, first, last) + (chunks << ROW_BITS)
-                        chunks += len(windows[view][0].chunks)
+                        window, _ = windows[view] = self._windows[view]
+                        arranged = self._arrange(view, first, last)
+                        if window.is_held:
+                            parts[view], chunks = arranged + (chunks << ROW_BITS), chunks + len(window.chunks)
+                        else:
+                            parts[view] = ~(arranged + order.firsts[view])
                 yield Segment(windows, order.interleave(start, parts))
                 start = end
 
     def _enter(self, view: int, place: int, ranges: Sequence[Range], later: Callable[[], Sequence[Range]]) -> Window:
         """Return the view's window at that place. On reaching a new one, also find the next that will be read."""
         if view not in self._windows or place >= self._windows[view][0].stop:
-            window = self._order.passes[view].window_at(place)
-            following = None
+            window, following = self._order.passes[view].window_at(place), None
+            foreseen = self._windows[view][1] if view in self._windows else None
+            is_foreseen = foreseen and foreseen.start == window.start
+            window = foreseen if foreseen and is_foreseen else self._weighed(view, window, ranges, later)
             if isinstance(window.stop, int):
                 following = self._first_from(view, window.stop, ranges) or self._first_from(view, window.stop, later())
-            self._windows[view] = window, following
+            self._windows[view] = window, following and self._weighed(view, following, ranges, later)
         return self._windows[view][0]
+
+    def _weighed(
+        self, view: int, window: Window, ranges: Sequence[Range], later: Callable[[], Sequence[Range]]
+    ) -> Window:
+        """Return the window, held only if the loop wants enough of its records."""
+        order, wanted = self._order, 0.0
+        for source in (lambda: ranges), later:
+            for start, stop in source():
+                first, last = order.counts_before(start)[view], order.counts_before(stop)[view]
+                wanted += max(min(last, window.stop) - max(first, window.start), 0) / self._every
+            if order.passes[view].is_worth_holding(window, wanted, len(order.views)):
+                return window
+            if wanted * self._every >= window.stop - window.start:
+                break  # The next epoch is not planned sooner than it must be.
+        return window._replace(is_held=False)
 
     def _first_from(self, view: int, place: int, ranges: Sequence[Range]) -> Window | None:
         """Return the first window that these ranges need of the view, from one of its own places on."""
@@ -216,13 +289,16 @@ class Walk:
 
         return start + bisect.bisect_left(range(start + 1, stop + 1), True, key=passes_a_limit)
 
-    def _references(self, view: int, start: int, stop: int) -> np.ndarray:
-        """Return the reference of each of the view's records from `start` to `stop`, within its current window."""
+    def _arrange(self, view: int, start: int, stop: int) -> np.ndarray:
+        """Return the view's records from `start` to `stop`: as references within a held window, or else as numbers."""
         if view not in self._arranged or stop > self._arranged[view][0] + len(self._arranged[view][1]):
             self._arranged.pop(view, None)  # The old references are freed before the new ones are made.
             passes, window = self._order.passes[view], self._windows[view][0]
-            # The rest of the pass is arranged at once, since a mix comes back for more whenever another view moves on.
-            end = int(min(window.stop, stop + -stop % len(passes.view)))
-            self._arranged[view] = start, passes.arrange(window, references_to(passes.view, window.chunks), start, end)
-        first, references = self._arranged[view]
-        return references[start - first : stop - first]
+            end = passes.last_arranged(window, stop)
+            if window.is_held:
+                arranged = passes.arrange(window, references_to(passes.view, window.chunks), start, end)
+            else:
+                arranged = passes.arrange_by_number(window, start, end)
+            self._arranged[view] = start, arranged
+        first, arranged = self._arranged[view]
+        return arranged[start - first : stop - first]

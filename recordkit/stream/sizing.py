@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
+from recordkit.errors import RecordKitWarning
 from recordkit.views.base import View
 
 DEFAULT_WINDOW = 32 << 20
 
 _LARGEST_WINDOW = 256 << 20
 _SMALL_MIX = 8
+_MANY_RECORDS = 16
 _MOST_MIX_BYTES = 768 << 20
 _MIX_WINDOW = 256 << 20  # The views of a large mix share this, and it is in memory two to four times over.
 
@@ -33,6 +36,25 @@ def window_counts(views: Sequence[View], weights: Sequence[int], window: int, ve
     return [
         max(count, _count(view, view.sizes, share)) for view, count, share in zip(views, counts, shares, strict=True)
     ]
+
+
+def fits_one_window(view: View, views: int) -> bool:
+    """Return whether a global shuffle may hold all of one of its views, which may take what two usual windows would."""
+    return _total(view, view.sizes) * views <= 2 * DEFAULT_WINDOW
+
+
+def warn_of_unpaged(views: Sequence[View]) -> None:
+    """Say so if a global shuffle will have to read a whole chunk for each of many short records."""
+    for view in views:
+        for file in () if fits_one_window(view, len(views)) else view.files:
+            if not file.has_pages and file.records.sum() > _MANY_RECORDS * len(file.records):
+                warnings.warn(
+                    f"{file.file.name} has no pages, so with window=None each record costs the reading of about "
+                    f"{int(file.records.mean()):,}. Convert it first: recordkit convert {file.file.name} -o OUTPUT.rio",
+                    RecordKitWarning,
+                    stacklevel=3,
+                )
+                return
 
 
 def _total(view: View, sizes: np.ndarray) -> int:

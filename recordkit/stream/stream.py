@@ -19,7 +19,7 @@ from recordkit.stream.cursor import Cursor, Epoch
 from recordkit.stream.gathering import gathered
 from recordkit.stream.order import EpochOrder, Ordering, Walk
 from recordkit.stream.plan import Batching, Planner
-from recordkit.stream.sizing import DEFAULT_WINDOW
+from recordkit.stream.sizing import DEFAULT_WINDOW, warn_of_unpaged
 from recordkit.stream.state import TOO_LONG
 from recordkit.tensor.schema import Schema
 from recordkit.threads import ordered_map
@@ -116,8 +116,9 @@ class Stream:
             yield from ordered_map(self._apply, batches, planner.threads) if self._functions else batches
 
     def _ordered_and_batched(self, order: EpochOrder, epochs: Iterator[Epoch]) -> Iterator[BatchReferences]:
-        walk, to_read = Walk(order), functools.partial(self._cursor.to_read, rank=self._rank)
+        walk, to_read = None, functools.partial(self._cursor.to_read, rank=self._rank)
         for epoch in epochs:
+            walk = walk or Walk(order, every=epoch.steps.step)
             later = list if epoch.following.is_between_loops else functools.partial(to_read, epoch.following)
             yield from batched(walk.segments(to_read(epoch.position), later), epoch, self._rank, order.ordering.seed)
 
@@ -157,7 +158,7 @@ class Streamable:
         drop_last: bool = False,
         shuffle: bool = False,
         seed: int = 0,
-        window: int = DEFAULT_WINDOW,
+        window: int | None = DEFAULT_WINDOW,
         epochs: int | None = 1,
         rank: int = 0,
         world_size: int = 1,
@@ -174,10 +175,11 @@ class Streamable:
             drop_last: Drop what does not make a full batch for every rank.
             shuffle: Whether each epoch has a new order, which follows from `seed`.
             window: How many bytes of data are shuffled together. Two windows are in memory at a time, and the
-                datasets of a large mix get smaller ones.
+                datasets of a large mix get smaller ones. None shuffles all the records together, and reads each one
+                from its own pages.
             epochs: How many epochs one loop is. None is endless.
             rank: Which of `world_size` processes this is. All take the same number of steps.
-            on_damage: "raise", or "skip" the damaged chunks, so that batches shrink and the steps stay.
+            on_damage: "raise", or "skip" the damaged records, so that batches shrink and the steps stay.
             threads: How many read and decode. By default one for each core, up to eight, and more for URLs.
         """
         views, weights, epoch_size = self._mixture
@@ -202,7 +204,9 @@ class Streamable:
         if shuffle:
             for view in views:
                 view.require_seekable("shuffling")
-        seed, window = whole_number("seed", seed), whole_number("window", window, least=1)
+        seed, window = whole_number("seed", seed), count_or_none("window", window)
+        if shuffle and window is None:
+            warn_of_unpaged(views)
         order = EpochOrder(views, Ordering(bool(shuffle), seed, window, weights, epoch_size))
         skips_damage = one_of("on_damage", on_damage, ("raise", "skip")) == "skip"
         planner = Planner(order, skips_damage, count_or_none("threads", threads))

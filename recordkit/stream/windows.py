@@ -74,14 +74,14 @@ class WindowLoader:
             self._next = following and self._start(following, free)
 
     def chunks(self) -> list[Buffers | CorruptionError]:
-        """Return the chunks of the current window, once they are there."""
+        """Return the chunks of the current window, once they are there, or none if it is not held."""
         assert self._current
         return [chunk for task in self._current.tasks for chunk in task.result()]
 
     def _start(self, window: Window, arena: Arena | None) -> _Loading:
         view, arena = self._view, arena or Arena(self._window_bytes)
-        tasks = [self._pool.submit(view.load, task, arena.allocate) for task in tasks_of(view, window.chunks)]
-        return _Loading(window, arena, tasks)
+        tasks = tasks_of(view, window.chunks) if window.is_held else []
+        return _Loading(window, arena, [self._pool.submit(view.load, task, arena.allocate) for task in tasks])
 
 
 def _slab() -> np.ndarray:

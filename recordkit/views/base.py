@@ -10,6 +10,7 @@ import numpy as np
 
 from recordkit.errors import CorruptionError, UsageError
 from recordkit.formats.base import ChunkFile
+from recordkit.formats.picking import Picked
 from recordkit.kernels.gather import Buffers
 from recordkit.storage.files import Allocate
 from recordkit.tensor.offsets import offsets_from_lengths
@@ -18,7 +19,7 @@ from recordkit.threads import computed_once
 
 
 class View(ABC):
-    """Records, numbered from 0 and grouped into chunks that can each be loaded alone.
+    """Records, numbered from 0 and grouped into chunks. They are read by loading chunks, or are picked by number.
 
     A view never changes, holds nothing open, pickles, and is safe between threads. Its chunks need not be stored ones:
     it may build their buffers in any way, as long as their counts are known beforehand.
@@ -35,6 +36,8 @@ class View(ABC):
     """How many bytes each chunk has by its file's index. That is far fewer, if it is compressed or lacks fields."""
     record_bytes: float
     """The mean size of a record, in all its fields."""
+    picks_per_chunk: float
+    """About this many records can be picked in the time that it takes to load a chunk."""
 
     @abstractmethod
     def identity(self) -> bytes:
@@ -56,9 +59,24 @@ class View(ABC):
     def load_lengths(self, chunks: np.ndarray, name: str) -> list[np.ndarray | CorruptionError]:
         """Work like `load`, but return only how many rows of data each of the view's records has in one field."""
 
+    @abstractmethod
+    def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
+        """Read the records with those numbers, and as little else as the files allow. The view must be seekable."""
+
     def rows(self, chunk: int, records: np.ndarray) -> np.ndarray:
-        """Return where a chunk's buffers hold those of its records, since they may hold other records too."""
+        """Return where a chunk's buffers hold those of its records, since they may hold other records too.
+
+        Later records have later rows.
+        """
         return records
+
+    def chunks_of(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the chunk that holds each of those records."""
+        return self.starts.searchsorted(numbers, "right") - 1
+
+    def has_pages(self, chunk: int) -> bool:
+        """Return whether picking may find intact records in that chunk, even if it is too damaged to load."""
+        return self.files[self.file_numbers(np.array([chunk]))[0]].has_pages
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -72,6 +90,11 @@ class View(ABC):
     def fingerprint(self) -> bytes:
         """A digest of `identity`, by which a saved state recognises its data."""
         return hashlib.blake2b(self.identity(), digest_size=16).digest()
+
+    @computed_once
+    def pick_bytes(self) -> float:
+        """Picking a record takes about as long as loading this many bytes."""
+        return max(float(self.sizes.sum()) / max(len(self.sizes), 1) / self.picks_per_chunk, 1)
 
     @computed_once
     def is_remote(self) -> bool:

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from recordkit.errors import CorruptionError
-from recordkit.kernels.gather import ROW_BITS, Gatherer
+from recordkit.formats.base import CHUNK_BYTES
+from recordkit.formats.picking import LoadedChunks, Picked, one_batch, picked_in_parts
+from recordkit.kernels.gather import ROW_BITS
 from recordkit.limits import MAX_ABSENT_BYTES
 from recordkit.storage.files import new_block
 from recordkit.tensor.batch import Batch, concat_batches, empty_batch
-from recordkit.tensor.buffers import batches_of, layout_of
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import least_record_bytes, width_factor
 from recordkit.threads import REMOTE_THREADS, ThreadPool, ordered_map
@@ -22,6 +22,9 @@ from recordkit.views.base import View
 
 _CHUNKS_PER_TASK = 7  # This is enough to spread the cost of a call, and few enough to keep every thread busy.
 _REMOTE_CHUNKS_PER_TASK = 8
+_PICK_TASK_BYTES = 1 << 20  # Less work than loading this much is done sooner than another thread starts.
+_LONG_RECORD_BYTES = 32 << 10
+_PICK_BYTES_PER_FIELD = 64  # The kernel notes about this much for each field of each record that it picks.
 _RECENT_BYTES = 32 << 20
 
 
@@ -35,8 +38,18 @@ def loading_pool(views: Sequence[View], threads: int | None = None) -> ThreadPoo
 def tasks_of(view: View, chunks: np.ndarray, most: int | None = None) -> list[np.ndarray]:
     """Cut ascending chunks into groups that are each fit for one call of `View.load`, and worth a thread's while."""
     most = most or (_REMOTE_CHUNKS_PER_TASK if view.is_remote else _CHUNKS_PER_TASK)
-    by_file = np.split(chunks, np.flatnonzero(np.diff(view.file_numbers(chunks))) + 1)
-    return [group[at : at + most] for group in by_file for at in range(0, len(group), most)]
+    # A chunk counts as many times as it is larger than usual, so that long records still make several tasks.
+    weights = np.maximum(view.sizes[chunks] // CHUNK_BYTES, 1)
+    tasks = []
+    for group in np.split(np.arange(len(chunks)), np.flatnonzero(np.diff(view.file_numbers(chunks))) + 1):
+        before = offsets_from_lengths(weights[group])[:-1]
+        tasks += np.split(chunks[group], np.flatnonzero(np.diff(before // most)) + 1) if len(group) else []
+    return tasks
+
+
+def is_worth_loading(view: View, chunks: int, records: float) -> bool:
+    """Return whether so many records are better read by loading the so many chunks that hold them than by picking."""
+    return records >= chunks * view.picks_per_chunk or not view.is_seekable
 
 
 def references_to(view: View, chunks: np.ndarray) -> np.ndarray:
@@ -57,8 +70,11 @@ def _chunk_ranges(view: View, size: int) -> Iterator[tuple[int, int]]:
 
 def read_chunks(view: View, start: int, stop: int) -> Batch:
     """Return the records of the chunks from `start` up to `stop`."""
-    tasks = tasks_of(view, start + np.flatnonzero(view.counts[start:stop]))
-    return _joined(view, [_gather(view, _gatherer(view, task), references_to(view, task)) for task in tasks])
+    chunks, numbers = start + np.flatnonzero(view.counts[start:stop]), view.starts[[start, stop]].tolist()
+    if not is_worth_loading(view, len(chunks), numbers[1] - numbers[0]):
+        return _batch(view, np.arange(*numbers))
+    batches = [_batch(_loaded(view, task), references_to(view, task)) for task in tasks_of(view, chunks)]
+    return concat_batches(batches) if batches else empty_batch(view.schema)
 
 
 def batches_in_order(view: View, size: int, threads: int | None = None) -> Iterator[Batch]:
@@ -75,8 +91,8 @@ def batches_in_order(view: View, size: int, threads: int | None = None) -> Itera
         if view.starts[stop] - view.starts[start] <= 2 * step:
             return [read_chunks(view, start, stop)]
         tasks = tasks_of(view, start + np.flatnonzero(view.counts[start:stop]))
-        loaded = [(_gatherer(view, task), references_to(view, task)) for task in tasks]
-        return (_gather(view, each, rows[at : at + step]) for each, rows in loaded for at in range(0, len(rows), step))
+        loaded = [(_loaded(view, task), references_to(view, task)) for task in tasks]
+        return (_batch(each, rows[at : at + step]) for each, rows in loaded for at in range(0, len(rows), step))
 
     spans = (span for span in _chunk_ranges(view, size) if view.starts[span[0]] < view.starts[span[1]])
     with contextlib.closing(ordered_map(read, spans, threads) if threads else (read(span) for span in spans)) as parts:
@@ -87,55 +103,66 @@ def batches_in_order(view: View, size: int, threads: int | None = None) -> Itera
 
 
 def take(view: View, numbers: np.ndarray) -> Batch:
-    """Return the records with those numbers, in that order. Only a few chunks are in memory at a time."""
-    order = np.argsort(numbers, kind="stable")
-    ascending = numbers[order]
-    owners = view.starts.searchsorted(ascending, "right") - 1
-
-    def gather(task: np.ndarray) -> Batch:
-        mine = slice(owners.searchsorted(task[0]), owners.searchsorted(task[-1], "right"))
-        firsts = offsets_from_lengths(view.counts[task])[task.searchsorted(owners[mine])]
-        references = references_to(view, task)[firsts + ascending[mine] - view.starts[owners[mine]]]
-        return _gather(view, _gatherer(view, task), references)
-
-    tasks = tasks_of(view, np.unique(owners))
+    """Return the records with those numbers, in that order. The work is shared between threads by chunk."""
+    if view.record_bytes > _LONG_RECORD_BYTES and not view.is_remote:
+        return _batch(view, numbers)  # Joining the threads' parts would be as much work as reading them.
+    chunks, owners, counts = np.unique(view.chunks_of(numbers), return_inverse=True, return_counts=True)
+    work = view.sizes[chunks] * np.minimum(counts / view.picks_per_chunk, 1)
+    notes = counts * _PICK_BYTES_PER_FIELD * len(view.schema)
     with loading_pool([view]) as pool:
-        batch = _joined(view, list(pool.map(gather, tasks) if len(tasks) > 1 else map(gather, tasks)))
-    return batch.take(np.argsort(order))
+        # Each thread gets one task, unless the kernel's notes for that would outweigh a window.
+        most = max(work.sum() / pool.threads, _PICK_TASK_BYTES)
+        shares = np.maximum(work / most, notes / _RECENT_BYTES)
+        tasks = (np.cumsum(shares) - shares / 2).astype(np.int64)
+        picked = picked_in_parts(
+            view.schema, tasks[owners], numbers, one_batch(numbers), lambda _, *part: view.pick(*part), pool.map
+        )
+    return picked.whole()[0]
+
+
+def pick_by_loading(view: View, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
+    """Pick from files that can only be read by the chunk. Only a few chunks are in memory at a time."""
+    tasks = tasks_of(view, np.unique(view.chunks_of(numbers)))
+
+    def pick(task: int, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
+        chunks, owners = tasks[task], view.chunks_of(numbers)
+        firsts = offsets_from_lengths(view.counts[chunks])[chunks.searchsorted(owners)]
+        return _loaded(view, chunks).pick(references_to(view, chunks)[firsts + numbers - view.starts[owners]], cuts)
+
+    owners = view.starts[[task[0] for task in tasks]].searchsorted(numbers, "right") - 1
+    with loading_pool([view]) as pool:
+        return picked_in_parts(view.schema, owners, numbers, cuts, pick, pool.map if view.is_remote else map)
 
 
 class RecentChunks:
-    """Reads single records, and keeps the latest chunks because a record's neighbours are often asked for next."""
+    """Reads single records. It loads and keeps their chunks where that pays, as for a caller that walks along."""
 
     def __init__(self, view: View) -> None:
-        self._view = view
-        self._gatherers: dict[int, Gatherer] = {}
+        self._view, self._next = view, -1
+        self._always_loads = view.sizes.sum() <= _RECENT_BYTES or is_worth_loading(view, 1, 1)
+        self._loaded: dict[int, LoadedChunks] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RecentChunks, (self._view,)
 
     def record(self, number: int) -> Batch:
-        view = self._view
-        chunk = int(view.starts.searchsorted(number, "right")) - 1
-        if (gatherer := self._gatherers.get(chunk)) is None:
-            gatherer, room = _gatherer(view, np.array([chunk])), int(_RECENT_BYTES // view.sizes[chunk])
+        view, numbers = self._view, np.array([number])
+        chunk, is_next, self._next = int(view.chunks_of(numbers)[0]), number == self._next, number + 1
+        loaded = self._loaded.get(chunk)
+        if not loaded and (self._always_loads or (is_next and is_worth_loading(view, 1, view.counts[chunk]))):
+            loaded, room = _loaded(view, np.array([chunk])), int(_RECENT_BYTES // view.sizes[chunk])
+            if loaded.damage and not view.has_pages(chunk):
+                raise loaded.damage[0]
             # The dict is replaced and not changed, since other threads may be reading it.
-            self._gatherers = dict([*list(self._gatherers.items()), (chunk, gatherer)][-room - 1 :])
-        return _gather(view, gatherer, view.rows(chunk, np.array([number - view.starts[chunk]])))
+            self._loaded = dict([*list(self._loaded.items()), (chunk, loaded)][-room - 1 :])
+        if not loaded or loaded.damage:
+            return _batch(view, numbers)
+        return _batch(loaded, view.rows(chunk, numbers - view.starts[chunk]))
 
 
-def _gatherer(view: View, task: np.ndarray) -> Gatherer:
-    loaded = []
-    for chunk in view.load(task, new_block):
-        if isinstance(chunk, CorruptionError):
-            raise chunk
-        loaded.append(chunk)
-    return Gatherer(layout_of(view.schema), loaded)
+def _loaded(view: View, task: np.ndarray) -> LoadedChunks:
+    return LoadedChunks(view.schema, view.load(task, new_block))
 
 
-def _gather(view: View, gatherer: Gatherer, references: np.ndarray) -> Batch:
-    return batches_of(view.schema, gatherer.gather(references, np.array([0, len(references)])), [len(references)])[0]
-
-
-def _joined(view: View, batches: list[Batch]) -> Batch:
-    return concat_batches(batches) if batches else empty_batch(view.schema)
+def _batch(source: View | LoadedChunks, chosen: np.ndarray) -> Batch:
+    return source.pick(chosen, one_batch(chosen)).whole()[0]

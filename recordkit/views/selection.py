@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from recordkit.errors import CorruptionError
+from recordkit.formats.picking import Picked
 from recordkit.kernels.gather import Buffers
-from recordkit.kernels.order import derive_key, permutation
+from recordkit.kernels.order import derive_key, derive_keys, permutation, sampled
 from recordkit.storage.files import Allocate
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Schema
@@ -18,13 +19,14 @@ from recordkit.views.base import View
 class Selection(View):
     """Some of the records of each chunk of `base`, in their stored order.
 
-    A chunk gives `counts[chunk]` records: every `step`-th from `firsts[chunk]` on, after a shuffle if there is a `key`.
+    A chunk gives `counts[chunk]` records: every `step`-th from `firsts[chunk]` on. With a `key` they are counted
+    after a shuffle, and the step must be 1.
     """
 
     def __init__(self, base: View, firsts: np.ndarray, counts: np.ndarray, step: int, key: int | None) -> None:
         self._base, self._firsts, self.counts, self._step, self._key = base, firsts, counts, step, key
         self.files, self.schema, self.record_bytes = base.files, base.schema, base.record_bytes
-        self.sizes, self.indexed_sizes = base.sizes, base.indexed_sizes
+        self.sizes, self.indexed_sizes, self.picks_per_chunk = base.sizes, base.indexed_sizes, base.picks_per_chunk
 
     def identity(self) -> bytes:
         choice = self._firsts.tobytes() + self.counts.tobytes() + f"{self._step},{self._key};".encode()
@@ -41,16 +43,32 @@ class Selection(View):
 
     def load_lengths(self, chunks: np.ndarray, name: str) -> list[np.ndarray | CorruptionError]:
         loaded = zip(chunks.tolist(), self._base.load_lengths(chunks, name), strict=True)
-        return [each if isinstance(each, CorruptionError) else each[self._chosen(chunk)] for chunk, each in loaded]
+        return [
+            each if isinstance(each, CorruptionError) else each[self._chosen(chunk, np.arange(self.counts[chunk]))]
+            for chunk, each in loaded
+        ]
+
+    def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
+        chunks = self.chunks_of(numbers)
+        order, chosen = chunks.argsort(), np.empty_like(numbers)
+        chunks, counts = np.unique(chunks, return_counts=True)
+        owners = np.repeat(np.arange(len(chunks)), counts)
+        records = self._chosen_among(chunks, owners, numbers[order] - self.starts[chunks][owners])
+        chosen[order] = self._base.starts[chunks][owners] + records
+        return self._base.pick(chosen, cuts)
 
     def rows(self, chunk: int, records: np.ndarray) -> np.ndarray:
-        return self._base.rows(chunk, self._chosen(chunk)[records])
+        return self._base.rows(chunk, self._chosen(chunk, records))
 
-    def _chosen(self, chunk: int) -> np.ndarray:
-        """Return the numbers of the selected records among the base's records in that chunk."""
-        count = self._base.counts[chunk]
-        records = np.arange(count) if self._key is None else permutation(count, derive_key(self._key, chunk))
-        return np.sort(records[self._firsts[chunk] :: self._step][: self.counts[chunk]])
+    def _chosen(self, chunk: int, records: np.ndarray) -> np.ndarray:
+        return self._chosen_among(np.array([chunk]), np.zeros(len(records), np.int64), records)
+
+    def _chosen_among(self, chunks: np.ndarray, owners: np.ndarray, records: np.ndarray) -> np.ndarray:
+        """Return which of the base's records in `chunks[owners[i]]` is `records[i]` there. The owners ascend."""
+        if self._key is None:
+            return self._firsts[chunks][owners] + self._step * records
+        samples = derive_keys(self._key, chunks), self._base.counts[chunks], self._firsts[chunks], self.counts[chunks]
+        return sampled(np.stack(samples, axis=1), owners, records)
 
 
 def sliced(view: View, wanted: range) -> View:

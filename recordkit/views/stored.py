@@ -9,11 +9,16 @@ import numpy as np
 
 from recordkit.errors import CorruptionError
 from recordkit.formats.base import ChunkFile
+from recordkit.formats.native import NativeFile
+from recordkit.formats.native.picking import PagePicker
+from recordkit.formats.picking import Picked, picked_in_parts
 from recordkit.kernels.gather import Buffers
 from recordkit.storage.files import Allocate
 from recordkit.tensor.offsets import offsets_from_lengths, row_offsets
 from recordkit.tensor.schema import Schema
+from recordkit.threads import computed_once
 from recordkit.views.base import View
+from recordkit.views.reading import pick_by_loading
 
 
 class Stored(View):
@@ -26,6 +31,8 @@ class Stored(View):
         least = self.counts * _least_record_bytes({file.schema for file in files})
         self.sizes = np.maximum.reduce([self.indexed_sizes, _joined(file.decoded_sizes for file in files), least])
         self.record_bytes = float(self.sizes.sum() / max(len(self), 1))
+        picks = sum(file.picks_per_chunk(schema) * len(file.records) for file in files)
+        self.picks_per_chunk = max(picks / max(len(self.counts), 1), 1)
         self._first_chunks = offsets_from_lengths([len(file.records) for file in files])
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -49,6 +56,31 @@ class Stored(View):
         # A saved state may have been batched by a field that is no longer selected.
         lods = file.load_lengths(numbers, Schema([self._whole_schema.field(name)]))
         return [lod if isinstance(lod, CorruptionError) else np.diff(row_offsets(lod)) for lod in lods]
+
+    def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
+        pickers, owners = self._pickers
+        if len(pickers) == 1 and pickers[0]:
+            return pickers[0].pick(numbers, cuts)
+
+        def pick(owner: int, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
+            picker = pickers[owner]
+            return picker.pick(numbers, cuts) if picker else pick_by_loading(self, numbers, cuts)
+
+        return picked_in_parts(self.schema, owners[self.file_numbers(self.chunks_of(numbers))], numbers, cuts, pick)
+
+    @computed_once
+    def _pickers(self) -> tuple[list[PagePicker | None], np.ndarray]:
+        """A picker for each group of native files that are alike, and None for the rest. Then each file's group."""
+        groups: dict[object, list[int]] = {}
+        for number, file in enumerate(self.files):
+            groups.setdefault((file.columns, file.schema) if isinstance(file, NativeFile) else None, []).append(number)
+        pickers, owners = [], np.empty(len(self.files), np.int64)
+        for owner, members in enumerate(groups.values()):
+            native = [file for number in members if isinstance(file := self.files[number], NativeFile)]
+            firsts = self.starts[self._first_chunks[members]].tolist()
+            pickers.append(PagePicker(native, firsts, self.schema) if native else None)
+            owners[members] = owner
+        return pickers, owners
 
     def _locate(self, chunks: np.ndarray) -> tuple[ChunkFile, list[int]]:
         """Return the file that holds these chunks, and their numbers within it."""

@@ -25,7 +25,7 @@ INDEX_ENTRY = np.dtype(
     ]
 )
 _SECTION = struct.Struct("<4sI")
-_CATALOG, _INDEX, _SIZES = b"CTLG", b"INDX", b"size"
+_CATALOG, _INDEX, _SIZES, _VALUES = b"CTLG", b"INDX", b"size", b"vals"
 
 
 class Catalog(NamedTuple):
@@ -52,10 +52,14 @@ class Footer(NamedTuple):
     """An `INDEX_ENTRY` for each."""
     column_bytes: list[int]
     """What each column takes on disk."""
+    value_counts: dict[int, np.ndarray]
+    """By ragged column, how many values each chunk has in it. A file of version 1, or a very wide one, has none."""
 
     def pack(self) -> bytes:
         sizes = np.array(self.column_bytes, "<u8")
         sections = {_CATALOG: self.catalog.pack(), _INDEX: self.chunks.tobytes(), _SIZES: sizes.tobytes()}
+        if self.value_counts:
+            sections[_VALUES] = np.array([np.append(*each) for each in self.value_counts.items()], "<u4").tobytes()
         return b"".join(_SECTION.pack(tag, len(data)) + data for tag, data in sections.items())
 
 
@@ -83,7 +87,8 @@ def parse_footer(name: str, data: bytes) -> Footer:
     if _CATALOG not in sections or _INDEX not in sections:
         raise ValueError("a section is missing")
     chunks, sizes = np.frombuffer(sections[_INDEX], INDEX_ENTRY), np.frombuffer(sections.get(_SIZES, b""), "<u8")
-    return Footer(parse_catalog(sections[_CATALOG]), chunks, sizes.tolist())
+    counts = np.frombuffer(sections.get(_VALUES, b""), "<u4").reshape(-1, 1 + len(chunks))
+    return Footer(parse_catalog(sections[_CATALOG]), chunks, sizes.tolist(), {int(row[0]): row[1:] for row in counts})
 
 
 def _sections(data: bytes) -> Iterator[tuple[bytes, bytes]]:

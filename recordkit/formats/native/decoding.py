@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from recordkit.errors import CorruptionError, RecordKitError
 from recordkit.formats.codecs import CODECS, decompress_into
-from recordkit.formats.native.frames import FRAME_SIZE, head_checksum
+from recordkit.formats.native.frames import FRAME_SIZE
 from recordkit.kernels import unpack
 from recordkit.kernels.gather import Buffers
 from recordkit.kernels.unpack import ENTRY, PackedChunk, Unpacker
@@ -20,10 +20,9 @@ from recordkit.tensor.buffers import layout_of
 from recordkit.tensor.schema import Field, Schema
 from recordkit.tensor.values.conform import needed_fields
 
-_BAD_HEADER = -1
-_FAULTS = {
-    _BAD_HEADER: "has a damaged header, or is not the one that the index lists",
-    unpack.BAD_TABLE: "has a damaged table of buffers",
+FAULTS = {
+    unpack.BAD_HEADER: "has a damaged header, or is not the one that the index lists",
+    unpack.BAD_TABLE: "has a damaged table of pages",
     unpack.UNKNOWN_COLUMN: "has columns that no intact schema describes",
     unpack.LACKS_COLUMN: "has columns that do not fit together",
     unpack.TOO_LARGE: f"would decompress to more than the limit of {MAX_CHUNK_BYTES >> 20:,} MiB",
@@ -58,9 +57,9 @@ class ChunkDecoder:
     """
 
     def __init__(self, columns: Sequence[Field], wanted: Schema, lengths_only: bool = False) -> None:
-        self._columns, self._wanted = columns, wanted
+        self._columns, self.wanted = columns, wanted
         self._numbers = {field: number for number, field in enumerate(columns)}
-        self._unpacker = self._unpacker_for(wanted, lengths_only)
+        self._unpacker = self.unpacker_for(wanted, lengths_only)
         self._older = functools.lru_cache(maxsize=64)(self._for_older_columns)
 
     def decode(
@@ -75,27 +74,24 @@ class ChunkDecoder:
         ranges = [(chunk.offset, FRAME_SIZE + chunk.head_size + whole * chunk.body_size) for chunk in chunks]
         blocks = read(ranges) if whole else file.read_ranges(ranges)
         packed = [_packed(chunk, block, whole) for chunk, block in zip(chunks, blocks, strict=True)]
-        unpacked = iter(self._unpacker.unpack([item for item in packed if item], read, allocate, in_place))
+        unpacked = self._unpacker.unpack(packed, read, allocate, in_place)
         results: list[Decoded | CorruptionError] = []
-        for chunk, item in zip(chunks, packed, strict=True):
-            schema, buffers = self._wanted, next(unpacked) if item else _BAD_HEADER
-            if item and buffers == unpack.LACKS_COLUMN and (older := self._older(_columns_in(item.table))):
+        for chunk, item, buffers in zip(chunks, packed, unpacked, strict=True):
+            schema = self.wanted
+            if buffers == unpack.LACKS_COLUMN and (older := self.older(item.head[FRAME_SIZE:].data)):
                 schema, (buffers,) = older[0], older[1].unpack([item], read, allocate, in_place)
             if isinstance(buffers, int):
-                lost = f"records {chunk.first_record}-{chunk.first_record + chunk.records - 1} cannot be read"
-                results.append(CorruptionError(file.name, chunk.offset, f"a chunk {_FAULTS[buffers]}, so {lost}"))
+                cause = f"a chunk {FAULTS[buffers]}"
+                results.append(loss(file, chunk.offset, cause, chunk.first_record, chunk.records))
             else:
                 results.append((schema, buffers))
         return results
 
-    def _for_older_columns(self, held: tuple[int, ...]) -> tuple[Schema, Unpacker] | None:
-        try:
-            schema = needed_fields(Schema([self._columns[number] for number in held]), self._wanted)
-        except RecordKitError:
-            return None
-        return schema, self._unpacker_for(schema, lengths_only=False)
+    def older(self, table: bytes | memoryview) -> tuple[Schema, Unpacker] | None:
+        """Return the fields to read from a chunk that lacks a wanted column, or None if its columns make no schema."""
+        return self._older(tuple(dict.fromkeys(np.frombuffer(table, "<u4")[:: ENTRY.size // 4].tolist())))
 
-    def _unpacker_for(self, schema: Schema, lengths_only: bool) -> Unpacker:
+    def unpacker_for(self, schema: Schema, lengths_only: bool = False) -> Unpacker:
         # A field that this file lacks gets a column number that no chunk has.
         unused = iter(range(len(self._columns), len(self._columns) + len(schema)))
         numbers = [self._numbers[field] if field in self._numbers else next(unused) for field in schema.fields]
@@ -105,20 +101,29 @@ class ChunkDecoder:
         ]
         return Unpacker(layout, numbers, len(self._columns), lengths_only, _decompress)
 
-
-def _packed(chunk: ChunkLocation, block: np.ndarray, whole: bool) -> PackedChunk | None:
-    checksum, start = head_checksum(block, chunk.checksum), FRAME_SIZE + chunk.head_size
-    if checksum is None:
-        return None
-    table, body = block[FRAME_SIZE:start], block[start:] if whole else None
-    return PackedChunk(table, checksum, body, chunk.offset + start, chunk.body_size, chunk.records, chunk.data_size)
-
-
-def _columns_in(table: np.ndarray) -> tuple[int, ...]:
-    return tuple(dict.fromkeys(table.view("<u4")[:: ENTRY.size // 4].tolist()))
+    def _for_older_columns(self, held: tuple[int, ...]) -> tuple[Schema, Unpacker] | None:
+        try:
+            schema = needed_fields(Schema([self._columns[number] for number in held]), self.wanted)
+        except RecordKitError:
+            return None
+        return schema, self.unpacker_for(schema)
 
 
-def _decompress(codec: int, stored: np.ndarray, out: np.ndarray) -> None:
+def loss(file: InputFile, offset: int, cause: str, first_record: int, records: int) -> CorruptionError:
+    """Return the error for damage that costs some consecutive records of a file."""
+    lost = f"records {first_record}-{first_record + records - 1}"
+    return CorruptionError(file.name, offset, f"{cause}, so {lost} cannot be read")
+
+
+def _packed(chunk: ChunkLocation, block: np.ndarray, whole: bool) -> PackedChunk:
+    start = FRAME_SIZE + chunk.head_size
+    head, body = block[:start], block[start:] if whole else None
+    return PackedChunk(
+        head, chunk.checksum, body, chunk.offset + start, chunk.body_size, chunk.records, chunk.data_size
+    )
+
+
+def _decompress(codec: int, stored: Any, out: Any) -> None:
     if codec >= len(CODECS):
         raise ValueError("there is no such codec")
     decompress_into(CODECS[codec], stored, out)

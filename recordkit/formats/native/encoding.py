@@ -14,6 +14,10 @@ from recordkit.kernels.pack import Strand, pack_chunk
 from recordkit.kernels.unpack import LENGTHS, NULLS, VALUES
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.lod import LoDTensor, nulls_of
+from recordkit.tensor.offsets import row_offsets
+
+PAGE_BYTES = 16 << 10
+"""A page aims to hold this much. Smaller ones compress worse, and larger ones take longer to read for one record."""
 
 
 def strands_of(batch: Batch, columns: Sequence[int], cuts: Sequence[int]) -> list[Strand]:
@@ -26,8 +30,8 @@ def strands_of(batch: Batch, columns: Sequence[int], cuts: Sequence[int]) -> lis
 
 
 def encode_chunk(strands: Sequence[Strand], chunk: int, codec: str) -> tuple[bytes, list[Any]]:
-    """Return the table and the stored buffers of one of the chunks."""
-    return pack_chunk(strands, chunk, CODECS.index(codec), functools.partial(compress, codec))
+    """Return the table and the stored pages of one of the chunks."""
+    return pack_chunk(strands, chunk, CODECS.index(codec), functools.partial(compress, codec), PAGE_BYTES)
 
 
 def _strands(column: int, tensor: LoDTensor, cuts: Sequence[int]) -> Iterator[Strand]:
@@ -39,8 +43,9 @@ def _strands(column: int, tensor: LoDTensor, cuts: Sequence[int]) -> Iterator[St
         if codes is not None:
             yield Strand(column, NULLS, level, np.ascontiguousarray(codes), bounds[level])
     data, rows = np.ascontiguousarray(tensor.data), bounds[-1]
+    records = np.ascontiguousarray(row_offsets(tensor.lod)) if tensor.lod else 1
     if data.ndim > 1:
         width = math.prod(data.shape[1:])
-        data, rows = data.reshape(-1), [row * width for row in rows]
+        data, rows, records = data.reshape(-1), [row * width for row in rows], records * width
     data = data if data.flags.aligned else data.copy()
-    yield Strand(column, VALUES, 0, data.view(np.int64) if data.dtype.kind in "mM" else data, rows)
+    yield Strand(column, VALUES, 0, data.view(np.int64) if data.dtype.kind in "mM" else data, rows, records)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from recordkit.errors import RecordKitError
 from recordkit.kernels.checksum import crc32c
 
-VERSION = 1
+VERSION = 2
+"""New files have this version. Every earlier one is read by the same code."""
 MAGIC = b"\x89RIO\r\n\x1a\n"
 END_MAGIC = b"\x89RIOEND\n"
 SYNC = b"\xd3\x9eRIO\xf1\x07\xb5"
@@ -16,7 +17,6 @@ SCHEMA, CHUNK, FOOTER = b"SCHM", b"CHNK", b"FOOT"
 
 _HEADER = struct.Struct("<8sI")
 _FRAME = struct.Struct("<8s4sIQQIIII")
-_FRAME_END = struct.Struct("<III")
 _TRAILER = struct.Struct("<8sQ")
 HEADER_SIZE, FRAME_SIZE, TRAILER_SIZE = (layout.size + 4 for layout in (_HEADER, _FRAME, _TRAILER))
 
@@ -52,24 +52,19 @@ def parse_frame(data: Any) -> Frame | None:
     return None if fields is None else Frame(*fields)
 
 
-def head_checksum(data: Any, frame_checksum: int) -> int | None:
-    """What the frame header at the start of `data` gives for its head, if it is the header with that checksum."""
-    checksum, _, sealed = _FRAME_END.unpack_from(data, FRAME_SIZE - _FRAME_END.size)
-    return checksum if sealed == frame_checksum == crc32c(data[: _FRAME.size]) else None
-
-
 def pack_header() -> bytes:
     return _sealed(_HEADER.pack(MAGIC, VERSION))
 
 
-def has_header(name: str, data: Any) -> bool:
-    """Whether `data` starts with an intact header. One of a later version is refused."""
+def parse_header(name: str, data: Any) -> int | None:
+    """Return the format version, or None if `data` does not start with an intact header. A later one is refused."""
     fields = _unsealed(_HEADER, MAGIC, data)
-    if fields is not None and fields[0] != VERSION:
+    if fields is not None and not 1 <= fields[0] <= VERSION:
         raise RecordKitError(
-            f"{name} is in format version {fields[0]}, and this recordkit reads version {VERSION}. Upgrade recordkit."
+            f"{name} is in format version {fields[0]}, and this recordkit reads up to version {VERSION}. "
+            "Upgrade recordkit."
         )
-    return fields is not None
+    return None if fields is None else fields[0]
 
 
 def pack_trailer(footer_size: int) -> bytes:

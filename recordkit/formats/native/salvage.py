@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from recordkit.errors import BadValueError, CorruptionError
-from recordkit.formats.base import Damage, Progress, read_twice_if_damaged
+from recordkit.formats.base import Damage, Progress
 from recordkit.formats.native import frames
 from recordkit.formats.native.catalog import Catalog, parse_catalog, parse_footer
 from recordkit.formats.native.decoding import ChunkDecoder, ChunkLocation
 from recordkit.formats.native.file import NativeFile
 from recordkit.formats.native.frames import FRAME_SIZE, Frame
+from recordkit.formats.native.picking import rescued
 from recordkit.kernels.checksum import crc32c
 from recordkit.limits import MAX_CHUNK_BYTES
 from recordkit.storage.files import InputFile, new_block
@@ -34,7 +34,7 @@ class Salvage:
 
     def __init__(self, file: InputFile) -> None:
         self._file = file
-        self._has_header = _passes(file, 0, frames.HEADER_SIZE, lambda head: frames.has_header(file.name, head))
+        self._has_header = _passes(file, 0, frames.HEADER_SIZE, lambda head: frames.parse_header(file.name, head))
         self._frames = _own_frames(list(_walk(file)))
         catalogs = filter(None, map(self._catalog_in, reversed(self._frames)))
         self.catalog = next(catalogs, Catalog((), Schema(), {}, "lz4"))
@@ -42,7 +42,7 @@ class Salvage:
         self._data_sizes: dict[int, int] = {}  # of the chunks decoded so far, by position
 
     def parts(self, progress: Progress | None) -> Iterator[Batch | Damage]:
-        """In file order, each intact chunk and each range that is damaged."""
+        """In file order, each run of intact records and each range that is damaged."""
         is_intact = True
         for part in self._parts(progress or (lambda size: None)):
             is_intact = is_intact and isinstance(part, Batch)
@@ -82,31 +82,28 @@ class Salvage:
     def _contents(self, found: _Found) -> Iterator[Batch | Damage]:
         start, frame = found
         available = min(frame.size, self._file.size - start)
-        result: Batch | str | None
+        cause = None
         if available < frame.size:
-            result = "the file is cut short"
+            cause = "the file is cut short"
         elif frame.kind == frames.CHUNK:
-            result = self._batch_in(found)
-        else:
-            result = None if self._catalog_in(found) else "a description of the fields fails its checksum"
-        if isinstance(result, str):
-            yield Damage(self._file.name, start, available, result, frame.first_record, frame.records)
-        elif result is not None:
-            yield result
+            try:
+                yield from self._chunk_parts(found)
+            except BadValueError as error:
+                cause = f"a chunk does not fit the schema ({error})"
+        elif not self._catalog_in(found):
+            cause = "a description of the fields fails its checksum"
+        if cause:
+            yield Damage(self._file.name, start, available, cause, frame.first_record, frame.records)
 
-    def _batch_in(self, found: _Found) -> Batch | str:
+    def _chunk_parts(self, found: _Found) -> list[Batch | Damage]:
         start, frame = found
         at = ChunkLocation(start, frame.head_size, frame.body_size, frame.records, frame.checksum, frame.first_record)
-        decode = functools.partial(self._decoder.decode, allocate=new_block, whole=True, in_place=True)
-        (item,) = read_twice_if_damaged(self._file, [at], decode)
+        (item,) = self._decoder.decode(self._file, [at], new_block, whole=True, in_place=True)
         if isinstance(item, CorruptionError):
-            return item.cause.rpartition(", so records")[0]
-        try:
-            batch = batch_from_buffers(*item, frame.records)
-            self._data_sizes[start] = _data_size(batch)
-            return conform(batch, self.catalog.schema)
-        except BadValueError as error:
-            return f"a chunk does not fit the schema ({error})"
+            return rescued(self._file, at, self._decoder)
+        batch = batch_from_buffers(*item, frame.records)
+        self._data_sizes[start] = _data_size(batch)
+        return [conform(batch, self.catalog.schema)]
 
     def _catalog_in(self, found: _Found) -> Catalog | None:
         start, frame = found
@@ -141,7 +138,7 @@ class Salvage:
         try:
             index = NativeFile(self._file).chunks
             is_listed = index[["offset", "head_size", "body_size", "records", "checksum"]].tolist() == found
-            if is_listed and (index["data_size"] >= list(self._data_sizes.values())).all():
+            if is_listed and (index["data_size"] >= [self._data_sizes.get(chunk[0], 0) for chunk in found]).all():
                 return None
             cause = "the index lists other chunks than the file holds"
         except CorruptionError as error:
@@ -198,9 +195,9 @@ def _own_frames(candidates: list[_Found]) -> list[_Found]:
     return own
 
 
-def _passes(file: InputFile, offset: int, size: int, check: Callable[[bytes], bool]) -> bool:
+def _passes(file: InputFile, offset: int, size: int, check: Callable[[bytes], object]) -> bool:
     """Tell whether those bytes pass a check, if need be on a second read, as only the reply may have been bad."""
-    return check(_read(file, offset, size)) or check(_read(file.afresh(), offset, size))
+    return bool(check(_read(file, offset, size)) or check(_read(file.afresh(), offset, size)))
 
 
 def _read(file: InputFile, offset: int, size: int) -> bytes:

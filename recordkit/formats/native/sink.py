@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import array
 import itertools
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +16,8 @@ from recordkit.formats.native import frames
 from recordkit.formats.native.catalog import INDEX_ENTRY, Catalog, Footer
 from recordkit.formats.native.encoding import encode_chunk, strands_of
 from recordkit.kernels.checksum import crc32c
-from recordkit.kernels.unpack import ENTRY
+from recordkit.kernels.pack import Strand
+from recordkit.kernels.unpack import ENTRY, VALUES
 from recordkit.limits import MAX_RECORD_BYTES
 from recordkit.storage.files import OutputFile
 from recordkit.tensor.batch import Batch, assemble_batch, concat_batches, record_sizes
@@ -45,6 +48,7 @@ class NativeSink(Sink):
         self._catalog = Catalog((), Schema(), dict(metadata), codec)
         self._column_numbers: dict[Field, int] = {}
         self._column_bytes: list[int] = []
+        self._value_counts: dict[int, array.array[int]] = {}  # by ragged column, up to the last chunk that has it
         self._pending: list[Batch] = []
         self._pending_bytes = self._pending_filling = 0
         self._index: list[tuple[int, ...]] = []
@@ -71,10 +75,9 @@ class NativeSink(Sink):
     def finish(self, schema: Schema) -> None:
         self._write_chunks(self._take_pending())
         self._adopt(schema)
-        start = self._output.size
-        self._write_frame(
-            frames.FOOTER, Footer(self._catalog, np.array(self._index, INDEX_ENTRY), self._column_bytes).pack()
-        )
+        start, index = self._output.size, np.array(self._index, INDEX_ENTRY)
+        counts = {column: np.pad(each, (0, len(index) - len(each))) for column, each in self._value_counts.items()}
+        self._write_frame(frames.FOOTER, Footer(self._catalog, index, self._column_bytes, counts).pack())
         self._output.write(frames.pack_trailer(self._output.size - start))
 
     def _write_piece(self, batch: Batch, sizes: np.ndarray) -> None:
@@ -129,16 +132,26 @@ class NativeSink(Sink):
         self._adopt(runs[0].batch.schema)
         columns = [self._column_numbers[field] for field in self._catalog.schema.fields]
         laid_out = [(run, strands_of(run.batch, columns, run.cuts)) for run in runs]
+        self._count_values([strands for _, strands in laid_out])
         chunks = [(run, strands, number) for run, strands in laid_out for number in range(len(run.sizes))]
         # The buffers of many fields are so short that threads would only hand the GIL to and fro.
         threads = min(self.threads, len(chunks)) if len(columns) <= _MANY_FIELDS else 1
         with ThreadPool(threads) as pool:
             each = pool.map if threads > 1 else map
             encoded = each(lambda chunk: encode_chunk(chunk[1], chunk[2], self._catalog.codec), chunks)
-            for (run, _, number), (table, buffers) in zip(chunks, encoded, strict=True):
-                self._write_chunk(run.cuts[number + 1] - run.cuts[number], run.sizes[number], table, buffers)
+            for (run, _, number), (table, pages) in zip(chunks, encoded, strict=True):
+                self._write_chunk(run.cuts[number + 1] - run.cuts[number], run.sizes[number], table, pages)
 
-    def _write_chunk(self, records: int, size: int, table: bytes, buffers: list[Any]) -> None:
+    def _count_values(self, runs: list[list[Strand]]) -> None:
+        """Note how many values the chunks that come next have in each ragged column."""
+        first = len(self._index)
+        for strands in runs:
+            for column, role, _, _, bounds, _ in strands if self._value_counts else ():
+                if role == VALUES and (counts := self._value_counts.get(column)) is not None:
+                    counts.extend([*[0] * (first - len(counts)), *map(operator.sub, bounds[1:], bounds)])
+            first += len(strands[0].bounds) - 1 if strands else 0
+
+    def _write_chunk(self, records: int, size: int, table: bytes, pages: list[Any]) -> None:
         for column, _, _, _, _, _, stored_size, _ in ENTRY.iter_unpack(table):
             self._column_bytes[column] += stored_size
         if not self._index:
@@ -146,7 +159,7 @@ class NativeSink(Sink):
         if self._output.size >= self._schema_due:
             frame = self._write_frame(frames.SCHEMA, self._catalog.pack())
             self._schema_due = self._output.size + _SCHEMA_SPACING * frame.size
-        frame = self._write_frame(frames.CHUNK, table, buffers, records)
+        frame = self._write_frame(frames.CHUNK, table, pages, records)
         self._index.append((frame.offset, frame.head_size, frame.body_size, frame.records, size, frame.checksum))
 
     def _adopt(self, schema: Schema) -> None:
@@ -156,6 +169,9 @@ class NativeSink(Sink):
                     self._column_bytes.append(0)
             self._catalog = self._catalog._replace(columns=tuple(self._column_numbers), schema=schema)
             self._schema_due = 0
+            ragged = [column for field, column in self._column_numbers.items() if field.type.depth]
+            counted = ragged if len(ragged) <= _MANY_FIELDS else []  # More would make the file slow to open.
+            self._value_counts = {column: self._value_counts.get(column, array.array("I")) for column in counted}
 
     def _write_frame(self, kind: bytes, head: bytes, body: Sequence[Any] = (), records: int = 0) -> frames.Frame:
         sizes = len(head), crc32c(head), sum(map(len, body))
