@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recordkit.kernels import are_compiled, twin_of
+from recordkit.formats.native.frames import CHUNK, Frame
+from recordkit.kernels import are_compiled, lzi, twin_of
 from recordkit.kernels.checksum import crc32c
 from recordkit.kernels.gather import ROW_BITS, FieldLayout, Gatherer, SparseBuffers
 from recordkit.kernels.unpack import (
@@ -15,6 +16,7 @@ from recordkit.kernels.unpack import (
     ENTRY,
     LENGTHS,
     LZ4,
+    LZI,
     NULLS,
     RAW,
     UNDERSTATED,
@@ -47,7 +49,8 @@ def packed(records, *buffers):
     """A chunk of these entries, each with its stored bytes in place of their size and checksum."""
     table = b"".join(ENTRY.pack(*entry, len(stored), crc32c(stored)) for *entry, stored in buffers)
     body = np.concatenate([stored for *_, stored in buffers])
-    return PackedChunk(np.frombuffer(table, np.uint8), crc32c(table), body, 0, len(body), records)
+    frame = Frame(CHUNK, 0, 0, 0, records, len(table), crc32c(table), len(body))
+    return PackedChunk(np.frombuffer(frame.pack() + table, np.uint8), frame.checksum, body, 0, len(body), records)
 
 
 def refuse(*_):
@@ -94,6 +97,22 @@ def test_mutated_lz4_stays_in_bounds_and_agrees_with_the_library():
     assert agreed > 100 and refused > 100
 
 
+@pytest.mark.parametrize(("dtype", "limit"), [("u2", 1 << 16), ("i4", 1 << 17), ("u4", 1 << 20), ("u4", 1 << 24)])
+def test_mutated_lzi_stays_in_bounds_and_agrees_with_the_twin(dtype, limit):
+    rng = np.random.default_rng(0)
+    items = rng.integers(0, limit, 40)[np.minimum(rng.zipf(1.5, 600), 39)].astype(dtype)
+    layout, coded = [BYTE._replace(dtype=items.dtype)], np.frombuffer(lzi.encode(items, True), np.uint8)
+    assert unpacked(Unpacker, packed(600, (0, VALUES, 0, 0, LZI, items.nbytes, coded)), layout)[0][2] == items.tolist()
+    outcomes = []
+    for _ in range(500):
+        stored = coded.copy()
+        stored[rng.integers(rng.choice([12, len(stored)]))] = rng.choice([0, 1, 15, 240, 255, rng.integers(256)])
+        chunk = packed(600, (0, VALUES, 0, 0, LZI, items.nbytes, stored))
+        outcomes.append(unpacked(Unpacker, chunk, layout))
+        assert outcomes[-1] == unpacked(twin_of(Unpacker), chunk, layout)
+    assert 50 < outcomes.count(BAD_COMPRESSION) < 450
+
+
 @both
 @pytest.mark.parametrize(("narrow", "dtype"), [(1, "<u1"), (3, "<u2"), (5, "<u4")])
 @pytest.mark.parametrize("codec", [RAW, LZ4])
@@ -127,12 +146,13 @@ def test_kernel_and_twin_accept_the_same_tables(option, dtype):
     good = [
         [0, LENGTHS, 0, 1, RAW, 2, np.array([3, 1], np.uint8)],
         [0, NULLS, 1, 0, RAW, 4, np.array([0, 1, 0, 0], np.uint8)],
-        [0, VALUES, 0, 3, LZ4, 16, lz4(bytes(range(16)))],
+        [0, VALUES, 0, 3, LZ4, 12, lz4(bytes(range(12)))],
+        [0, VALUES, 0, 3, RAW, 4, np.arange(4, dtype=np.uint8)],
         [2, VALUES, 0, 0, 9, 1, np.zeros(1, np.uint8)],
         [1, VALUES, 0, 0, RAW, 4, np.ones(4, np.uint8)],
     ]
     outcomes = set()
-    for entry, place, value in itertools.product(range(len(good)), range(6), [*range(9), 255]):
+    for entry, place, value in itertools.product(range(len(good)), range(6), [*range(9), LZI, LZI + LZ4, 255]):
         entries = [list(each) for each in good]
         entries[entry][place] = value
         found, expected = (
