@@ -11,10 +11,11 @@ import numpy as np
 import recordkit as rk
 from benchmarks.fresh import evict, race, warm
 from benchmarks.harness import Row, Settings, cached, rates
-from benchmarks.peers import MEMMAP, PEERS, gather, shuffled_indices, write_parquet
+from benchmarks.peers import MEMMAP, PEERS, gather, lance_take, shuffled_indices, vortex_take, write_parquet
 from benchmarks.workloads import Workload, workload
 
-RANDOM_RECORDS = 1024
+RANDOM_RECORDS = 4096
+TAKES = {"Lance": lance_take, "Vortex": vortex_take}
 
 
 def cold(settings: Settings) -> Iterator[Row]:
@@ -54,30 +55,29 @@ def random_access(settings: Settings) -> Iterator[Row]:
 def _at_random(name: str, work: Workload, rounds: int) -> Iterator[Row]:
     dataset, arrays = rk.open(work.native()), work.mapped_columns()
     peers = {MEMMAP: lambda rows: [gather(values, offsets, rows) for values, offsets in arrays.values()]}
-    if PEERS["Lance"].is_installed:
-        import lance
-
-        peers["Lance"] = lance.dataset(PEERS["Lance"].path(work)).take
+    peers |= {peer: take(PEERS[peer].path(work)) for peer, take in TAKES.items() if PEERS[peer].is_installed}
     for path in [work.native(), *(PEERS[peer].path(work) for peer in peers)]:
         warm(path)
     for values, _ in arrays.values():
         values.max()  # A long job has every page mapped already, so the peer is spared the faults.
 
-    def read_some(read: Callable[[Any], object], size: int, random: np.random.Generator) -> int:
+    def read_some(read: Callable[[Any], object], random: np.random.Generator) -> int:
         # Each round draws new records, or it would measure a cache of the last round's.
-        for rows in random.integers(0, work.count, (RANDOM_RECORDS // size, size)):
+        for rows in random.integers(0, work.count, (RANDOM_RECORDS // work.batch_size, work.batch_size)):
             read(rows)
         return RANDOM_RECORDS
 
-    calls = [
-        ("dataset[i]", 1, lambda rows: dataset[rows[0]]),
-        (f"take() of {work.batch_size}", work.batch_size, dataset.take),
-    ]
-    for call, size, ours in calls:
-        readers = {"ours": ours, **peers}
-        rate = rates(
-            {label: partial(read_some, read, size, np.random.default_rng(size)) for label, read in readers.items()},
-            rounds,
-        )
-        for peer in (MEMMAP, "Lance"):
-            yield Row(f"{call} at random, {name}", peer, rate["ours"], rate.get(peer))
+    readers = {"take": dataset.take, "one by one": lambda rows: [dataset[row] for row in rows.tolist()], **peers}
+    rate = rates(
+        {
+            label: partial(read_some, read, np.random.default_rng(seed))
+            for seed, (label, read) in enumerate(readers.items())
+        },
+        rounds,
+    )
+    for peer in (MEMMAP, *TAKES):
+        target = 4 if peer in TAKES else None
+        yield Row(f"take() of {work.batch_size} at random, {name}", peer, rate["take"], rate.get(peer), target=target)
+    yield Row(
+        f"dataset[i] at random, {name}", "Lance's batched take", rate["one by one"], rate.get("Lance"), target=0.6
+    )

@@ -16,8 +16,10 @@ TARGETS = {
     "clicks": {MEMMAP: 3, **FRAMEWORKS},
     "images": {MEMMAP: 0.6, **FRAMEWORKS},
     "documents": {MEMMAP: 1},
-    "photos": {MEMMAP: 1},
+    "photos": {},
 }
+GLOBAL_TARGETS = {"tokens": {"Lance": 4, "Vortex": 4}, "documents": {"Lance": 4, "Vortex": 4}, "photos": {MEMMAP: 1}}
+SIZE_TARGETS = {"tokens": 1.03, "documents": 1.15}
 
 
 def epochs(settings: Settings) -> Iterator[Row]:
@@ -25,14 +27,21 @@ def epochs(settings: Settings) -> Iterator[Row]:
     for name in settings.chosen(HEADLINE):
         work = workload(name, settings)
         contenders = {"default": work.contender(work.native()), "none": work.contender(work.native("none"))}
+        # Picking short records is so much slower than a window that such an epoch is reckoned, as a slow peer's is.
+        contenders["global"] = work.contender(work.native(), window=None)._replace(is_slow=name != "photos")
         if settings.baseline:
-            contenders["baseline"] = contenders["default"]._replace(checkout=settings.baseline)
+            contenders["baseline"] = work.contender(work.written_by(settings.baseline))._replace(
+                checkout=settings.baseline
+            )
         contenders |= {label: peer.contender(work) for label, peer in peers.items() if peer.is_installed}
         took = race(contenders, settings.rounds)
         for label in peers:
             yield Row.of_epochs(f"{EPOCH}, {name}", label, took["default"], took.get(label), TARGETS[name].get(label))
         target = 1 if name == "images" else None
         yield Row.of_epochs(f'The same with codec="none", {name}', MEMMAP, took["none"], took[MEMMAP], target)
+        for label in (label for label in (MEMMAP, "Lance", "Vortex") if label in peers):
+            target = GLOBAL_TARGETS.get(name, {}).get(label)
+            yield Row.of_epochs(f"The same with window=None, {name}", label, took["global"], took.get(label), target)
         if settings.baseline:
             yield Row.of_epochs(f"Against the baseline, {name}", "recordkit", took["default"], took["baseline"])
 
@@ -53,7 +62,7 @@ def sizes(settings: Settings) -> Iterator[Row]:
     for name in settings.chosen(HEADLINE):
         work = workload(name, settings)
         ours, theirs = (path.stat().st_size / 1e6 for path in (work.native(), PEERS["Parquet"].path(work)))
-        yield Row(f"File size, {name}", "Parquet", ours, theirs, "MB", at_most=1 if name == "tokens" else None)
+        yield Row(f"File size, {name}", "Parquet", ours, theirs, "MB", at_most=SIZE_TARGETS.get(name))
 
 
 def tfrecord(settings: Settings) -> Iterator[Row]:

@@ -53,7 +53,7 @@ class Row(NamedTuple):
 
     @classmethod
     def of_epochs(cls, work: str, peer: str, ours: Timing, theirs: Timing | None, target: float | None = None) -> Row:
-        notes = []
+        notes = ["recordkit stopped early, and the rest of its epoch reckoned"] if ours.is_reckoned else []
         if theirs and theirs.is_reckoned:
             notes.append("peer stopped early, and the rest of its epoch reckoned")
         if theirs and theirs.rounds < ours.rounds:

@@ -24,6 +24,8 @@ from benchmarks.harness import cached, is_installed
 from benchmarks.workloads import Workload
 
 Batches = Iterator[dict[str, Any]]
+Take = Callable[[np.ndarray], Any]
+"""It returns the records with those numbers as an Arrow table."""
 
 TF_SHUFFLE_BUFFER, TF_SHUFFLE_BUFFER_OF_BLOBS = 10_000, 1000
 LONG_RECORD = 100
@@ -108,7 +110,9 @@ def numpy_columns(table: Any, schema: rk.Schema) -> dict[str, Any]:
     for name, chunks in zip(table.column_names, table.columns, strict=True):
         array, type = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks(), schema[name]
         if type.is_blob:
-            _, offsets, values = array.buffers()
+            _, offsets, values = array.cast(
+                "binary"
+            ).buffers()  # Vortex gives views, which cannot be sliced as a whole.
             bounds = np.frombuffer(offsets, np.int32, len(array) + 1, 4 * array.offset)
             columns[name] = np.frombuffer(values, np.uint8), bounds
         elif type.levels:
@@ -118,9 +122,9 @@ def numpy_columns(table: Any, schema: rk.Schema) -> dict[str, Any]:
     return columns
 
 
-def take_batches(table: Any, work: Workload) -> Batches:
+def take_batches(take: Take, work: Workload) -> Batches:
     schema = rk.Schema(work.types)
-    return (numpy_columns(table.take(rows), schema) for rows in shuffled_indices(work.count, work.batch_size))
+    return (numpy_columns(take(rows), schema) for rows in shuffled_indices(work.count, work.batch_size))
 
 
 def write_arrow(batch: rk.Batch, path: Path) -> None:
@@ -134,7 +138,7 @@ def write_arrow(batch: rk.Batch, path: Path) -> None:
 def read_arrow(path: Path, work: Workload) -> Batches:
     import pyarrow as pa
 
-    yield from take_batches(pa.ipc.open_file(pa.memory_map(str(path))).read_all(), work)
+    yield from take_batches(pa.ipc.open_file(pa.memory_map(str(path))).read_all().take, work)
 
 
 def write_parquet(batch: rk.Batch, path: Path) -> None:
@@ -147,7 +151,7 @@ def read_parquet(path: Path, work: Workload) -> Batches:
     """Parquet has no random access, so the whole table is decoded into memory."""
     import pyarrow.parquet
 
-    yield from take_batches(pyarrow.parquet.read_table(path).combine_chunks(), work)
+    yield from take_batches(pyarrow.parquet.read_table(path).combine_chunks().take, work)
 
 
 def write_lance(batch: rk.Batch, path: Path) -> None:
@@ -156,10 +160,38 @@ def write_lance(batch: rk.Batch, path: Path) -> None:
     lance.write_dataset(arrow_table(batch), path)
 
 
-def read_lance(path: Path, work: Workload) -> Batches:
+def lance_take(path: Path) -> Take:
     import lance
 
-    yield from take_batches(lance.dataset(path), work)
+    return lance.dataset(path).take
+
+
+def read_lance(path: Path, work: Workload) -> Batches:
+    yield from take_batches(lance_take(path), work)
+
+
+def write_vortex(batch: rk.Batch, path: Path) -> None:
+    import vortex
+
+    vortex.io.write(arrow_table(batch), str(path))
+
+
+def vortex_take(path: Path) -> Take:
+    """It scans the sorted rows and has Arrow put them in order, which is quicker than its own dataset's `take`."""
+    import pyarrow as pa
+    import vortex
+
+    file = vortex.open(str(path))
+
+    def take(rows: np.ndarray) -> Any:
+        ascending, places = np.unique(rows.astype(np.uint64), return_inverse=True)
+        return file.scan(indices=vortex.array(pa.array(ascending))).read_all().to_arrow_table().take(places)
+
+    return take
+
+
+def read_vortex(path: Path, work: Workload) -> Batches:
+    yield from take_batches(vortex_take(path), work)
 
 
 def write_hugging_face(batch: rk.Batch, path: Path) -> None:
@@ -269,5 +301,6 @@ PEERS = {
     "tf.data": Peer(["tensorflow"], "data.tfrecord", write_tfrecord, read_tf_data),
     "Hugging Face datasets": Peer(["datasets"], "hugging-face", write_hugging_face, read_hugging_face),
     "Lance": Peer([*_ARROW, "lance"], "data.lance", write_lance, read_lance),
+    "Vortex": Peer([*_ARROW, "vortex"], "data.vortex", write_vortex, read_vortex),
     "Grain + ArrayRecord": Peer(["grain"], "data.array_record", write_array_record, read_grain),
 }

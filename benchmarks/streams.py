@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -64,8 +65,11 @@ def mixing(settings: Settings) -> Iterator[Row]:
     count, path = work.count, work.folder / "sorted.rio"
     with rk.Writer(path, overwrite=True) as writer:
         writer.write_batch({"image": work.load()["image"], "position": np.arange(count)})
-    stream = rk.open(path, columns=["position"]).stream(batch_size=work.batch_size, shuffle=True)
-    orders = [batch["position"].data for batch in stream], list(shuffled_indices(count, work.batch_size))
-    for classes in (10, 100, 1000):
-        ours, theirs = (np.mean([len(np.unique(rows * classes // count)) for rows in order]) for order in orders)
-        yield Row(f"Mixing of {classes:,} sorted classes", "a global shuffle", ours, theirs, "classes/batch")
+    dataset, truly = rk.open(path, columns=["position"]), list(shuffled_indices(count, work.batch_size))
+    for title, options in [("", {}), (", window=None", {"window": None})]:
+        stream = dataset.stream(batch_size=work.batch_size, shuffle=True, **options)
+        orders = [batch["position"].data for batch in itertools.islice(stream, 1000)], truly
+        for classes in (10, 100, 1000):
+            ours, theirs = (np.mean([len(np.unique(rows * classes // count)) for rows in order]) for order in orders)
+            work_title, target = f"Mixing of {classes:,} sorted classes{title}", 0.99 if options else None
+            yield Row(work_title, "a global shuffle", ours, theirs, "classes/batch", target)

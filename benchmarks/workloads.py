@@ -7,8 +7,11 @@ import functools
 import gzip
 import io
 import json
+import pickle
 import re
 import string
+import subprocess
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -16,7 +19,7 @@ from typing import Any
 import numpy as np
 
 import recordkit as rk
-from benchmarks.fresh import Contender
+from benchmarks.fresh import ROOT, Contender
 from benchmarks.harness import Settings, cached
 
 GCIDE = Path("/usr/share/dictd")
@@ -70,6 +73,17 @@ class Workload:
                 for _ in range(copies):
                     writer.write_batch(self.load())
             self._written.add(path)
+        return path
+
+    def written_by(self, checkout: Path) -> Path:
+        """Return the records as another checkout of recordkit writes them, since it may not read this one's format."""
+        path = self.folder / "baseline.rio"
+        code = (
+            "import pickle, sys; import benchmarks; sys.path.insert(0, sys.argv[1]); import recordkit as rk\n"
+            "with rk.Writer(sys.argv[2], overwrite=True) as writer:\n"
+            "    writer.write_batch(pickle.load(sys.stdin.buffer).load())"
+        )
+        subprocess.run([sys.executable, "-c", code, checkout, path], cwd=ROOT, input=pickle.dumps(self), check=True)
         return path
 
     def json_lines(self, records: int) -> Path:

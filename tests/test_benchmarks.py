@@ -89,12 +89,14 @@ def test_only_slow_peers_get_fewer_rounds_and_their_row_says_so(monkeypatch):
     assert "reckoned" in note and "1 of 5 rounds" in note
 
 
-def test_a_baseline_is_read_by_the_other_checkout(work, tmp_path):
+def test_a_baseline_is_written_and_read_by_the_other_checkout(work, tmp_path):
     shutil.copytree(ROOT / "recordkit", tmp_path / "recordkit")
     (tmp_path / "benchmarks.py").write_text("raise ImportError('Only recordkit may come from here.')")
     with (tmp_path / "recordkit" / "__init__.py").open("a") as file:
         file.write(f"__import__('os').mkdir({str(tmp_path / 'imported')!r})")
-    took = race({"baseline": work.contender(work.native())._replace(checkout=tmp_path)}, 1)
+    path = work.written_by(tmp_path)
+    (tmp_path / "imported").rmdir()
+    took = race({"baseline": work.contender(path)._replace(checkout=tmp_path)}, 1)
     assert took["baseline"].records == 50 and (tmp_path / "imported").exists()
 
 
