@@ -12,7 +12,7 @@ import math
 import os
 import queue
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
@@ -138,6 +138,11 @@ class ThreadPool(Executor):
             if not running:
                 return
             yield running.popleft().result()
+
+    def share(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Work like `map`, but do the first item on the caller's thread, which saves starting one for short work."""
+        others = [self.submit(function, item) for item in items[1:]]
+        return [*map(function, items[:1]), *(future.result() for future in others)]
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
         # A forked child has none of the threads, and may have a copy of a lock that one of them held.

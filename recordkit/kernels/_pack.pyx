@@ -9,7 +9,7 @@ import numpy as np
 
 from recordkit.kernels import pack
 
-from recordkit.kernels._unpack cimport LZ4, LZI, NULLS, RAW, RK_LZI_MOST, VALUES, Entry, rk_lzi_header
+from recordkit.kernels._unpack cimport LENGTHS, LZ4, LZI, NULLS, RAW, RK_LZI_MOST, VALUES, Entry, rk_lzi_header
 
 cdef extern from "checksum.h" nogil:
     void rk_crc32c_init()
@@ -172,7 +172,7 @@ cdef object compressed(data, const Page *page, int codec, compress, Entry *entry
     if codec == RAW or size < LEAST_COMPRESSIBLE or header and page.finds_matches and 2 * size >= page.count:
         return data
     smaller = compress(data[header:] if header else data)
-    if not saves(len(smaller), size):
+    if not saves(len(smaller), size) or entry.role == LENGTHS and codec == LZ4 and 2 * len(smaller) > size:
         return data
     entry.codec += codec
     return b"".join((data[:header], smaller)) if header else smaller

@@ -21,6 +21,7 @@ cdef extern from "widen.h" nogil:
 cdef enum:
     GAP_BYTES = 4096         # Reading this much more costs about as much as another system call.
     READ_BYTES = 256 << 10   # A read is checked while it is still in the cache.
+    LEAD_BYTES = 16 << 10    # At most this much of a chunk's body is read along with its table.
     WAITING = -2
 
 cdef int64_t FRAME_SIZE = FRAME_END.size
@@ -51,6 +52,7 @@ cdef struct PageRead:
     Entry entry
     const Location *chunk
     int64_t offset, first_item, item_bytes, wide_bytes
+    int64_t kept  # If the page came with the table, its bytes are kept from here on. Otherwise this is -1.
     Span *spans
     Py_ssize_t first, stop
     bint is_done
@@ -67,6 +69,7 @@ cdef class Picker:
     cdef const Location *chunks
     cdef Py_ssize_t chunk_count
     cdef File *files
+    cdef int64_t lead  # The short buffers of the latest chunk took about this much, so those of the next one may too.
 
     def __cinit__(self, Unpacker unpacker not None, layout, chunks, files):
         cdef Py_ssize_t at, size = 0
@@ -98,6 +101,7 @@ cdef class Picker:
             raise IndexError("the cuts do not lie in order from the first number to the last")
         while picking.measure():
             fetcher.fetch()
+        self.lead = picking.next_lead_size
         if picking.faults:
             return [], picking.faults
         batches = [picking.allocate(bounds[at], bounds[at + 1]) for at in range(len(bounds) - 1)]
@@ -122,12 +126,14 @@ cdef class Picking:
     cdef Memory head, stored, plain, kept, reads, decoder
     cdef int64_t file      # The descriptor is of this file, or negative if it could not be opened.
     cdef int descriptor
+    cdef const uint8_t *lead  # These are the first bytes of the body of the chunk that is being visited.
+    cdef int64_t lead_size, next_lead_size
 
     def __cinit__(self, Picker picker, numbers, fetcher):
         cdef Py_ssize_t at, size = 0
         self.file = self.descriptor = -1
         self.picker, self.unpacker, self.fetcher, self.faults = picker, picker.unpacker, fetcher, []
-        self.count = len(numbers)
+        self.count, self.next_lead_size = len(numbers), picker.lead
         self.numbers = <int64_t *>allocated(self.count, sizeof(int64_t))
         self.ranks = <Py_ssize_t *>allocated(self.count, sizeof(Py_ssize_t))
         self.visits = <Visit *>allocated(min(self.count, picker.chunk_count), sizeof(Visit))
@@ -165,27 +171,46 @@ cdef class Picking:
         free(self.reads.data)
         free(self.decoder.data)
 
-    cdef const uint8_t *read(self, const Location *chunk, int64_t offset, int64_t size, uint8_t *out) except? NULL nogil:
-        """Return some bytes of a chunk's file, in `out` or elsewhere, or NULL if they must be fetched first.
-
-        What fails here is left to the fetcher too, which can explain it or get round it.
-        """
-        cdef Py_ssize_t found_size = 0
+    cdef bint open(self, const Location *chunk) noexcept nogil:
+        """Return whether the descriptor can be used to read a chunk."""
         cdef const File *file = &self.picker.files[chunk.file]
         if file.path and self.file != chunk.file:
             if self.descriptor >= 0:
                 close(self.descriptor)
             self.file, self.descriptor = chunk.file, open_same(file.path, file.inode, file.size)
-        if file.path and self.descriptor >= 0 and not read_exactly(self.descriptor, offset, size, out):
+        return file.path and self.descriptor >= 0
+
+    cdef const uint8_t *read(self, const Location *chunk, int64_t offset, int64_t size, uint8_t *out) except? NULL nogil:
+        """Return some bytes of a chunk's file, in `out` or elsewhere, or NULL if they must be fetched first.
+
+        What fails here is left to the fetcher too, which can explain it or get round it.
+        """
+        if not size or self.open(chunk) and not read_exactly(self.descriptor, offset, size, out):
             return out
-        with gil:
-            found = self.fetcher.get(chunk - self.picker.chunks, offset, size)
-            if found is None:
-                return NULL
-            start = bytes_of(found, &found_size, PyBUF_SIMPLE)
-            if found_size != size:
-                raise ValueError("the fetcher gave another range than was asked for")
-        return start if size else out
+        return self.fetched(chunk, offset, size)
+
+    # A nogil function that has Python variables takes the GIL on every call, so what needs any is a function apart.
+    cdef const uint8_t *fetched(self, const Location *chunk, int64_t offset, int64_t size) except? NULL with gil:
+        cdef Py_ssize_t found_size = 0
+        found = self.fetcher.get(chunk - self.picker.chunks, offset, size)
+        if found is None:
+            return NULL
+        start = bytes_of(found, &found_size, PyBUF_SIMPLE)
+        if found_size != size:
+            raise ValueError("the fetcher gave another range than was asked for")
+        return start
+
+    cdef int note_chunk_fault(self, int fault, const Location *chunk, const uint8_t *head) except -1 with gil:
+        table = PyBytes_FromStringAndSize(<const char *>head + FRAME_SIZE, chunk.head_size)
+        number, last = chunk - self.picker.chunks, chunk.first + chunk.records - 1
+        size = FRAME_SIZE + chunk.head_size + chunk.body_size
+        self.faults.append(Fault(fault, number, chunk.first, last, chunk.offset, size, table))
+        return 0
+
+    cdef int note_page_fault(self, int fault, const PageRead *read) except -1 with gil:
+        number, numbers = read.chunk - self.picker.chunks, (self.numbers[read.first], self.numbers[read.stop - 1])
+        self.faults.append(Fault(fault, number, *numbers, read.offset, read.entry.stored_size))
+        return 0
 
     # The first pass.
 
@@ -204,9 +229,14 @@ cdef class Picking:
         cdef const Location *chunk = visit.chunk
         cdef int64_t size = FRAME_SIZE + chunk.head_size
         cdef Py_ssize_t number
-        cdef const uint8_t *head = self.read(chunk, chunk.offset, size, reserve(&self.head, size))
+        self.lead_size = min(self.next_lead_size, chunk.body_size)
+        cdef uint8_t *room = reserve(&self.head, size + self.lead_size)
+        cdef const uint8_t *head = room
+        if not self.open(chunk) or read_exactly(self.descriptor, chunk.offset, size + self.lead_size, room):
+            head, self.lead_size = self.fetched(chunk, chunk.offset, size), 0  # A fetcher reads ahead by itself.
         if not head:
             return WAITING
+        self.lead = head + size
         cdef int fault = (
             self.unpacker.plan(head, size, chunk.checksum, chunk.body_size, chunk.records, chunk.data_size, self.pieces)
             or self.decode_structure(chunk)
@@ -215,11 +245,8 @@ cdef class Picking:
         if fault == WAITING:
             return WAITING
         if fault:
-            with gil:
-                table = PyBytes_FromStringAndSize(<const char *>head + FRAME_SIZE, chunk.head_size)
-                number, last = chunk - self.picker.chunks, chunk.first + chunk.records - 1
-                self.faults.append(Fault(fault, number, chunk.first, last, chunk.offset, size + chunk.body_size, table))
-            return 0
+            return self.note_chunk_fault(fault, chunk, head)
+        self.next_lead_size = short_bytes(self.pieces, self.unpacker.slot_count) * 9 // 8
         for number in range(self.unpacker.field_count):
             self.find_spans(visit, &self.unpacker.fields[number])
             self.find_pages(visit, &self.unpacker.fields[number])
@@ -237,7 +264,9 @@ cdef class Picking:
             if piece.pages and piece.pages.role != VALUES:
                 first, last = min(first, piece.start), max(last, piece.start + piece.stored_size)
                 needed, decoded, count = needed + piece.stored_size, decoded + aligned(decoded_size(piece)), count + 1
-        if count and last - first <= needed + (count - 1) * GAP_BYTES:
+        if count and last <= self.lead_size:
+            together = self.lead + first
+        elif count and last - first <= needed + (count - 1) * GAP_BYTES:
             together = self.read(chunk, body + first, last - first, reserve(&self.stored, last - first))
             if not together:
                 return WAITING
@@ -287,7 +316,8 @@ cdef class Picking:
         cdef PageRead read
         cdef Py_ssize_t number
         cdef int64_t end
-        read.chunk, read.offset = visit.chunk, visit.chunk.offset + FRAME_SIZE + visit.chunk.head_size + piece.start
+        cdef int64_t body = visit.chunk.offset + FRAME_SIZE + visit.chunk.head_size
+        read.chunk, read.offset = visit.chunk, body + piece.start
         read.item_bytes, read.wide_bytes, read.spans, read.is_done = piece.item_bytes, field.item_bytes, spans, False
         read.first_item, read.first, read.stop = 0, visit.first, visit.first
         for number in range(piece.page_count):
@@ -297,6 +327,9 @@ cdef class Picking:
             while read.stop < visit.stop and (spans[read.stop].start < end or number == piece.page_count - 1):
                 read.stop += 1
             if read.first < read.stop:
+                read.kept = -1
+                if read.offset - body + read.entry.stored_size <= self.lead_size:
+                    read.kept = keep(&self.kept, self.lead + (read.offset - body), read.entry.stored_size)
                 keep(&self.reads, &read, sizeof(PageRead))
             while read.first < read.stop and spans[read.first].start + spans[read.first].count <= end:
                 read.first += 1
@@ -395,7 +428,9 @@ cdef class Picking:
 
     cdef int fill_from(self, const PageRead *first, const PageRead *stop) except -1 nogil:
         """Read neighbouring pages at once. Raw ones that lie within one record go straight into its place."""
-        cdef int64_t size = stop[-1].offset + stop[-1].entry.stored_size - first.offset
+        if first.kept >= 0:
+            return self.fill_page(first, self.kept.data + first.kept)
+        cdef int64_t size = end_of(stop - 1) - first.offset
         cdef uint8_t *home = own_place(first)
         cdef const uint8_t *stored = self.read(first.chunk, first.offset, size, home or reserve(&self.stored, size))
         cdef const PageRead *read = first
@@ -417,11 +452,7 @@ cdef class Picking:
             <rk_lzi_decoder *>self.decoder.data, &plain
         )
         if fault:
-            with gil:
-                numbers = self.numbers[read.first], self.numbers[read.stop - 1]
-                number = read.chunk - self.picker.chunks
-                self.faults.append(Fault(fault, number, *numbers, read.offset, read.entry.stored_size))
-            return 0
+            return self.note_page_fault(fault, read)
         for record in range(read.first, read.stop):
             span = &read.spans[record]
             start, stop = max(span.start, read.first_item), min(span.start + span.count, end)
@@ -430,6 +461,21 @@ cdef class Picking:
             if start < stop and source != out:
                 rk_widen(source, read.entry.narrow, out, stop - start, read.wide_bytes)
         return 0
+
+
+cdef int64_t short_bytes(const Piece *pieces, Py_ssize_t count) noexcept nogil:
+    """Return how much to read from the start of a chunk's body, to get the short buffers there that are needed."""
+    cdef int64_t end, last = 0, needed = 0
+    cdef Py_ssize_t slot
+    for slot in range(count):
+        end = pieces[slot].start + pieces[slot].stored_size
+        if pieces[slot].page_count == 1 and end <= LEAD_BYTES:
+            last, needed = max(last, end), needed + pieces[slot].stored_size + GAP_BYTES
+    return last if last <= needed else 0
+
+
+cdef inline int64_t end_of(const PageRead *read) noexcept nogil:
+    return read.offset + read.entry.stored_size
 
 
 cdef uint8_t *own_place(const PageRead *read) noexcept nogil:
@@ -442,9 +488,9 @@ cdef uint8_t *own_place(const PageRead *read) noexcept nogil:
 
 
 cdef bint can_share_read(const PageRead *first, const PageRead *later) noexcept nogil:
-    cdef int64_t gap = later.offset - later[-1].offset - later[-1].entry.stored_size
+    cdef int64_t gap = later.offset - end_of(later - 1)
     cdef uint8_t *home = own_place(first)
-    if later.chunk != first.chunk or later.offset + later.entry.stored_size - first.offset > READ_BYTES:
+    if later.chunk != first.chunk or max(first.kept, later.kept) >= 0 or end_of(later) - first.offset > READ_BYTES:
         return False
     if home:
         return not gap and own_place(later) == home + (later.offset - first.offset)

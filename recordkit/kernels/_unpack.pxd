@@ -60,6 +60,9 @@ cdef class Unpacker:
     cdef int inflate(
         self, int codec, const uint8_t *stored, int64_t stored_size, uint8_t *out, int64_t size, int64_t wanted
     ) except -1 nogil
+    cdef int inflate_in_python(
+        self, int codec, const uint8_t *stored, int64_t stored_size, uint8_t *out, int64_t size
+    ) except -1 with gil
     cdef int check_counts(self, const Piece *pieces, int64_t records) noexcept nogil
 
 

@@ -265,16 +265,21 @@ cdef class Unpacker:
     ) except -1 nogil:
         if codec == LZ4:
             return rk_lz4_decode(stored, stored_size, out, size, wanted)
-        with gil:
-            compressed = PyMemoryView_FromMemory(<char *>stored, stored_size, PyBUF_READ)
-            plain = PyMemoryView_FromMemory(<char *>out, size, PyBUF_WRITE)
-            try:
-                self.decompress(codec, compressed, plain)
-            except ValueError:
-                return False
-            finally:  # A traceback may outlive the memory that they point to.
-                compressed.release()
-                plain.release()
+        return self.inflate_in_python(codec, stored, stored_size, out, size)
+
+    # A nogil function that has Python variables takes the GIL on every call, so what needs any is a function apart.
+    cdef int inflate_in_python(
+        self, int codec, const uint8_t *stored, int64_t stored_size, uint8_t *out, int64_t size
+    ) except -1 with gil:
+        compressed = PyMemoryView_FromMemory(<char *>stored, stored_size, PyBUF_READ)
+        plain = PyMemoryView_FromMemory(<char *>out, size, PyBUF_WRITE)
+        try:
+            self.decompress(codec, compressed, plain)
+        except ValueError:
+            return False
+        finally:  # A traceback may outlive the memory that they point to.
+            compressed.release()
+            plain.release()
         return True
 
     cdef int check_counts(self, const Piece *pieces, int64_t records) noexcept nogil:

@@ -48,10 +48,11 @@ RK_LZI_INLINE void rk_lzi_copy_step(char *out, const char *in, size_t width) {
     ((block *)out)[0] = first;
 }
 
-RK_LZI_INLINE void rk_lzi_literals(const rk_lzi_header *header, const uint8_t *low, uint32_t *restrict out) {
-    const size_t count = header->literals, bits = header->high_bits, lane = rk_lzi_high_size(count, bits);
+RK_LZI_INLINE void rk_lzi_literals(const rk_lzi_header *header, const uint8_t *low, size_t count,
+                                   uint32_t *restrict out) {
+    const size_t bits = header->high_bits, lane = rk_lzi_high_size(header->literals, bits);
     const uint32_t base = header->base, mask = (1u << bits) - 1;
-    const uint8_t *high = low + 2 * count;
+    const uint8_t *high = low + 2 * header->literals;
     if (!bits)
         for (size_t i = 0; i < count; i++) out[i] = base + ((const rk_u16 *)low)[i];
     for (size_t first = 0, shift = 0; bits && first < count; first += lane, shift += bits) {
@@ -73,10 +74,11 @@ RK_LZI_INLINE int rk_lzi_expand(const rk_lzi_header *header, const uint8_t *body
 
     char *const items = (char *)decoder->items;
     const char *literals = (const char *)decoder->literals;
+    const size_t needed = wanted < literal_count ? wanted : literal_count;
     if (width == 4)
-        rk_lzi_literals(header, body + 3 * sequences, decoder->literals);
+        rk_lzi_literals(header, body + 3 * sequences, needed, decoder->literals);
     else
-        memcpy(decoder->literals, body + 3 * sequences, 2 * literal_count);
+        memcpy(decoder->literals, body + 3 * sequences, 2 * needed);
     size_t done = 0;
     for (size_t i = 0; i < sequences && done < wanted; i++) {
         const size_t run = body[i] >> 4, match = body[i] & 15, distance = distances[i];

@@ -9,7 +9,7 @@ import numpy as np
 
 from recordkit.kernels import compiled, lzi
 from recordkit.kernels.checksum import crc32c
-from recordkit.kernels.unpack import ENTRY, LZ4, LZI, NARROW_TYPES, NULLS, RAW, VALUES
+from recordkit.kernels.unpack import ENTRY, LENGTHS, LZ4, LZI, NARROW_TYPES, NULLS, RAW, VALUES
 
 LEAST_COMPRESSIBLE = 13
 """No codec makes fewer bytes than this any smaller."""
@@ -53,6 +53,9 @@ def pack_chunk(
         pages = []
         for page in np.split(items, [end - start for end in ends][:-1]):
             used, stored = _stored(page, is_lzi, codec, compress)
+            # Picking one record decodes all of its chunk's lengths, which LZ4 makes slow and seldom much smaller.
+            if role == LENGTHS and codec == LZ4 and 2 * len(stored) > page.nbytes:
+                used, stored = RAW, page.tobytes()
             entry = ENTRY.pack(column, role, level, narrow_type, used, page.nbytes, len(stored), crc32c(stored))
             pages.append((entry, stored))
         buffers.append(pages)

@@ -22,7 +22,7 @@ from recordkit.views.base import View
 
 _CHUNKS_PER_TASK = 7  # This is enough to spread the cost of a call, and few enough to keep every thread busy.
 _REMOTE_CHUNKS_PER_TASK = 8
-_PICK_TASK_BYTES = 1 << 20  # Less work than loading this much is done sooner than another thread starts.
+_PICK_TASK_BYTES = 2 << 20  # Less work than loading this much is done sooner than another thread starts.
 _LONG_RECORD_BYTES = 32 << 10
 _PICK_BYTES_PER_FIELD = 64  # The kernel notes about this much for each field of each record that it picks.
 _RECENT_BYTES = 32 << 20
@@ -104,18 +104,20 @@ def batches_in_order(view: View, size: int, threads: int | None = None) -> Itera
 
 def take(view: View, numbers: np.ndarray) -> Batch:
     """Return the records with those numbers, in that order. The work is shared between threads by chunk."""
-    if view.record_bytes > _LONG_RECORD_BYTES and not view.is_remote:
-        return _batch(view, numbers)  # Joining the threads' parts would be as much work as reading them.
+    notes_per_record = _PICK_BYTES_PER_FIELD * len(view.schema)
+    is_little = len(numbers) * max(view.pick_bytes, notes_per_record) < 2 * _PICK_TASK_BYTES
+    # Joining the threads' parts of long records would be as much work as reading them.
+    if is_little or (view.record_bytes > max(_LONG_RECORD_BYTES, notes_per_record) and not view.is_remote):
+        return _batch(view, numbers)
     chunks, owners, counts = np.unique(view.chunks_of(numbers), return_inverse=True, return_counts=True)
     work = view.sizes[chunks] * np.minimum(counts / view.picks_per_chunk, 1)
-    notes = counts * _PICK_BYTES_PER_FIELD * len(view.schema)
     with loading_pool([view]) as pool:
         # Each thread gets one task, unless the kernel's notes for that would outweigh a window.
-        most = max(work.sum() / pool.threads, _PICK_TASK_BYTES)
-        shares = np.maximum(work / most, notes / _RECENT_BYTES)
+        threads = max(min(pool.threads, work.sum() // _PICK_TASK_BYTES), 1)
+        shares = np.maximum(work * threads / work.sum(), counts * notes_per_record / _RECENT_BYTES)
         tasks = (np.cumsum(shares) - shares / 2).astype(np.int64)
         picked = picked_in_parts(
-            view.schema, tasks[owners], numbers, one_batch(numbers), lambda _, *part: view.pick(*part), pool.map
+            view.schema, tasks[owners], numbers, one_batch(numbers), lambda _, *part: view.pick(*part), pool.share
         )
     return picked.whole()[0]
 
@@ -131,7 +133,7 @@ def pick_by_loading(view: View, numbers: np.ndarray, cuts: np.ndarray) -> Picked
 
     owners = view.starts[[task[0] for task in tasks]].searchsorted(numbers, "right") - 1
     with loading_pool([view]) as pool:
-        return picked_in_parts(view.schema, owners, numbers, cuts, pick, pool.map if view.is_remote else map)
+        return picked_in_parts(view.schema, owners, numbers, cuts, pick, pool.share if view.is_remote else map)
 
 
 class RecentChunks:

@@ -9,7 +9,7 @@ from recordkit.formats.codecs import CODECS, compress
 from recordkit.formats.native.encoding import PAGE_BYTES
 from recordkit.kernels import twin_of
 from recordkit.kernels.pack import LEAST_COMPRESSIBLE, Strand, pack_chunk
-from recordkit.kernels.unpack import ENTRY, NULLS, VALUES
+from recordkit.kernels.unpack import ENTRY, LENGTHS, NULLS, VALUES
 
 EDGES = sorted(
     {sign * (1 << bits) + step for bits in (0, 7, 8, 15, 16, 31, 32, 63) for sign in (1, -1) for step in (0, -1)}
@@ -34,6 +34,7 @@ def test_integers_are_narrowed_as_the_twin_does(dtype):
 def test_the_kernel_agrees_with_its_twin(codec, count, limit):
     values = np.random.default_rng(0).integers(0, limit, count + 2)
     strands = [Strand(1, NULLS, 2, values.astype("u1"), [0, 1, count + 1])]
+    strands += [Strand(1, LENGTHS, 0, values % 70_000, [0, 1, count + 1])]
     strands += [
         Strand(2, VALUES, 0, values.astype(dtype), [0, 1, count + 1], 1) for dtype in ("?", "i4", "i8", "f4", "c16")
     ]
