@@ -48,17 +48,17 @@ static inline int rk_lz4_match(rk_lz4 *s, size_t distance, size_t length) {
     size_t out_left = s->out_end - out, i = 0;
     if (distance - 1 >= (size_t)(out - s->out_start) || length > out_left) return 0;
     const uint8_t *from = out - distance;
-    if (length + 32 > out_left) {
-        for (; i < length; i++) out[i] = from[i];
-    } else if (distance >= 16) {
-        for (; i < length; i += 32) memcpy(out + i, from + i, 16), memcpy(out + i + 16, from + i + 16, 16);
+    const size_t roomy = length + 32 <= out_left ? length : out_left > 32 ? out_left - 32 : 0; /* may be overrun */
+    if (distance >= 16) {
+        for (; i < roomy; i += 32) memcpy(out + i, from + i, 16), memcpy(out + i + 16, from + i + 16, 16);
     } else if (distance == 1) {
-        for (uint8_t byte = *from; i < length; i += 32) memset(out + i, byte, 32);
-    } else {
+        for (uint8_t byte = *from; i < roomy; i += 32) memset(out + i, byte, 32);
+    } else if (roomy) {
         static const uint8_t period[16] = {0, 8, 8, 9, 8, 10, 12, 14, 8, 9, 10, 11, 12, 13, 14, 15}; /* a multiple >= 8 */
         for (; i < 8; i++) out[i] = from[i];
-        for (; i < length; i += 8) memcpy(out + i, out + i - period[distance], 8);
+        for (; i < roomy; i += 8) memcpy(out + i, out + i - period[distance], 8);
     }
+    for (; i < length; i++) out[i] = from[i];
     s->out += length;
     return 1;
 }

@@ -269,7 +269,8 @@ def empty_tensor(type: FieldType) -> LoDTensor:
 
 def nulls_of(tensor: LoDTensor) -> Nulls:
     """The tensor's null codes, with an item for each of `type.levels + 1` levels."""
-    return tensor._nulls or [None] * (tensor.type.levels + 1)
+    # A tensor of numbers has a level for each of its offsets, which is sooner seen than its type is made.
+    return tensor._nulls or [None] * ((len(tensor.lod) if tensor._element is None else tensor.type.levels) + 1)
 
 
 def has_nulls(tensor: LoDTensor) -> bool:

@@ -14,6 +14,13 @@ Column = tuple[Field, LoDTensor]
 
 def nested_records(columns: Sequence[Column], count: int, arrays: bool = False) -> list[dict[str, Any]]:
     """A dict for each of `count` records. With `arrays`, sequences of numbers stay NumPy arrays."""
+    if count == 1 and all(len(field.path) == 1 for field, _ in columns):  # This is all that `dataset[i]` mostly needs.
+        return [
+            {
+                field.path[0]: leaf_values(tensor.data, tensor.lod, field.type, nulls_of(tensor), arrays)[0]
+                for field, tensor in columns
+            }
+        ]
     return _objects(columns, count, key=0, level=0, code=1, arrays=arrays)
 
 

@@ -149,7 +149,10 @@ class RecentChunks:
 
     def record(self, number: int) -> Batch:
         view, numbers = self._view, np.array([number])
-        chunk, is_next, self._next = int(view.chunks_of(numbers)[0]), number == self._next, number + 1
+        is_next, self._next = number == self._next, number + 1
+        if not (self._always_loads or is_next or self._loaded):
+            return _batch(view, numbers)
+        chunk = int(view.chunks_of(numbers)[0])
         loaded = self._loaded.get(chunk)
         if not loaded and (self._always_loads or (is_next and is_worth_loading(view, 1, view.counts[chunk]))):
             loaded, room = _loaded(view, np.array([chunk])), int(_RECENT_BYTES // view.sizes[chunk])

@@ -41,7 +41,7 @@ def lz4(data, **options):
 def test_checksum_has_the_standard_value_and_agrees_with_the_library_at_every_size():
     assert crc32c(b"123456789") == 0xE3069283
     data = np.random.default_rng(0).bytes(200_000)
-    for size in [*range(40), *range(3060, 3090), 6144, 70_001, 199_999]:
+    for size in [*range(40), *range(250, 520), *range(3060, 3090), 6144, *range(7160, 7180), 70_001, 199_999]:
         assert crc32c(data[1 : size + 1]) == twin_of(crc32c)(data[1 : size + 1])
 
 

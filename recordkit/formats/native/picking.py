@@ -37,15 +37,17 @@ class PagePicker:
         )
         self._chunk_firsts = self._chunks["first"].copy()
         self._decoder = ChunkDecoder(files[0].columns, schema)
-        self._stored = needed_fields(files[0].schema, schema)
-        self._kernel = functools.lru_cache(maxsize=8)(self._kernel_for)
+        self._stored = schema if (needed := needed_fields(files[0].schema, schema)) == schema else needed
+        self._kernel = self._kernel_for(self._stored)
+        self._older_kernel = functools.lru_cache(maxsize=8)(self._kernel_for)
 
     def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
         return self._pick(self._stored, numbers, cuts)
 
     def _pick(self, stored: Schema, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
         """Pick from chunks that are expected to hold the fields of `stored`, and deal with those that do not."""
-        gathered, faults = self._kernel(stored).pick(numbers, cuts, _Fetcher(self._files, self._chunks))
+        kernel = self._kernel if stored is self._stored else self._older_kernel(stored)
+        gathered, faults = kernel.pick(numbers, cuts, _Fetcher(self._files, self._chunks))
         if not faults:
             batches = batches_of(stored, gathered, (cuts[1:] - cuts[:-1]).tolist())
             if stored is not self._schema:
