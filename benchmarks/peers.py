@@ -110,9 +110,7 @@ def numpy_columns(table: Any, schema: rk.Schema) -> dict[str, Any]:
     for name, chunks in zip(table.column_names, table.columns, strict=True):
         array, type = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks(), schema[name]
         if type.is_blob:
-            _, offsets, values = array.cast(
-                "binary"
-            ).buffers()  # Vortex gives views, which cannot be sliced as a whole.
+            _, offsets, values = array.buffers()
             bounds = np.frombuffer(offsets, np.int32, len(array) + 1, 4 * array.offset)
             columns[name] = np.frombuffer(values, np.uint8), bounds
         elif type.levels:
@@ -185,7 +183,10 @@ def vortex_take(path: Path) -> Take:
 
     def take(rows: np.ndarray) -> Any:
         ascending, places = np.unique(rows.astype(np.uint64), return_inverse=True)
-        return file.scan(indices=vortex.array(pa.array(ascending))).read_all().to_arrow_table().take(places)
+        table = file.scan(indices=vortex.array(pa.array(ascending))).read_all().to_arrow_table()
+        # Blobs come as views, which Arrow cannot take from.
+        plain = [each.cast(pa.binary()) if pa.types.is_binary_view(each.type) else each for each in table.columns]
+        return pa.table(plain, table.column_names).take(places)
 
     return take
 

@@ -64,8 +64,11 @@ def _overview_lines(facts: dict[str, Any]) -> list[str]:
     if facts["uncompressed_bytes"]:
         size += f" on disk, {size_text(facts['uncompressed_bytes'])} in memory"
     files = f" in {counted(facts['files'], 'file')}" if facts["files"] != 1 else ""
+    versions = f", version {' and '.join(map(str, facts['versions']))}" if facts["versions"] else ""
+    if 1 in (facts["versions"] or ()):
+        versions += " (version 1 has no pages: convert it for quick access to single records)"
     rows = [
-        ("format", facts["format"]),
+        ("format", facts["format"] + versions),
         ("codec", facts["codec"]),
         ("records", number_text(facts["records"])),
         ("chunks", number_text(facts["chunks"]) + files),
@@ -79,8 +82,10 @@ def _overview_lines(facts: dict[str, Any]) -> list[str]:
 def _schema_lines(facts: dict[str, Any]) -> list[str]:
     if not (sizes := facts["field_bytes"]):
         return table([("field", "type"), *facts["schema"].items()])
-    rows = [(name, type, size_text(sizes[name])) for name, type in facts["schema"].items()]
-    return table([("field", "type", "on disk"), *rows], right=[2])
+    rows = [("field", "type", "on disk", "values")]
+    for name, type in facts["schema"].items():
+        rows.append((name, type, size_text(sizes[name]), number_text(facts["field_values"].get(name, ""))))
+    return table(rows, right=[2, 3]) if facts["field_values"] else table([row[:3] for row in rows], right=[2])
 
 
 def _statistics_lines(facts: dict[str, Any]) -> list[str]:

@@ -4,18 +4,30 @@ import multiprocessing
 from unittest import mock
 
 import recordkit as rk
+from recordkit.formats.native.encoding import PAGE_BYTES
+from recordkit.formats.native.frames import FRAME_SIZE
+from recordkit.kernels.unpack import ENTRY
 
 
 def small_chunks(size=256):
     return mock.patch("recordkit.formats.native.sink.CHUNK_BYTES", size)
 
 
+def small_pages(size=64):
+    return mock.patch("recordkit.formats.native.encoding.PAGE_BYTES", size)
+
+
+def too_large_to_hold():
+    """Make a global shuffle read even a small dataset from its pages."""
+    return mock.patch("recordkit.stream.sizing.DEFAULT_WINDOW", 0)
+
+
 def record(number):
     return {"id": number, "tokens": [(number * 31 + k) % 50_000 for k in range(number * 7 % 11)]}
 
 
-def write_records(path, records, chunk_bytes=256, **options):
-    with small_chunks(chunk_bytes), rk.Writer(path, **options) as writer:
+def write_records(path, records, chunk_bytes=256, page_bytes=PAGE_BYTES, **options):
+    with small_chunks(chunk_bytes), small_pages(page_bytes), rk.Writer(path, **options) as writer:
         for item in records:
             writer.write(item)
     return path
@@ -43,6 +55,16 @@ def flat(lists):
 def chunks_of(path):
     """The index of a native file."""
     return rk.open(path)._view.files[0].chunks
+
+
+def pages_of(path, chunk):
+    """The (column, role, offset in the file, stored size) of each page of a native chunk."""
+    offset, head_size, *_ = chunks_of(path).item(chunk)
+    pages, start = [], offset + FRAME_SIZE + head_size
+    for column, role, *_, size, _ in ENTRY.iter_unpack(path.read_bytes()[offset + FRAME_SIZE : start]):
+        pages.append((column, role, start, size))
+        start += size
+    return pages
 
 
 def flip(path, offset, bit=0):

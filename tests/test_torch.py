@@ -208,6 +208,19 @@ def test_a_dataset_works_map_style(dataset, wrap):
     assert (batch["tokens"].values.dtype, batch["tokens"].offsets.tolist()) == (torch.int32, [0, 2, 5, 5])
 
 
+@pytest.mark.parametrize("options", [{}, {"num_workers": 2}, {"num_workers": 1, "multiprocessing_context": "spawn"}])
+def test_a_dataset_gives_any_sampler_its_records(dataset, options):
+    data = torch.utils.data
+    samplers = [
+        lambda: data.WeightedRandomSampler(range(103), 60, generator=torch.Generator().manual_seed(0)),
+        lambda: data.DistributedSampler(dataset, num_replicas=2, rank=1),
+    ]
+    for sampler in samplers[: 1 if "multiprocessing_context" in options else None]:
+        batches = list(DataLoader(dataset, batch_size=16, sampler=sampler(), collate_fn=rkt.collate, **options))
+        assert torch.cat([batch["id"] for batch in batches]).tolist() == list(sampler())
+        assert all(batch["tokens"].offsets.diff().equal(batch["id"] % 5) for batch in batches)
+
+
 def test_several_ranks_on_a_stream_of_one_are_warned(stream, monkeypatch, recwarn):
     monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)

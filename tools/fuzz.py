@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
-TARGETS = ("dialects", "payloads", "native", "lz4", "json")
+TARGETS = ("dialects", "payloads", "native", "lz4", "lzi", "json")
 RECORDS = [
     {"n": 300, "tokens": [1, 70_000, -1] * 9, "x": [0.5], "text": "é" * 40, "steps": [[1], []]},
     {"n": None, "tokens": list(range(200)), "x": [], "text": None, "steps": []},
@@ -36,7 +36,7 @@ def build(work: Path) -> None:
         ROOT / "recordkit", package, ignore=shutil.ignore_patterns("*.so", "__pycache__"), dirs_exist_ok=True
     )
     kernels = package / "kernels"
-    newest_header = max(path.stat().st_mtime for path in kernels.iterdir() if path.suffix in (".h", ".pxi"))
+    newest_header = max(path.stat().st_mtime for path in kernels.iterdir() if path.suffix in (".h", ".pxi", ".pxd"))
     (kernels / "checksum.h").write_text(
         "#include <stddef.h>\n#include <stdint.h>\nstatic void rk_crc32c_init(void) {}\n"
         "static uint32_t rk_crc32c(uint32_t crc, const void *data, size_t size) {\n"
@@ -46,7 +46,8 @@ def build(work: Path) -> None:
         code, library = source.with_suffix(".c"), source.with_suffix(".so")
         if not library.exists() or library.stat().st_mtime < max(source.stat().st_mtime, newest_header):
             directives = "boundscheck=False,wraparound=False,cdivision=True"
-            subprocess.run([sys.executable, "-m", "cython", "-3", "-X", directives, source, "-o", code], check=True)
+            cython = [sys.executable, "-m", "cython", "-3", "-X", directives, "-I", str(work)]
+            subprocess.run([*cython, source, "-o", code], check=True)
             flags = ["-g", "-fwrapv", "-fPIC", "-shared", "-fsanitize=address,fuzzer-no-link"]
             subprocess.run(["clang", *flags, f"-I{sysconfig.get_path('include')}", code, "-o", library], check=True)
 
@@ -102,7 +103,10 @@ def _file_reader(scratch: Path) -> Callable[[bytes], None]:
     def attempt(data: bytes) -> None:
         scratch.write_bytes(data)
         rk.verify(scratch)
-        for batch in rk.open(scratch).stream(batch_size=4096, threads=1):
+        dataset = rk.open(scratch)
+        with contextlib.suppress(rk.RecordKitError):
+            dataset.take(range(min(len(dataset), 100))[::-2]).tolist()
+        for batch in dataset.stream(batch_size=4096, threads=1):
             batch[:100].tolist()
 
     return attempt
@@ -122,8 +126,12 @@ def _dialects(corpus: Path, scratch: Path) -> Callable[[bytes], None]:
 
 
 def _native(corpus: Path, scratch: Path) -> Callable[[bytes], None]:
-    for codec in ("none", "lz4", "zstd"):
-        _write(corpus / codec, [*RECORDS, NESTED], codec=codec)
+    from recordkit.formats.native import encoding
+
+    for encoding.PAGE_BYTES in (64, 1024):
+        for codec in ("none", "lz4", "zstd"):
+            _write(corpus / f"{codec}-{encoding.PAGE_BYTES}", [*RECORDS, NESTED, *RECORDS], codec=codec)
+    shutil.copy(ROOT / "tests/golden/grown-v1.rio", corpus)
     return _file_reader(scratch)
 
 
@@ -157,23 +165,49 @@ def _payloads(corpus: Path, scratch: Path) -> Callable[[bytes], None]:
     return attempt
 
 
-def _lz4(corpus: Path, scratch: Path) -> Callable[[bytes], None]:
+def _unpack_page(dtype: str, role: int, narrow: int, codec: int, size: int, stored: bytes) -> None:
+    """Decode a chunk that is just this page. Each array is one of its own, so that the sanitizer knows its ends."""
     import numpy as np
 
-    from recordkit.formats.codecs import compress
+    from recordkit.formats.native.frames import CHUNK, Frame
     from recordkit.kernels.gather import FieldLayout
-    from recordkit.kernels.unpack import ENTRY, LENGTHS, LZ4, VALUES, PackedChunk, Unpacker
+    from recordkit.kernels.unpack import ENTRY, PackedChunk, Unpacker
+
+    table = ENTRY.pack(0, role, 0, narrow, codec, size, len(stored), 0)
+    frame = Frame(CHUNK, 0, 0, 0, size // 2, len(table), 0, len(stored))
+    head, body = (np.frombuffer(part, np.uint8).copy() for part in (frame.pack() + table, stored))
+    unpacker = Unpacker([FieldLayout(1, 2, np.dtype(dtype), ())], [0], 1, False, None)
+    chunk = PackedChunk(head, 0, body, 0, len(body), frame.records)
+    unpacker.unpack([chunk], None, lambda size: np.empty(size, np.uint8), False)
+
+
+def _lz4(corpus: Path, scratch: Path) -> Callable[[bytes], None]:
+    from recordkit.formats.codecs import compress
+    from recordkit.kernels.unpack import LENGTHS, LZ4, VALUES
 
     for number, plain in enumerate([JSON * 8, bytes(800), bytes(range(9)) * 80]):
         (corpus / str(number)).write_bytes(len(plain).to_bytes(2, "little") + bytes(compress("lz4", plain)))
-    unpacker = Unpacker([FieldLayout(1, 2, np.dtype(np.uint8), ())], [0], 1, False, None)
 
     def attempt(data: bytes) -> None:
-        size, stored = int.from_bytes(data[:2], "little"), np.frombuffer(data[2:], np.uint8).copy()
         for role, narrow in [(VALUES, 0), (LENGTHS, 3)]:
-            table = np.frombuffer(ENTRY.pack(0, role, 0, narrow, LZ4, size, len(stored), 0), np.uint8)
-            chunk = PackedChunk(table, 0, stored, 0, len(stored), size // 2)
-            unpacker.unpack([chunk], None, lambda size: np.empty(size, np.uint8), False)
+            _unpack_page("uint8", role, narrow, LZ4, int.from_bytes(data[:2], "little"), data[2:])
+
+    return attempt
+
+
+def _lzi(corpus: Path, scratch: Path) -> Callable[[bytes], None]:
+    import numpy as np
+
+    from recordkit.kernels import lzi
+    from recordkit.kernels.unpack import LZ4, LZI, VALUES
+
+    for bits in (16, 17, 18, 20, 24):
+        items = np.tile(np.arange(60, dtype=np.uint32) ** 5 % (1 << bits), 5)
+        (corpus / str(bits)).write_bytes(len(items).to_bytes(2, "little") + (lzi.encode(items, True) or b""))
+
+    def attempt(data: bytes) -> None:
+        for width, codec in [(2, LZI), (4, LZI), (4, LZI + LZ4)]:
+            _unpack_page(f"u{width}", VALUES, 0, codec, width * int.from_bytes(data[:2], "little"), data[2:])
 
     return attempt
 

@@ -11,6 +11,7 @@ import numpy as np
 from recordkit.dataset.histogram import Histogram, Lengths
 from recordkit.formats.native.file import NativeFile
 from recordkit.tensor.lod import LoDTensor, nulls_of
+from recordkit.tensor.schema import Schema
 from recordkit.tensor.types import FieldType
 from recordkit.views.base import View
 from recordkit.views.reading import batches_in_order
@@ -21,12 +22,13 @@ _STEP = 1 << 18  # values at a time, so that the temporaries stay in the cache
 
 
 def overview(view: View) -> dict[str, Any]:
-    """Reads no chunk. Only native files know their sizes by field and before compression; for others these are None."""
+    """Reads no chunk. What only native files know, such as their sizes by field, is None for others."""
     files = view.files
     native = [file for file in files if isinstance(file, NativeFile)]
     by_field = {name: sum(file.stored_bytes.get(name, 0) for file in native) for name in view.schema}
     return {
         "format": _one_or_mixed({file.format for file in files}),
+        "versions": sorted({file.version for file in native}) or None,
         "codec": _one_or_mixed({file.codec for file in files}),
         "files": len(files),
         "chunks": len(view.counts),
@@ -35,6 +37,7 @@ def overview(view: View) -> dict[str, Any]:
         "uncompressed_bytes": int(view.indexed_sizes.sum()) if len(native) == len(files) else None,
         "schema": {name: str(type) for name, type in view.schema.items()},
         "field_bytes": by_field if len(native) == len(files) else None,
+        "field_values": _value_totals(native, view.schema) if len(native) == len(files) else None,
     }
 
 
@@ -49,6 +52,16 @@ def statistics(view: View, batch_size: int, progress: Callable[[int, int], None]
         progress(done, total)
     sizes = overview(view)["field_bytes"] or {}
     return {name: {"bytes": sizes.get(name), **field.to_json(batch_size)} for name, field in fields.items()}
+
+
+def _value_totals(files: list[NativeFile], schema: Schema) -> dict[str, int]:
+    """Return how many numbers each ragged field holds, for those of which every footer tells it."""
+    totals = {}
+    for name in (name for name, type in schema.items() if type.is_number and type.levels):
+        counts = [file.value_counts(name) for file in files if name in file.schema]
+        if len(known := [int(each.sum()) for each in counts if each is not None]) == len(files):
+            totals[name] = sum(known)
+    return totals
 
 
 def _one_or_mixed(names: set[str]) -> str:

@@ -190,6 +190,7 @@ static inline size_t rk_lzi_encode(const void *plain, size_t count, size_t width
             sequences += ends_run, literals += !is_match, run = (run & (ends_run - 1)) + !is_match;
             at += (length & if_match) + !is_match;
         }
+        if (24 * sequences >= (at - literals) * (16 + header.high_bits)) at = sequences = literals = 0; /* No gain. */
     }
     memcpy(e->literals + literals, e->items + at, 4 * (count - at));
     header.sequences = sequences, header.literals = literals += count - at;

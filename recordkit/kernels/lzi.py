@@ -41,9 +41,12 @@ def encode(items: np.ndarray, finds_matches: bool) -> bytes | None:
     items = items.astype(np.int64) - base if items.itemsize == 4 else items.view(np.uint16).astype(np.int64)
     if (high := int(items.max()) >> 16) > 255:
         return None
+    high_bits = min(n for n in (0, 1, 2, 4, 8) if high < 1 << n)
     runs, distances, is_literal = _matches(items) if finds_matches and len(items) > _STEP + 2 else ([], [], items >= 0)
     literals = items[is_literal]
-    header = Header(base % (1 << 32), len(runs), len(literals), min(n for n in (0, 1, 2, 4, 8) if high < 1 << n))
+    if 24 * len(runs) >= (len(items) - len(literals)) * (16 + high_bits):  # The matches cost more than they save.
+        runs, distances, literals = [], [], items
+    header = Header(base % (1 << 32), len(runs), len(literals), high_bits)
     highs = np.zeros(header.high_size, np.uint8)
     if header.high_bits:
         lane, place = np.divmod(np.arange(len(literals)), header.high_size)

@@ -13,6 +13,7 @@ import numpy as np
 from crc32c import crc32c
 
 NARROW = [None, "<u1", "<i1", "<u2", "<i2", "<u4", "<i4"]
+BYTEWISE = ("string", "bytes", "json", "null", "object")
 DECOMPRESS = [
     lambda stored, size: stored,
     lambda stored, size: cramjam.lz4.decompress_block(stored, output_len=size),
@@ -23,7 +24,7 @@ DECOMPRESS = [
 
 
 def read_by_the_specification(data):
-    assert sealed("<8sI", data, 0) == (b"\x89RIO\r\n\x1a\n", 1)
+    assert sealed("<8sI", data, 0) in [(b"\x89RIO\r\n\x1a\n", version) for version in (1, 2)]
     magic, footer_size = sealed("<8sQ", data, len(data) - 20)
     assert magic == b"\x89RIOEND\n"
     _, footer, _ = frame(data, len(data) - 20 - footer_size, b"FOOT")
@@ -32,14 +33,27 @@ def read_by_the_specification(data):
         tag, size = struct.unpack_from("<4sI", footer)
         sections[tag], footer = footer[8 : 8 + size], footer[8 + size :]
     columns, records = json.loads(sections[b"CTLG"])["columns"], []
-    for offset, *_ in struct.iter_unpack("<QIIIII", sections[b"INDX"]):
+    index = list(struct.iter_unpack("<QIIIII", sections[b"INDX"]))
+    value_counts = {row[0]: row[1:] for row in struct.iter_unpack(f"<{1 + len(index)}I", sections.get(b"vals", b""))}
+    for chunk, (offset, *_) in enumerate(index):
         count, table, body = frame(data, offset, b"CHNK")
         buffers, rows = {}, [{} for _ in range(count)]
         for column, role, level, narrow, codec, size, stored_size, checksum in struct.iter_unpack("<IBBBBIII", table):
             stored, body = body[:stored_size], body[stored_size:]
             assert crc32c(stored) == checksum
-            buffers.setdefault(column, {})[role, level] = bytes(DECOMPRESS[codec](stored, size)), NARROW[narrow]
-        for column, held in buffers.items():
+            if codec >= 128:
+                width = np.dtype(NARROW[narrow] or element_of(columns[column])[0]).itemsize
+                page = lzi_page(stored, DECOMPRESS[codec - 128], width)
+            else:
+                page = bytes(DECOMPRESS[codec](stored, size))
+            assert len(page) == size
+            before, _ = buffers.setdefault(column, {}).get((role, level), (b"", None))
+            buffers[column][role, level] = before + page, NARROW[narrow]
+        for column, counts in value_counts.items():
+            plain, narrow = buffers.get(column, {}).get((2, 0), (b"", None))
+            element, _ = element_of(columns[column])
+            assert len(plain) == counts[chunk] * (1 if element in BYTEWISE else np.dtype(narrow or element).itemsize)
+        for column, held in sorted(buffers.items()):
             rows = list(map(merged, rows, column_values(columns[column], held)))
         records += rows
     return records
@@ -58,9 +72,29 @@ def frame(data, at, expected_kind):
     return records, head, data[at + 52 + head_size :][:body_size]
 
 
-def column_values(column, buffers):
+def lzi_page(stored, decompress, width):
+    base, sequences, count, bits = struct.unpack_from("<IHHB", stored)
+    high_size = (count * bits + 7) // 8
+    body = bytes(decompress(stored[9:], 3 * sequences + 2 * count + high_size))
+    *numbers, highs = struct.unpack(f"<{sequences}B{sequences}H{count}H{high_size}s", body)
+    runs, distances, literals = numbers[:sequences], numbers[sequences : 2 * sequences], numbers[2 * sequences :]
+    for at in range(count):
+        high = highs[at % high_size] >> at // high_size * bits & (1 << bits) - 1 if bits else 0
+        literals[at] = (base + (high << 16) + literals[at]) % 2**32
+    items = []
+    for run, distance in zip(runs, distances, strict=True):
+        items, literals = items + literals[: run >> 4], literals[run >> 4 :]
+        items += items[len(items) - distance :][: run & 15]
+    return np.array(items + literals, f"<u{width}").tobytes()
+
+
+def element_of(column):
     element, dimensions = re.fullmatch(r"(\w+64\[\w*[a-zA-Z]\]|\w+)(?:\[(.*)\])?", column["type"]).groups()
-    dimensions = dimensions.split(",") if dimensions else []
+    return element, dimensions.split(",") if dimensions else []
+
+
+def column_values(column, buffers):
+    element, dimensions = element_of(column)
     levels = dimensions.count("*")
 
     def grouped(items, level):

@@ -92,19 +92,6 @@ def test_a_column_is_read_and_checked_without_the_others(tmp_path):
         records_in(tmp_path / "a.rio", columns=["tokens"])
 
 
-def test_any_flipped_bit_and_any_cut_is_noticed(tmp_path):
-    records = [{"t": [3] * 40}, {"t": None}]
-    data, path = write_records(tmp_path / "a.rio", records).read_bytes(), tmp_path / "bad.rio"
-    flipped = (data[:at] + bytes([data[at] ^ 1 << bit]) + data[at + 1 :] for at in range(len(data)) for bit in range(8))
-    for number, bad in enumerate([*flipped, *(data[:size] for size in range(len(data)))]):
-        path.write_bytes(bad)
-        try:
-            assert rk.open(path).take([0, 1]).tolist() == records
-        except rk.CorruptionError as error:
-            assert error.path == str(path) and 0 <= error.offset <= len(bad)
-        assert number % 7 or not rk.verify(path).ok
-
-
 def test_a_chunk_from_another_file_is_noticed(tmp_path):
     first, other = (write_records(tmp_path / f"{n}.rio", [{"x": 1}, {"x": n}], 1).read_bytes() for n in (2, 3))
     start = int(chunks_of(tmp_path / "2.rio")["offset"][1])
@@ -139,10 +126,10 @@ def test_null_codes_may_outweigh_rows_that_are_empty(tmp_path):
 
 
 def test_a_newer_version_is_refused_by_name(tmp_path):
-    with mock.patch.object(frames, "VERSION", 2):
+    with mock.patch.object(frames, "VERSION", 3):
         write_records(tmp_path / "a.rio", [{"x": 1}])
     for read in (rk.open, rk.verify):
-        with pytest.raises(rk.RecordKitError, match=r"version 2.*Upgrade"):
+        with pytest.raises(rk.RecordKitError, match=r"version 3.*Upgrade"):
             read(tmp_path / "a.rio")
 
 

@@ -5,7 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recordkit.kernels import twin_of
-from recordkit.kernels.order import cut_by_budget, derive_key, permutation, random_words, shuffle
+from recordkit.kernels.order import (
+    cut_by_budget,
+    derive_key,
+    derive_keys,
+    permutation,
+    permuted,
+    random_words,
+    sampled,
+    shuffle,
+)
 
 
 def test_random_words_are_splitmix64():
@@ -27,6 +36,27 @@ def test_shuffle_agrees_with_its_twin(count, key):
 def test_every_permutation_is_about_as_likely():
     counts = collections.Counter(tuple(permutation(4, derive_key(seed))) for seed in range(4800))
     assert len(counts) == 24 and min(counts.values()) > 150 and max(counts.values()) < 250
+
+
+@given(st.integers(1, 700), st.integers(0, 2**64 - 1), st.integers(0, 10**9))
+def test_each_turn_of_permuted_is_a_permutation(count, key, turn):
+    numbers = permuted(count, key, turn * count, (turn + 2) * count)
+    assert np.sort(numbers.reshape(2, count)).tolist() == [list(range(count))] * 2
+
+
+@given(st.integers(1, 2**62), st.integers(0, 2**64 - 1), st.integers(0, 2**62))
+def test_permuted_agrees_with_its_twin(count, key, start):
+    assert permuted(count, key, start, start + 20).tolist() == twin_of(permuted)(count, key, start, start + 20).tolist()
+
+
+@given(st.lists(st.integers(1, 90), min_size=1, max_size=4), st.integers(0, 2**64 - 1))
+def test_samples_agree_with_their_twin(counts, key):
+    counts, numbers = np.array(counts), np.arange(len(counts))
+    keys, sizes = derive_keys(key, numbers), (counts + 1) // 2
+    assert keys.view(np.uint64).tolist() == [derive_key(key, number) for number in numbers.tolist()]
+    samples, owners = np.stack([keys, counts, counts // 3, sizes], axis=1), np.repeat(numbers, sizes)
+    places = np.concatenate([np.arange(size)[::-1] for size in sizes])
+    assert sampled(samples, owners, places).tolist() == twin_of(sampled)(samples, owners, places).tolist()
 
 
 @given(st.lists(st.integers(0, 12), max_size=60), st.integers(1, 20), st.integers(1, 70))

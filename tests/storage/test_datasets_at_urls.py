@@ -2,12 +2,14 @@
 
 import itertools
 import pickle
+import threading
 
+import numpy as np
 import pytest
 
 import recordkit as rk
 from recordkit.errors import StorageError
-from tests.builders import flat, ids, record, write_records
+from tests.builders import flat, ids, record, too_large_to_hold, write_records
 
 RECORDS = [record(n) for n in range(300)]
 
@@ -36,6 +38,29 @@ def test_shards_open_from_a_web_server_that_lists_nothing(web, tmp_path):
     rk.convert(write_records(tmp_path / "a.rio", RECORDS), tmp_path / "shards", shard_size="8KB")
     web.files = {f"/train/{path.name}": path.read_bytes() for path in (tmp_path / "shards").iterdir()}
     assert flat(ids(rk.open(f"{web.url}/train/?token=dummy").stream(batch_size=64))) == list(range(300))
+
+
+def test_take_fetches_only_pages_merged_and_all_at_once(web, tmp_path):
+    rows = np.random.default_rng(0).integers(0, 256, (4096, 1024), np.uint8)
+    with rk.Writer(tmp_path / "a.rio") as writer:
+        writer.write_batch({"x": rows})
+    web.files["/a.rio"] = (tmp_path / "a.rio").read_bytes()
+    dataset = rk.open(f"{web.url}/a.rio")
+    web.requests.clear()
+    web.sent_bytes, web.before_reply = 0, threading.Barrier(4, timeout=10).wait
+    # In each of four chunks, the records lie in three pages, of which two are neighbours and the third is near.
+    numbers = (512 * np.array([[6], [1], [3], [4]]) + [240, 200, 215]).ravel()
+    assert np.array_equal(dataset.take(numbers)["x"].data, rows[numbers])
+    assert len(web.requests) == 8 and web.sent_bytes < 4 * 80_000
+
+
+def test_a_global_shuffle_of_shards_at_a_url_is_that_of_local_ones(web, tmp_path):
+    rk.convert(write_records(tmp_path / "a.rio", RECORDS), tmp_path / "shards", shard_size="8KB")
+    web.files = {f"/train/{path.name}": path.read_bytes() for path in (tmp_path / "shards").iterdir()}
+    remote, local = rk.open(f"{web.url}/train/"), rk.open(tmp_path / "shards")
+    web.faults, options = ["drop", "cut", 503], {"batch_size": 64, "shuffle": True, "window": None}
+    with too_large_to_hold():
+        assert ids(remote.stream(**options)) == ids(local.stream(**options))
 
 
 def test_a_second_epoch_comes_from_the_cache(web, tmp_path):

@@ -9,6 +9,7 @@ from recordkit.stream.order import EpochOrder, Ordering
 from tests.builders import flat, ids, numbered
 
 GOLDEN = Path(__file__).parents[1] / "golden"
+GOLDEN_STREAMS = flat(json.loads((GOLDEN / name).read_text()) for name in ("streams-v1.json", "global-streams-v2.json"))
 
 
 def order_of(dataset, epoch=0, **options):
@@ -48,7 +49,7 @@ def test_a_mix_is_exact_far_along_its_order(dataset_of):
     assert mixed.interleave(start, parts).tolist() == np.diff(counts, axis=0).argmax(axis=1).tolist()
 
 
-@pytest.mark.parametrize("case", json.loads((GOLDEN / "streams-v1.json").read_text()), ids=lambda case: case["name"])
+@pytest.mark.parametrize("case", GOLDEN_STREAMS, ids=lambda case: case["name"])
 def test_golden_orders_and_states_hold(case):
     data = rk.open(GOLDEN / "numbered-v1.rio")
     if "split" in case:

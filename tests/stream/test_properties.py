@@ -3,6 +3,7 @@
 import collections
 import itertools
 import json
+from unittest import mock
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,7 +15,11 @@ LONGEST = 10
 sizes = st.sampled_from([1, 2, 7, 24, 61, 150])
 sources = st.lists(st.tuples(sizes, st.sampled_from([1, 0.3, 5])), min_size=1, max_size=3)
 orders = st.fixed_dictionaries(
-    {"shuffle": st.booleans(), "seed": st.integers(0, 99), "window": st.sampled_from([1, 600, 1500, 1 << 20])}
+    {
+        "shuffle": st.booleans(),
+        "seed": st.integers(0, 99),
+        "window": st.sampled_from([1, 600, 1500, 1 << 20, None, None]),
+    }
 )
 batchings = st.one_of(
     st.fixed_dictionaries({"batch_size": st.integers(1, 20)}),
@@ -99,6 +104,18 @@ def test_nothing_is_lost_or_repeated_through_changes_of_world_and_batch(dataset_
         state = streams[-1].state_dict()
     assert collections.Counter(seen) == collections.Counter(line_of(data, order))
     assert flat(flat(ids(stream) for stream in streams)) == line_of(data, order, epoch=1)
+
+
+@given(sources, orders, batchings, worlds, st.booleans())
+def test_the_batches_are_the_same_whether_records_are_picked_or_loaded(
+    dataset_of, parts, order, batching, world, splits
+):
+    data = data_of(lambda *key: dataset_of(*key).split([0.8, 0.2])[0] if splits else dataset_of(*key), parts)
+    runs = []
+    for holds in (True, False):
+        with mock.patch("recordkit.stream.order.is_worth_loading", return_value=holds):
+            runs.append([ids(stream) for stream in ranks_of(data, world, **order, **batching, epochs=2)])
+    assert runs[0] == runs[1]
 
 
 @given(sizes, orders, st.integers(1, 20), worlds)
