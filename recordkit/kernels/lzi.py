@@ -16,7 +16,7 @@ HEADER = struct.Struct("<IHHB")
 _STEP, _LONGEST_RUN, _HASH_BITS = 16, 15, 13
 
 
-class Header(NamedTuple):
+class PageHeader(NamedTuple):
     base: int
     sequences: int
     literals: int
@@ -46,7 +46,7 @@ def encode(items: np.ndarray, finds_matches: bool) -> bytes | None:
     literals = items[is_literal]
     if 24 * len(runs) >= (len(items) - len(literals)) * (16 + high_bits):  # The matches cost more than they save.
         runs, distances, literals = [], [], items
-    header = Header(base % (1 << 32), len(runs), len(literals), high_bits)
+    header = PageHeader(base % (1 << 32), len(runs), len(literals), high_bits)
     highs = np.zeros(header.high_size, np.uint8)
     if header.high_bits:
         lane, place = np.divmod(np.arange(len(literals)), header.high_size)
@@ -55,7 +55,7 @@ def encode(items: np.ndarray, finds_matches: bool) -> bytes | None:
     return HEADER.pack(*header) + b"".join(part.tobytes() for part in parts)
 
 
-def decode(header: Header, body: np.ndarray, count: int) -> np.ndarray:
+def decode(header: PageHeader, body: np.ndarray, count: int) -> np.ndarray:
     """Return `count` items as uint32, or raise ValueError. The header must be valid."""
     runs, distances, lows, highs = np.split(
         body, np.cumsum([header.sequences, 2 * header.sequences, 2 * header.literals])

@@ -152,7 +152,7 @@ class Unpacker:
         try:
             if not page.codec & LZI:
                 return self._inflated(page.codec, stored, page.items * width).view(page.dtype)
-            header = lzi.Header(*lzi.HEADER.unpack_from(stored.data))
+            header = lzi.PageHeader(*lzi.HEADER.unpack_from(stored.data))
             if not header.is_valid(page.items, width):
                 raise ValueError("its header is impossible")
             body = self._inflated(page.codec - LZI, stored[lzi.HEADER.size :], header.body_size)

@@ -59,8 +59,8 @@ def gathered(
                 windows[view].move_to(window, following if loads_ahead else None)
             if not group.seeds:
                 continue
-            source = _Source(group, windows, order, planner)
-            batches = _batches(source, group.cuts, pickers if source.picks else gatherers, on_skip)
+            reader = _GroupReader(group, windows, order, planner)
+            batches = _batches(reader, group.cuts, pickers if reader.picks else gatherers, on_skip)
             for batch, size, seed in zip(batches, np.diff(group.cuts).tolist(), group.seeds, strict=True):
                 lost += size - len(batch)
                 if seed is None:
@@ -75,7 +75,7 @@ def gathered(
                 lost = 0
 
 
-class _Source:
+class _GroupReader:
     """The records of one group of batches, once its held windows are loaded."""
 
     def __init__(
@@ -130,12 +130,12 @@ class _Source:
             self._references[mine] = ~(self._order.firsts[number] + view.starts[chunk] + records)
 
 
-def _batches(source: _Source, cuts: np.ndarray, pool: ThreadPool, on_skip: OnSkip) -> Iterator[Batch]:
+def _batches(reader: _GroupReader, cuts: np.ndarray, pool: ThreadPool, on_skip: OnSkip) -> Iterator[Batch]:
     """Yield the batches between those cuts. Damage that is not skipped is raised after the batches before it."""
     count = len(cuts) - 1
-    each = max(1, int(count * source.records_per_call() / max(int(cuts[-1]), 1)))
+    each = max(1, int(count * reader.records_per_call() / max(int(cuts[-1]), 1)))
     calls = [cuts[at : at + each + 1] for at in range(0, count, each)]
-    for call, (batches, lost) in zip(calls, (pool.ordered if len(calls) > 1 else map)(source.read, calls), strict=True):
+    for call, (batches, lost) in zip(calls, (pool.ordered if len(calls) > 1 else map)(reader.read, calls), strict=True):
         if lost and on_skip:
             for error in dict.fromkeys(lost[place] for place in sorted(lost)):
                 on_skip(error)

@@ -47,7 +47,7 @@ class PagePicker:
     def _pick(self, stored: Schema, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
         """Pick from chunks that are expected to hold the fields of `stored`, and deal with those that do not."""
         kernel = self._kernel if stored is self._stored else self._older_kernel(stored)
-        gathered, faults = kernel.pick(numbers, cuts, _Fetcher(self._files, self._chunks))
+        gathered, faults = kernel.pick(numbers, cuts, _MergingFetcher(self._files, self._chunks))
         if not faults:
             batches = batches_of(stored, gathered, (cuts[1:] - cuts[:-1]).tolist())
             if stored is not self._schema:
@@ -103,7 +103,7 @@ def rescued(file: InputFile, chunk: ChunkLocation, decoder: ChunkDecoder) -> lis
     """Read a damaged chunk again, past any cache, and return its intact and its lost runs of records in order."""
     offset, head_size, body_size, records, checksum, first, data_size = chunk
     location = np.array([(0, 0, offset, head_size, body_size, records, checksum, data_size)], LOCATION)
-    fetcher, stored = _Fetcher([file.afresh()], location), decoder.wanted
+    fetcher, stored = _MergingFetcher([file.afresh()], location), decoder.wanted
     whole = Fault(BAD_COUNTS, 0, 0, records - 1, offset, FRAME_SIZE + head_size + body_size)
     # No writer puts more records in a chunk. A list of all that it claims could take gigabytes, so only one is tried.
     rows = np.arange(records if records <= CHUNK_BYTES else 1)
@@ -167,7 +167,7 @@ def _locations(number: int, file: NativeFile, first: int) -> np.ndarray:
     return locations
 
 
-class _Fetcher:
+class _MergingFetcher:
     """Gets the ranges that a Picker wants with one call to each file, which merges neighbours into one request."""
 
     def __init__(self, files: Sequence[InputFile], chunks: np.ndarray) -> None:

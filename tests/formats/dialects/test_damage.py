@@ -200,7 +200,7 @@ def test_iterating_gives_the_records_before_the_damage(tmp_path):
         next(records)
 
 
-@pytest.mark.parametrize("data", [b'{"x": 1}\n' * 9, gzip.compress(b"a,b\n1,2\n" * 9), bytes(500), b"x"])
+@pytest.mark.parametrize("data", [b'{"x": 1}\n' * 9, gzip.compress(b"a,b\n1,2\n" * 9, mtime=0), bytes(500), b"x"])
 def test_other_data_is_refused_with_a_remedy(tmp_path, data):
     with pytest.raises(rk.CorruptionError, match=r"not RecordIO.*recordkit convert"):
         rk.open(saved(tmp_path, data))
