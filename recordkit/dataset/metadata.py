@@ -96,6 +96,23 @@ def merged_metadata(datasets: Iterable[tuple[str, Mapping[str, Any]]], left_out:
     return common.agreed()
 
 
+def joined_metadata(left: Mapping[str, Any], right: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the metadata of both sides of a join. Dicts are merged, and where the two differ the left one holds."""
+    metadata = {**left, **right}
+    for key, ours in left.items():
+        if isinstance(ours, dict) and isinstance(theirs := metadata[key], dict):
+            metadata[key] = theirs | ours
+            is_lossy = repr(ours | theirs) != repr(ours | theirs | ours)
+        else:
+            metadata[key], is_lossy = ours, repr(ours) != repr(metadata[key])
+        if is_lossy and key != DIGESTS:
+            message = (
+                f"Both sides of the join have {key!r} in their metadata. The other's, {right[key]!r:.100}, yields."
+            )
+            warnings.warn(message, RecordKitWarning, stacklevel=3)
+    return metadata
+
+
 def shown(metadata: Mapping[str, Any]) -> dict[str, Any]:
     """Return stored metadata as users see it."""
     return {key: value for key, value in metadata.items() if key != DIGESTS}

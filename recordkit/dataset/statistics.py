@@ -14,10 +14,9 @@ from recordkit.tensor.lod import LoDTensor, nulls_of
 from recordkit.tensor.schema import Schema
 from recordkit.tensor.types import FieldType
 from recordkit.views.base import View
-from recordkit.views.reading import batches_in_order
+from recordkit.views.reading import BATCH_BYTES, batches_in_order
 
 PERCENTILES = (50, 90, 99)
-_BATCH_BYTES = 4 << 20
 _STEP = 1 << 18  # values at a time, so that the temporaries stay in the cache
 
 
@@ -45,7 +44,7 @@ def statistics(view: View, batch_size: int, progress: Callable[[int, int], None]
     """By field. `batch_size` is that of the padded batches, and `progress` takes the records done and their total."""
     fields = {name: _FieldStatistics(type) for name, type in view.schema.items()}
     done, total = 0, len(view)
-    for batch in batches_in_order(view, _BATCH_BYTES):
+    for batch in batches_in_order(view, BATCH_BYTES):
         for name, tensor in batch.items():
             fields[name].add(tensor)
         done += len(batch)

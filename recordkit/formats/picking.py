@@ -14,14 +14,16 @@ from recordkit.tensor.buffers import batches_of, buffers_of, layout_of
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Schema
 
+Lost = dict[int, CorruptionError]
+"""By its place among the chosen records, the damage that has cost a record."""
+
 
 class Picked(NamedTuple):
     """There is a batch for the chosen records from each cut to the next. The cuts go from 0 to their number."""
 
     batches: list[Batch]
     """These lack the records that are lost."""
-    lost: dict[int, CorruptionError]
-    """By its place among the chosen ones, the damage that has cost a record."""
+    lost: Lost
 
     def whole(self) -> list[Batch]:
         """Return the batches, or raise for the first record that is lost."""
@@ -73,7 +75,7 @@ def picked_in_parts(
     groups = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) if len(owners) else []
     parts = each(lambda places: pick(int(owners[places[0]]), chosen[places], one_batch(places)), groups)
     references, chunks = np.full(len(chosen), -1), []
-    lost: dict[int, CorruptionError] = {}
+    lost: Lost = {}
     for slot, (places, ((batch,), own_lost)) in enumerate(zip(groups, parts, strict=True)):
         lost |= {int(places[place]): error for place, error in own_lost.items()}
         intact = np.delete(places, list(own_lost)) if own_lost else places

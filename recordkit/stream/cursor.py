@@ -109,7 +109,8 @@ class Cursor:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         saved = state_from_json(state)
-        saved.require_order(self.planner.order.ordering, self._fingerprint())
+        appends = dict.fromkeys(tuple(paths) for view in self.planner.order.views for paths in view.appends)
+        saved.require_order(self.planner.order.ordering, self._fingerprint(), list(appends))
         position = saved.position
         if position.step:
             plan = self.planner.plan(position.version, position.epoch, position.ranges, saved.batching)

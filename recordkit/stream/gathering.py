@@ -90,7 +90,9 @@ class _GroupReader:
             loaded = windows[view].chunks()
             damaged = [at for at, chunk in enumerate(loaded) if isinstance(chunk, CorruptionError)]
             if window.is_held and self._unmeasured[view]:
-                refuse_healed(self._unmeasured[view], np.delete(window.chunks, damaged))
+                numbers = np.array(list(self._unmeasured[view]))
+                is_intact = np.isin(order.views[view].chunks_of(numbers), np.delete(window.chunks, damaged))
+                refuse_healed(self._unmeasured[view], numbers[is_intact])
             for at in damaged:
                 self._pick_instead(view, int(window.chunks[at]), len(chunks) + at)
             chunks += loaded
@@ -117,7 +119,7 @@ class _GroupReader:
         view, numbers = self._order.views[owner - 1], ~references - self._order.firsts[owner - 1]
         picked = view.pick(numbers, cuts)
         if damage := self._unmeasured[owner - 1]:
-            refuse_healed(damage, view.chunks_of(np.delete(numbers, list(picked.lost))))
+            refuse_healed(damage, np.delete(numbers, list(picked.lost)))
         return picked
 
     def _pick_instead(self, number: int, chunk: int, slot: int) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from recordkit.errors import CorruptionError
+from recordkit.formats.picking import Lost
 from recordkit.kernels.checksum import crc32c
 from recordkit.kernels.order import cut_by_budget
 from recordkit.stream.budget import lengths_in_order, read_lengths, refuse_too_long, warn_of_unmeasured
@@ -114,8 +114,8 @@ class Planner:
 
     def __init__(self, order: EpochOrder, skips_damage: bool, threads: int | None) -> None:
         self.order, self.skips_damage, self.threads = order, skips_damage, threads
-        self.unmeasured: list[dict[int, CorruptionError]] = [{} for _ in order.views]
-        """By view, the chunks whose lengths were damaged. The plans count their records as empty."""
+        self.unmeasured: list[Lost] = [{} for _ in order.views]
+        """By view and number, the records whose lengths were damaged. The plans count them as empty."""
         self._orders = {order.version: order}
         self._lengths: dict[str, list[np.ndarray]] = {}
         self._plans: dict[tuple[Any, ...], Plan] = {}
@@ -152,7 +152,7 @@ class Planner:
         lengths, damage = read_lengths(self.order.views[view], name, self.skips_damage, self.threads)
         self.unmeasured[view] |= damage
         if damage and batching.world_size > 1:
-            warn_of_unmeasured(self.order.views[view], damage)
+            warn_of_unmeasured(damage)
         return lengths
 
 

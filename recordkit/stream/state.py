@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from recordkit.errors import RecordKitError, UsageError
@@ -13,6 +13,7 @@ from recordkit.stream.plan import Batching
 TOO_LONG = ("raise", "skip", "truncate")
 POSITION_KEYS = ("version", "epoch", "stretches", "step", "epochs_done", "plan_checksum")
 """The keys that change as a stream moves. All the others are its settings."""
+_MOST_APPENDS_NAMED = 3
 
 
 class Position(NamedTuple):
@@ -57,12 +58,14 @@ class State(NamedTuple):
             "plan_checksum": self.plan_checksum,
         }
 
-    def require_order(self, ordering: Ordering, fingerprint: str) -> None:
+    def require_order(self, ordering: Ordering, fingerprint: str, appends: Sequence[Sequence[str]]) -> None:
         """Refuse a state whose position would mean other records in a stream with this ordering and data."""
         if self.fingerprint != fingerprint:
+            earlier = " or ".join(f"rk.open({list(paths)!r})" for paths in appends[::-1][:_MOST_APPENDS_NAMED])
             raise RecordKitError(
-                "This state was saved from other data: the files, their order or the slice differ. "
+                "This state was saved from other data: the files, their order or the view of them differ. "
                 "Open the same data, or start a new epoch with set_epoch()."
+                + (earlier and f" If it is from before an append to the folder, that data is {earlier}.")
             )
         for name, saved in dataclasses.asdict(self.ordering).items():
             if saved != getattr(ordering, name):

@@ -135,6 +135,19 @@ class LoDTensor(Tensor):
             [self, assemble(np.full((missing, *self.shape[1:]), self._fill(pad_value)), lod, self.type)]
         )
 
+    def flatten(self) -> LoDTensor:
+        """Merge the two innermost levels, as of a packed row's pieces. The data is shared, and a null list is empty.
+
+        >>> LoDTensor.from_list([[[1, 2], [3]], [[4]]]).flatten().tolist()
+        [[1, 2, 3], [4]]
+        """
+        if (inner := self.type.levels - 1) < 1:
+            raise UsageError(
+                f"flatten() merges two levels of lists, and this tensor is {self.type}. Use .data instead."
+            )
+        lod = [*self.lod[: inner - 1], self.lod[inner][self.lod[inner - 1]], *self.lod[inner + 1 :]]
+        return self._like(self.data, lod, self._nulls and [*self._nulls[:inner], *self._nulls[inner + 1 :]])
+
     def positions(self) -> np.ndarray:
         """Each row's position within its innermost sequence."""
         lengths = np.diff(self._ragged_lod("positions()")[-1])

@@ -5,17 +5,24 @@ from __future__ import annotations
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from recordkit.errors import CorruptionError, UsageError
 from recordkit.formats.base import ChunkFile
-from recordkit.formats.picking import Picked
+from recordkit.formats.picking import Lost, Picked
 from recordkit.kernels.gather import Buffers
 from recordkit.storage.files import Allocate
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Schema
 from recordkit.threads import computed_once
+
+
+class Measured(NamedTuple):
+    lengths: np.ndarray
+    """This is how many rows of data each chosen record has in a field (int64). A lost one counts as having none."""
+    lost: Lost
 
 
 class View(ABC):
@@ -27,6 +34,8 @@ class View(ABC):
 
     files: Sequence[ChunkFile]
     """All the files that it reads from."""
+    appends: Sequence[Sequence[str]]
+    """For each append to a folder that it reads from, the paths that open the folder as it was before."""
     schema: Schema
     counts: np.ndarray
     """How many of the view's records each chunk holds, which may be 0."""
@@ -56,8 +65,8 @@ class View(ABC):
         """Return the checked buffers of ascending chunks with one file number, or what is wrong with each."""
 
     @abstractmethod
-    def load_lengths(self, chunks: np.ndarray, name: str) -> list[np.ndarray | CorruptionError]:
-        """Work like `load`, but return only how many rows of data each of the view's records has in one field."""
+    def lengths(self, numbers: np.ndarray, name: str) -> Measured:
+        """Measure a field in the records with those numbers, which ascend, without reading its values."""
 
     @abstractmethod
     def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
@@ -73,6 +82,34 @@ class View(ABC):
     def chunks_of(self, numbers: np.ndarray) -> np.ndarray:
         """Return the chunk that holds each of those records."""
         return self.starts.searchsorted(numbers, "right") - 1
+
+    def runs_of(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the chunks that hold some ascending numbers, and the offsets of each one's run among the numbers."""
+        first, last = self.chunks_of(numbers[[0, -1]]) if len(numbers) else (0, -1)
+        # Whichever are fewer, the chunks in between or the numbers, are searched for among the others.
+        chunks = np.arange(first, last + 1) if last - first < len(numbers) else np.unique(self.chunks_of(numbers))
+        offsets = np.append(numbers.searchsorted(self.starts[chunks]), len(numbers))
+        is_used = offsets[1:] > offsets[:-1]
+        return chunks[is_used], offsets[np.append(is_used, True)]
+
+    def known_totals(self, name: str) -> np.ndarray:
+        """Return the sum of each chunk's `lengths` where the index tells it, and -1 elsewhere, in a new array."""
+        return np.full(len(self.counts), -1)
+
+    def own_sizes(self) -> np.ndarray:
+        """Return `sizes` without the records that a chunk's buffers hold but the view does not."""
+        return self.sizes
+
+    def bytes_before(self, numbers: np.ndarray) -> np.ndarray:
+        """Return about how many bytes the records before each of those take. `len(self)` may be among them."""
+        sizes, chunks = np.append(self.own_sizes(), 0), self.chunks_of(numbers)
+        within = sizes[chunks] * (numbers - self.starts[chunks]) // np.append(self.counts, 1)[chunks]
+        return offsets_from_lengths(sizes)[chunks] + within
+
+    def name_of(self, number: int) -> str:
+        """Return a record's place, to start a message with."""
+        file = self.files[self.file_numbers(self.chunks_of(np.array([number])))[0]]
+        return f"{file.file.name}: record {number} of the dataset"
 
     def has_pages(self, chunk: int) -> bool:
         """Return whether picking may find intact records in that chunk, even if it is too damaged to load."""

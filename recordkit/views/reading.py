@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,12 +20,16 @@ from recordkit.tensor.schema import least_record_bytes, width_factor
 from recordkit.threads import REMOTE_THREADS, ThreadPool, ordered_map
 from recordkit.views.base import View
 
+BATCH_BYTES = 4 << 20
+"""A pass over a whole view reads about this much at a time."""
+
 _CHUNKS_PER_TASK = 7  # This is enough to spread the cost of a call, and few enough to keep every thread busy.
 _REMOTE_CHUNKS_PER_TASK = 8
 _PICK_TASK_BYTES = 2 << 20  # Less work than loading this much is done sooner than another thread starts.
 _LONG_RECORD_BYTES = 32 << 10
 _PICK_BYTES_PER_FIELD = 64  # The kernel notes about this much for each field of each record that it picks.
 _RECENT_BYTES = 32 << 20
+_MOST_BATCHES_AHEAD = 8
 
 
 def loading_pool(views: Sequence[View], threads: int | None = None) -> ThreadPool:
@@ -100,6 +104,16 @@ def batches_in_order(view: View, size: int, threads: int | None = None) -> Itera
             yield from batches
     if not len(view):
         yield empty_batch(view.schema)
+
+
+def one_value_each(view: View, function: Callable[[Batch], np.ndarray], dtype: type) -> np.ndarray:
+    """Return what a function gives for each record. It is called in order, on this thread, and with no empty batch."""
+    values: np.ndarray = np.empty(len(view), dtype)
+    done, threads = 0, min(loading_pool([view]).threads, _MOST_BATCHES_AHEAD)
+    for batch in batches_in_order(view, BATCH_BYTES, threads) if len(view) else ():
+        values[done : done + len(batch)] = function(batch)
+        done += len(batch)
+    return values
 
 
 def take(view: View, numbers: np.ndarray) -> Batch:

@@ -1,93 +1,114 @@
-"""Slices and splits of a view, described by two numbers per chunk rather than by a list of records."""
+"""Some of the records of a view, in their stored order: slices, splits and filters."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+import hashlib
+from abc import abstractmethod
 
 import numpy as np
 
 from recordkit.errors import CorruptionError
 from recordkit.formats.picking import Picked
 from recordkit.kernels.gather import Buffers
-from recordkit.kernels.order import derive_key, derive_keys, permutation, sampled
+from recordkit.kernels.order import derive_keys, sampled
 from recordkit.storage.files import Allocate
-from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Schema
-from recordkit.views.base import View
+from recordkit.views.base import Measured, View
 
 
 class Selection(View):
-    """Some of the records of each chunk of `base`, in their stored order.
+    """It has the chunks of `base`, and `counts[chunk]` of the records of each."""
 
-    A chunk gives `counts[chunk]` records: every `step`-th from `firsts[chunk]` on. With a `key` they are counted
-    after a shuffle, and the step must be 1.
+    def __init__(self, base: View, counts: np.ndarray) -> None:
+        self.counts, self.files, self.appends, self.record_bytes = counts, base.files, base.appends, base.record_bytes
+        self.sizes, self.indexed_sizes = base.sizes, base.indexed_sizes
+        self._read_from(base)
+
+    @abstractmethod
+    def _chosen(self, chunks: np.ndarray, owners: np.ndarray, records: np.ndarray) -> np.ndarray:
+        """Return which of the base's records in `chunks[owners[i]]` is `records[i]` there. The owners ascend."""
+
+    def with_schema(self, schema: Schema) -> View:
+        return copy.copy(self)._read_from(self._base.with_schema(schema))
+
+    def file_numbers(self, chunks: np.ndarray) -> np.ndarray:
+        return self._base.file_numbers(chunks)
+
+    def has_pages(self, chunk: int) -> bool:
+        return self._base.has_pages(chunk)
+
+    def load(self, chunks: np.ndarray, allocate: Allocate) -> list[Buffers | CorruptionError]:
+        return self._base.load(chunks, allocate)
+
+    def rows(self, chunk: int, records: np.ndarray) -> np.ndarray:
+        return self._base.rows(chunk, self._chosen(np.array([chunk]), np.zeros(len(records), np.int64), records))
+
+    def lengths(self, numbers: np.ndarray, name: str) -> Measured:
+        return self._base.lengths(self._in_base(numbers), name)
+
+    def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
+        order, chosen = numbers.argsort(), np.empty_like(numbers)
+        chosen[order] = self._in_base(numbers[order])
+        return self._base.pick(chosen, cuts)
+
+    def known_totals(self, name: str) -> np.ndarray:
+        return np.where(self.counts == self._base.counts, self._base.known_totals(name), -1)
+
+    def own_sizes(self) -> np.ndarray:
+        return self._base.own_sizes() * self.counts // np.maximum(self._base.counts, 1)
+
+    def _read_from(self, base: View) -> Selection:
+        self._base, self.schema = base, base.schema
+        self.picks_per_chunk, self.pick_bytes = base.picks_per_chunk, base.pick_bytes
+        return self
+
+    def _in_base(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the numbers that some ascending records have in the base."""
+        chunks, offsets = self.runs_of(numbers)
+        owners = np.repeat(np.arange(len(chunks)), np.diff(offsets))
+        return self._base.starts[chunks][owners] + self._chosen(chunks, owners, numbers - self.starts[chunks][owners])
+
+
+class Progression(Selection):
+    """Every `step`-th record of each chunk, from `firsts[chunk]` on. So it takes two numbers for each chunk.
+
+    With a `key` the records are counted after a shuffle, and the step must be 1.
     """
 
     def __init__(self, base: View, firsts: np.ndarray, counts: np.ndarray, step: int, key: int | None) -> None:
-        self._base, self._firsts, self.counts, self._step, self._key = base, firsts, counts, step, key
-        self.files, self.schema, self.record_bytes = base.files, base.schema, base.record_bytes
-        self.sizes, self.indexed_sizes, self.picks_per_chunk = base.sizes, base.indexed_sizes, base.picks_per_chunk
+        super().__init__(base, counts)
+        self._firsts, self._step, self._key = firsts, step, key
 
     def identity(self) -> bytes:
         choice = self._firsts.tobytes() + self.counts.tobytes() + f"{self._step},{self._key};".encode()
         return self._base.identity() + choice
 
-    def with_schema(self, schema: Schema) -> View:
-        return Selection(self._base.with_schema(schema), self._firsts, self.counts, self._step, self._key)
-
-    def file_numbers(self, chunks: np.ndarray) -> np.ndarray:
-        return self._base.file_numbers(chunks)
-
-    def load(self, chunks: np.ndarray, allocate: Allocate) -> list[Buffers | CorruptionError]:
-        return self._base.load(chunks, allocate)
-
-    def load_lengths(self, chunks: np.ndarray, name: str) -> list[np.ndarray | CorruptionError]:
-        loaded = zip(chunks.tolist(), self._base.load_lengths(chunks, name), strict=True)
-        return [
-            each if isinstance(each, CorruptionError) else each[self._chosen(chunk, np.arange(self.counts[chunk]))]
-            for chunk, each in loaded
-        ]
-
-    def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
-        chunks = self.chunks_of(numbers)
-        order, chosen = chunks.argsort(), np.empty_like(numbers)
-        chunks, counts = np.unique(chunks, return_counts=True)
-        owners = np.repeat(np.arange(len(chunks)), counts)
-        records = self._chosen_among(chunks, owners, numbers[order] - self.starts[chunks][owners])
-        chosen[order] = self._base.starts[chunks][owners] + records
-        return self._base.pick(chosen, cuts)
-
-    def rows(self, chunk: int, records: np.ndarray) -> np.ndarray:
-        return self._base.rows(chunk, self._chosen(chunk, records))
-
-    def _chosen(self, chunk: int, records: np.ndarray) -> np.ndarray:
-        return self._chosen_among(np.array([chunk]), np.zeros(len(records), np.int64), records)
-
-    def _chosen_among(self, chunks: np.ndarray, owners: np.ndarray, records: np.ndarray) -> np.ndarray:
-        """Return which of the base's records in `chunks[owners[i]]` is `records[i]` there. The owners ascend."""
+    def _chosen(self, chunks: np.ndarray, owners: np.ndarray, records: np.ndarray) -> np.ndarray:
         if self._key is None:
             return self._firsts[chunks][owners] + self._step * records
         samples = derive_keys(self._key, chunks), self._base.counts[chunks], self._firsts[chunks], self.counts[chunks]
         return sampled(np.stack(samples, axis=1), owners, records)
 
 
+class Subset(Selection):
+    """The records for which a mask is true. It takes four bytes for each of them."""
+
+    def __init__(self, base: View, mask: np.ndarray) -> None:
+        numbers = np.flatnonzero(mask)
+        super().__init__(base, np.diff(numbers.searchsorted(base.starts)))
+        numbers -= np.repeat(base.starts[:-1], self.counts)
+        self._records = numbers.astype("<u4")
+
+    def identity(self) -> bytes:
+        return b"subset" + self._base.fingerprint + self.counts.tobytes() + hashlib.blake2b(self._records.data).digest()
+
+    def _chosen(self, chunks: np.ndarray, owners: np.ndarray, records: np.ndarray) -> np.ndarray:
+        return self._records[self.starts[chunks][owners] + records].astype(np.int64)
+
+
 def sliced(view: View, wanted: range) -> View:
     """Return the records with those numbers, which must ascend."""
     chosen_before = np.clip(-((wanted.start - view.starts) // wanted.step), 0, len(wanted))
     firsts = wanted.start + chosen_before[:-1] * wanted.step - view.starts[:-1]
-    return Selection(view, np.maximum(firsts, 0), np.diff(chosen_before), wanted.step, None)
-
-
-def random_parts(view: View, sizes: Sequence[int], seed: int) -> list[View]:
-    """Return disjoint random parts of exactly these sizes, to each of which every chunk gives its share."""
-    key = derive_key(seed)
-    order = permutation(len(view.counts), key)  # Which chunks round their share up is random too.
-    parts: list[View] = []
-    taken = np.zeros_like(view.counts)
-    for size in sizes:
-        left = offsets_from_lengths((view.counts - taken)[order]).astype(object)  # The products can pass 2**63.
-        shares = np.empty_like(taken)
-        shares[order] = np.diff(left * size // max(left[-1], 1))
-        parts.append(Selection(view, taken, shares, 1, key))
-        taken = taken + shares
-    return parts
+    return Progression(view, np.maximum(firsts, 0), np.diff(chosen_before), wanted.step, None)

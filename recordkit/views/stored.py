@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from itertools import chain, pairwise
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,21 +13,24 @@ from recordkit.errors import CorruptionError
 from recordkit.formats.base import ChunkFile
 from recordkit.formats.native import NativeFile
 from recordkit.formats.native.picking import PagePicker
-from recordkit.formats.picking import Picked, picked_in_parts
+from recordkit.formats.picking import Lost, Picked, picked_in_parts
 from recordkit.kernels.gather import Buffers
 from recordkit.storage.files import Allocate
 from recordkit.tensor.offsets import offsets_from_lengths, row_offsets
 from recordkit.tensor.schema import Schema
 from recordkit.threads import computed_once
-from recordkit.views.base import View
-from recordkit.views.reading import pick_by_loading
+from recordkit.views.base import Measured, View
+from recordkit.views.measuring import LENGTHS_PER_TASK
+from recordkit.views.reading import loading_pool, pick_by_loading, tasks_of
 
 
 class Stored(View):
     """The chunks of `files` end to end, in the fields of `schema`. `whole_schema` has the unselected fields too."""
 
-    def __init__(self, files: Sequence[ChunkFile], schema: Schema, whole_schema: Schema) -> None:
-        self.files, self.schema, self._whole_schema = files, schema, whole_schema
+    def __init__(
+        self, files: Sequence[ChunkFile], schema: Schema, whole_schema: Schema, appends: Sequence[Sequence[str]] = ()
+    ) -> None:
+        self.files, self.schema, self._whole_schema, self.appends = files, schema, whole_schema, appends
         self.counts = _joined(file.records for file in files)
         self.indexed_sizes = _joined(file.sizes for file in files)
         least = self.counts * _least_record_bytes({file.schema for file in files})
@@ -36,13 +41,13 @@ class Stored(View):
         self._first_chunks = offsets_from_lengths([len(file.records) for file in files])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stored, (self.files, self.schema, self._whole_schema)
+        return Stored, (self.files, self.schema, self._whole_schema, self.appends)
 
     def identity(self) -> bytes:
         return b"".join(file.fingerprint for file in self.files)
 
     def with_schema(self, schema: Schema) -> View:
-        return Stored(self.files, schema, self._whole_schema)
+        return Stored(self.files, schema, self._whole_schema, self.appends)
 
     def file_numbers(self, chunks: np.ndarray) -> np.ndarray:
         return self._first_chunks.searchsorted(chunks, "right") - 1
@@ -51,11 +56,35 @@ class Stored(View):
         file, numbers = self._locate(chunks)
         return file.load(numbers, self.schema, allocate)
 
-    def load_lengths(self, chunks: np.ndarray, name: str) -> list[np.ndarray | CorruptionError]:
-        file, numbers = self._locate(chunks)
+    def lengths(self, numbers: np.ndarray, name: str) -> Measured:
         # A saved state may have been batched by a field that is no longer selected.
-        lods = file.load_lengths(numbers, Schema([self._whole_schema.field(name)]))
-        return [lod if isinstance(lod, CorruptionError) else np.diff(row_offsets(lod)) for lod in lods]
+        schema, (chunks, offsets) = Schema([self._whole_schema.field(name)]), self.runs_of(numbers)
+
+        def load(task: np.ndarray) -> list[list[np.ndarray] | CorruptionError]:
+            file, own = self._locate(task)
+            return file.load_lengths(own, schema)
+
+        lengths, lost = np.zeros(len(numbers), np.int64), Lost()
+        with loading_pool([self]) as pool:
+            loaded = (pool.share if self.is_remote else map)(load, tasks_of(self, chunks, LENGTHS_PER_TASK))
+            runs = zip(self.starts[chunks].tolist(), pairwise(offsets.tolist()), strict=True)
+            for (first, (start, stop)), lod in zip(runs, chain.from_iterable(loaded), strict=True):
+                if isinstance(lod, CorruptionError):
+                    lost |= dict.fromkeys(range(start, stop), lod)
+                    continue
+                bounds = row_offsets(lod)
+                own = bounds[1:] - bounds[:-1]
+                lengths[start:stop] = own if len(own) == stop - start else own[numbers[start:stop] - first]
+        return Measured(lengths, lost)
+
+    def known_totals(self, name: str) -> np.ndarray:
+        totals, type = super().known_totals(name), self._whole_schema[name]
+        for file, first in zip(self.files, self._first_chunks.tolist(), strict=False):
+            stored = file.schema.get(name) if isinstance(file, NativeFile) else None
+            is_alike = stored and stored.is_number and (stored.levels, stored.shape) == (type.levels, type.shape)
+            if is_alike and all(type.shape) and (counts := cast(NativeFile, file).value_counts(name)) is not None:
+                totals[first : first + len(counts)] = counts // math.prod(type.shape)
+        return totals
 
     def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
         pickers, owners = self._pickers

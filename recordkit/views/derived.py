@@ -1,0 +1,92 @@
+"""What joins and packings share: their records are built from those of other views, which are picked by number."""
+
+from __future__ import annotations
+
+import itertools
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from recordkit.errors import CorruptionError
+from recordkit.formats.picking import Lost, Picked
+from recordkit.kernels.gather import Buffers
+from recordkit.storage.files import Allocate
+from recordkit.tensor.batch import Batch, empty_batch
+from recordkit.tensor.buffers import buffers_of
+from recordkit.tensor.offsets import join_ranges, offsets_from_lengths
+from recordkit.views.base import View
+
+Result = TypeVar("Result")
+
+
+class Derived(View):
+    """A view whose chunks are only runs of records that are cheap to build together.
+
+    Picking consecutive records decodes each page once, so loading needs no way of its own.
+    """
+
+    @abstractmethod
+    def build(self, numbers: np.ndarray) -> Batch | Lost:
+        """Return those records, of which there is at least one, or else some of them that damage has cost."""
+
+    def set_chunks(self, starts: np.ndarray, bytes_before: np.ndarray) -> None:
+        """Given the first record of each chunk and the bytes before it, each with the end, note the chunks."""
+        self.counts, self.sizes = np.diff(starts), np.diff(bytes_before)
+        self.indexed_sizes, self.record_bytes = self.sizes, float(self.sizes.sum() / max(starts[-1], 1))
+
+    def set_sources(self, sources: Sequence[View], records_each: float = 1) -> None:
+        """Note what reading costs, given the views that are read and how many of their records make one of these."""
+        picking = sum(source.pick_bytes for source in sources) * max(records_each, 1)
+        loading = sum(min(len(each) * each.pick_bytes, each.sizes[each.counts > 0].sum()) for each in sources)
+        self.pick_bytes = max(picking, 1)
+        self.picks_per_chunk = max(loading / max(len(self.counts), 1) / self.pick_bytes, 1)
+
+    def file_numbers(self, chunks: np.ndarray) -> np.ndarray:
+        return np.zeros_like(chunks)
+
+    def name_of(self, number: int) -> str:
+        return f"Record {number} of the dataset"
+
+    def has_pages(self, chunk: int) -> bool:
+        return True
+
+    def load(self, chunks: np.ndarray, allocate: Allocate) -> list[Buffers | CorruptionError]:
+        cuts = offsets_from_lengths(self.counts[chunks])
+        batches, lost = self.pick(join_ranges(self.starts[chunks], self.counts[chunks]), cuts)
+        damage = dict(zip((cuts.searchsorted(list(lost), "right") - 1).tolist(), lost.values(), strict=True))
+        return [damage.get(slot) or buffers_of(batch) for slot, batch in enumerate(batches)]
+
+    def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
+        built, places, lost = despite_damage(self.build, numbers, lambda: empty_batch(self.schema))
+        if len(cuts) == 2:
+            return Picked([built], lost)
+        return Picked(
+            [built[start:stop] for start, stop in itertools.pairwise(places.searchsorted(cuts).tolist())], lost
+        )
+
+
+def despite_damage(
+    make: Callable[[np.ndarray], Result | Lost], numbers: np.ndarray, nothing: Callable[[], Result]
+) -> tuple[Result, np.ndarray, Lost]:
+    """Return what `make` gives for the intact ones among those records, their places, and the others.
+
+    Damage is rare, so it is simply called again without the records that it reports lost.
+    """
+    places, lost = np.arange(len(numbers)), Lost()
+    while isinstance(made := make(numbers[places]) if len(places) else nothing(), dict):
+        lost |= {int(places[at]): error for at, error in made.items()}
+        places = np.delete(places, list(made))
+    return made, places, lost
+
+
+def thinned(bytes_before: np.ndarray, size: int) -> np.ndarray:
+    """Given the bytes before each possible bound of a chunk, return which bounds to keep for chunks of about `size`.
+
+    >>> thinned(np.array([0, 3, 6, 11, 40, 42]), 10).tolist()
+    [0, 3, 4, 5]
+    """
+    is_kept = np.diff(bytes_before // size, prepend=-1) > 0
+    is_kept[-1] = True
+    return np.flatnonzero(is_kept)
