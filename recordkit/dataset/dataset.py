@@ -61,7 +61,7 @@ class Dataset(Streamable):
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Yield each record in order, as `dataset[i]` gives it. `stream` is the fast way."""
-        for batch in batches_in_order(self._view, 1):  # A chunk at a time, so that damage costs no record before it.
+        for batch in batches_in_order(self._view, 1):  # A chunk at a time, since Python values take much memory.
             yield from _records(batch)
 
     def take(self, indices: Sequence[int] | np.ndarray) -> Batch:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,28 +31,58 @@ class Picked(NamedTuple):
             raise self.lost[min(self.lost)]
         return self.batches
 
+    def until_lost(self) -> Iterator[Batch]:
+        """Yield the records of the only batch that come before the first lost one, and then raise for that."""
+        if self.lost and min(self.lost):
+            yield self.batches[0][: min(self.lost)]
+        yield from self.whole()
+
 
 def one_batch(chosen: np.ndarray) -> np.ndarray:
     """Return the cuts that keep all these records together."""
     return np.array([0, len(chosen)])
 
 
+class RescuedChunk(NamedTuple):
+    """What could be picked from a chunk that was too damaged to load."""
+
+    buffers: Buffers
+    rows: np.ndarray
+    """The buffers hold just these rows of the chunk, which ascend."""
+    lost: Lost
+    """This goes by row."""
+
+
+Loaded = Buffers | RescuedChunk | CorruptionError
+
+
 class LoadedChunks:
     """Picks by (chunk, row) references from chunks that are in memory, or have turned out to be damaged."""
 
-    def __init__(self, schema: Schema, chunks: Sequence[Buffers | CorruptionError]) -> None:
+    def __init__(self, schema: Schema, chunks: Sequence[Loaded]) -> None:
         self._schema = schema
-        self.damage = {slot: chunk for slot, chunk in enumerate(chunks) if isinstance(chunk, CorruptionError)}
-        intact = [None if isinstance(chunk, CorruptionError) else chunk for chunk in chunks]
+        self.damaged = {
+            slot: each for slot, each in enumerate(chunks) if isinstance(each, RescuedChunk | CorruptionError)
+        }
+        buffers = [each.buffers if isinstance(each, RescuedChunk) else each for each in chunks]
+        intact = [None if isinstance(each, CorruptionError) else each for each in buffers]
         self._gatherer = Gatherer(layout_of(schema), intact)
 
     def pick(self, references: np.ndarray, cuts: np.ndarray) -> Picked:
-        lost = {}
-        if self.damage:
-            slots = references >> ROW_BITS
-            is_lost = np.isin(slots, list(self.damage))
-            lost = {place: self.damage[slots[place]] for place in np.flatnonzero(is_lost).tolist()}
-            references, cuts = references[~is_lost], offsets_from_lengths(~is_lost)[cuts]
+        lost = Lost()
+        if self.damaged:
+            references, is_kept = references.copy(), np.ones(len(references), bool)
+            for slot in np.intersect1d(references >> ROW_BITS, list(self.damaged)).tolist():
+                places, chunk = np.flatnonzero(references >> ROW_BITS == slot), self.damaged[slot]
+                if isinstance(chunk, CorruptionError):
+                    lost |= dict.fromkeys(places.tolist(), chunk)
+                    continue
+                rows = references[places] - (slot << ROW_BITS)
+                references[places] += chunk.rows.searchsorted(rows) - rows
+                is_lost = np.isin(rows, chunk.rows, invert=True)
+                lost |= zip(places[is_lost].tolist(), map(chunk.lost.__getitem__, rows[is_lost].tolist()), strict=True)
+            is_kept[list(lost)] = False
+            references, cuts = references[is_kept], offsets_from_lengths(is_kept)[cuts]
         gathered = self._gatherer.gather(references, cuts)
         return Picked(batches_of(self._schema, gathered, (cuts[1:] - cuts[:-1]).tolist()), lost)
 

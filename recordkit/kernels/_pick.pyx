@@ -74,7 +74,7 @@ cdef class Picker:
     def __cinit__(self, Unpacker unpacker not None, layout, chunks, files):
         cdef Py_ssize_t at, size = 0
         self.unpacker, self.layout = unpacker, [(dtype, tuple(shape)) for _, _, dtype, shape in layout]
-        self.owners = chunks, files = np.array(chunks, LOCATION), tuple(files)
+        self.owners = chunks, files = contiguous(chunks, LOCATION), tuple(files)
         self.chunks, self.chunk_count = <const Location *>bytes_of(chunks, &size, PyBUF_SIMPLE), len(chunks)
         self.files = <File *>allocated(len(files), sizeof(File))
         for at, file in enumerate(files):
@@ -82,7 +82,7 @@ cdef class Picker:
                 path, inode, file_size = <tuple?>file
                 self.files[at] = File(<bytes?>path, inode, file_size)
         numbers = chunks.view(INT64).reshape(-1, len(LOCATION))
-        if (numbers < 0).any() or (chunks["file"] >= len(files)).any():
+        if numbers.min(initial=0) < 0 or (chunks["file"] >= len(files)).any():
             raise ValueError("a chunk lies in no file")
         if len(layout) != unpacker.field_count or unpacker.lengths_only:
             raise ValueError("the layout is not that of the unpacker")

@@ -15,6 +15,8 @@ from recordkit.kernels.unpack import FRAME_END, VALUES, PackedChunk, Page, Refus
 _LOCATION_FIELDS = "first", "file", "offset", "head_size", "body_size", "records", "checksum", "data_size"
 LOCATION = np.dtype([(name, np.int64) for name in _LOCATION_FIELDS])
 """A chunk's first record has the number `first`, and it lies in that `file`. The rest is as the index has it."""
+NOTES_PER_FIELD = 64
+"""While it works, the kernel keeps about this many bytes for each field of each record."""
 
 
 class Fault(NamedTuple):

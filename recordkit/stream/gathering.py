@@ -7,8 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 import numpy as np
 
 from recordkit.errors import CorruptionError
-from recordkit.formats.picking import LoadedChunks, Picked, picked_in_parts
-from recordkit.kernels.gather import ROW_BITS, Buffers
+from recordkit.formats.picking import Loaded, LoadedChunks, Picked, RescuedChunk, picked_in_parts
 from recordkit.stream.batching import BatchReferences
 from recordkit.stream.budget import refuse_healed
 from recordkit.stream.order import EpochOrder
@@ -17,6 +16,7 @@ from recordkit.stream.windows import WindowLoader
 from recordkit.tensor.batch import Batch, concat_batches
 from recordkit.tensor.schema import width_factor
 from recordkit.threads import ThreadPool, usable_cores
+from recordkit.views.base import View
 from recordkit.views.reading import loading_pool
 
 OnSkip = Callable[[CorruptionError], None] | None
@@ -83,27 +83,25 @@ class _GroupReader:
     ) -> None:
         self._order, self._unmeasured, self._references = order, planner.unmeasured, group.references
         self._schema = order.views[0].schema
-        chunks: list[Buffers | CorruptionError] = []
-        self.picks = False
+        self._picked_views = [view for view, (window, _) in group.windows.items() if not window.is_held]
+        self.picks = bool(self._picked_views)
         """Whether any of the records are read from their pages."""
+        chunks: list[Loaded] = []
         for view, (window, _) in group.windows.items():
-            loaded = windows[view].chunks()
-            damaged = [at for at, chunk in enumerate(loaded) if isinstance(chunk, CorruptionError)]
-            if window.is_held and self._unmeasured[view]:
-                numbers = np.array(list(self._unmeasured[view]))
-                is_intact = np.isin(order.views[view].chunks_of(numbers), np.delete(window.chunks, damaged))
-                refuse_healed(self._unmeasured[view], numbers[is_intact])
-            for at in damaged:
-                self._pick_instead(view, int(window.chunks[at]), len(chunks) + at)
-            chunks += loaded
-            self.picks |= not window.is_held
+            chunks += (loaded := windows[view].chunks())
+            if window.is_held and (damage := self._unmeasured[view]):
+                refuse_healed(damage, _intact_among(order.views[view], window.chunks, loaded, np.array(list(damage))))
         self._held = LoadedChunks(self._schema, chunks)
 
     def records_per_call(self) -> float:
         views = self._order.views
         # Few records of a wide schema would take only one value from each line of the cache that they fetch.
         most = _BYTES_PER_GATHER * width_factor(len(self._schema)) / max(1, *(view.record_bytes for view in views))
-        return min(most, _WORK_PER_PICK / max(view.pick_bytes for view in views)) if self.picks else most
+        if not self.picks:
+            return most
+        # Each view that is picked from has a kernel call of its own.
+        work = _WORK_PER_PICK * len(self._picked_views) / max(views[view].pick_bytes for view in self._picked_views)
+        return min(most, work * len(self._references) / max(int((self._references < 0).sum()), 1))
 
     def read(self, cuts: np.ndarray) -> Picked:
         references, cuts = self._references[cuts[0] : cuts[-1]], cuts - cuts[0]
@@ -122,14 +120,18 @@ class _GroupReader:
             refuse_healed(damage, np.delete(numbers, list(picked.lost)))
         return picked
 
-    def _pick_instead(self, number: int, chunk: int, slot: int) -> None:
-        """Have the records of a damaged chunk picked, so that only those on its damaged pages are lost."""
-        view = self._order.views[number]
-        if view.has_pages(chunk) and (mine := self._references >> ROW_BITS == slot).any():
-            rows = view.rows(chunk, np.arange(view.counts[chunk]))
-            records = rows.searchsorted(self._references[mine] - (slot << ROW_BITS))
-            self._references, self.picks = self._references.copy(), True
-            self._references[mine] = ~(self._order.firsts[number] + view.starts[chunk] + records)
+
+def _intact_among(view: View, chunks: np.ndarray, loaded: list[Loaded], numbers: np.ndarray) -> np.ndarray:
+    """Return those of some records that lie in these chunks, and were loaded."""
+    owners, found = view.chunks_of(numbers), [numbers[:0]]
+    for slot in np.flatnonzero(np.isin(chunks, owners)).tolist():
+        chunk, each = chunks[slot], loaded[slot]
+        own = numbers[owners == chunk]
+        if isinstance(each, RescuedChunk):
+            found.append(own[np.isin(view.rows(chunk, own - view.starts[chunk]), each.rows)])
+        elif not isinstance(each, CorruptionError):
+            found.append(own)
+    return np.concatenate(found)
 
 
 def _batches(reader: _GroupReader, cuts: np.ndarray, pool: ThreadPool, on_skip: OnSkip) -> Iterator[Batch]:

@@ -29,6 +29,7 @@ VERSION = 2
 """The latest version of the arithmetic here, in `sizing` and in `plan`, and of the state that records it."""
 
 _LONGEST_SEGMENT = 1 << 18  # This bounds the arrays that are made for a window of tiny records.
+_LEAST_SAVING = 4  # A global shuffle loads a view only where picking would be this many times the work.
 
 
 @dataclass(frozen=True)
@@ -140,8 +141,7 @@ class GlobalPasses(Passes):
         return permuted(len(self.view), self._key, start, stop)
 
     def is_worth_holding(self, window: Window, wanted: float, views: int) -> bool:
-        # Each rank is to read only its own records, so the whole view is loaded only if that saves most of the work.
-        return fits_one_window(self.view, views) and super().is_worth_holding(window, wanted / 4, views)
+        return fits_one_window(self.view, views) and super().is_worth_holding(window, wanted / _LEAST_SAVING, views)
 
     def last_arranged(self, window: Window, stop: int) -> int:
         return super().last_arranged(window, stop) if window.is_held else stop
@@ -261,16 +261,23 @@ class Walk:
         self, view: int, window: Window, ranges: Sequence[Range], later: Callable[[], Sequence[Range]]
     ) -> Window:
         """Return the window, held only if the loop wants enough of its records."""
-        order, wanted = self._order, 0.0
-        for source in (lambda: ranges), later:
-            for start, stop in source():
-                first, last = order.counts_before(start)[view], order.counts_before(stop)[view]
-                wanted += max(min(last, window.stop) - max(first, window.start), 0) / self._every
-            if order.passes[view].is_worth_holding(window, wanted, len(order.views)):
-                return window
-            if wanted * self._every >= window.stop - window.start:
-                break  # The next epoch is not planned sooner than it must be.
-        return window._replace(is_held=False)
+        order, passes = self._order, self._order.passes[view]
+
+        def places_in(ranges: Sequence[Range]) -> float:
+            spans = ((order.counts_before(start)[view], order.counts_before(stop)[view]) for start, stop in ranges)
+            return sum(max(min(last, window.stop) - max(first, window.start), 0) for first, last in spans)
+
+        def is_enough(places: float) -> bool:
+            return passes.is_worth_holding(window, places / self._every, len(order.views))
+
+        wanted = places_in(ranges)
+        # The next epoch is not planned sooner than it must be.
+        if not is_enough(wanted) and wanted < window.stop - window.start and (following := later()):
+            # A window of a mix may last for many epochs, of which the loop is taken to read as much as of the next.
+            share = sum(stop - start for start, stop in following) / order.ordering.epoch_size
+            reached = max(order.counts_before(following[-1][1])[view], window.start)
+            wanted += places_in(following) + share * min(max(window.stop - reached, 0), len(passes.view))
+        return window._replace(is_held=is_enough(wanted))
 
     def _first_from(self, view: int, place: int, ranges: Sequence[Range]) -> Window | None:
         """Return the first window that these ranges need of the view, from one of its own places on."""

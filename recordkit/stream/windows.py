@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recordkit.errors import CorruptionError
-from recordkit.kernels.gather import Buffers
+from recordkit.formats.picking import Loaded
 from recordkit.stream.order import Window
 from recordkit.threads import ThreadPool
 from recordkit.views.base import View
-from recordkit.views.reading import tasks_of
+from recordkit.views.reading import load_or_rescue, tasks_of
 
 _SLAB_BYTES = 16 << 20  # This is well above the least for which NumPy asks for huge pages.
 _HUGE_PAGE = 2 << 20
@@ -52,7 +51,7 @@ class _Loading(NamedTuple):
 
     window: Window
     arena: Arena
-    tasks: list[Future[list[Buffers | CorruptionError]]]
+    tasks: list[Future[list[Loaded]]]
 
 
 class WindowLoader:
@@ -73,7 +72,7 @@ class WindowLoader:
             self._current = self._next if self._next and is_foreseen else self._start(window, None)
             self._next = following and self._start(following, free)
 
-    def chunks(self) -> list[Buffers | CorruptionError]:
+    def chunks(self) -> list[Loaded]:
         """Return the chunks of the current window, once they are there, or none if it is not held."""
         assert self._current
         return [chunk for task in self._current.tasks for chunk in task.result()]
@@ -81,7 +80,9 @@ class WindowLoader:
     def _start(self, window: Window, arena: Arena | None) -> _Loading:
         view, arena = self._view, arena or Arena(self._window_bytes)
         tasks = tasks_of(view, window.chunks) if window.is_held else []
-        return _Loading(window, arena, [self._pool.submit(view.load, task, arena.allocate) for task in tasks])
+        return _Loading(
+            window, arena, [self._pool.submit(load_or_rescue, view, task, arena.allocate) for task in tasks]
+        )
 
 
 def _slab() -> np.ndarray:

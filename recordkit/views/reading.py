@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from recordkit.errors import CorruptionError
 from recordkit.formats.base import CHUNK_BYTES
-from recordkit.formats.picking import LoadedChunks, Picked, one_batch, picked_in_parts
+from recordkit.formats.picking import Loaded, LoadedChunks, Picked, RescuedChunk, one_batch, picked_in_parts
 from recordkit.kernels.gather import ROW_BITS
+from recordkit.kernels.pick import NOTES_PER_FIELD
 from recordkit.limits import MAX_ABSENT_BYTES
-from recordkit.storage.files import new_block
+from recordkit.storage.files import Allocate, new_block
 from recordkit.tensor.batch import Batch, concat_batches, empty_batch
+from recordkit.tensor.buffers import buffers_of
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import least_record_bytes, width_factor
 from recordkit.threads import REMOTE_THREADS, ThreadPool, ordered_map
@@ -27,7 +31,6 @@ _CHUNKS_PER_TASK = 7  # This is enough to spread the cost of a call, and few eno
 _REMOTE_CHUNKS_PER_TASK = 8
 _PICK_TASK_BYTES = 2 << 20  # Less work than loading this much is done sooner than another thread starts.
 _LONG_RECORD_BYTES = 32 << 10
-_PICK_BYTES_PER_FIELD = 64  # The kernel notes about this much for each field of each record that it picks.
 _RECENT_BYTES = 32 << 20
 _MOST_BATCHES_AHEAD = 8
 
@@ -66,6 +69,19 @@ def references_to(view: View, chunks: np.ndarray) -> np.ndarray:
     return references
 
 
+def load_or_rescue(view: View, task: np.ndarray, allocate: Allocate) -> list[Loaded]:
+    """Load some chunks. The records of a damaged one are picked instead, so that it costs only its damaged pages."""
+    loaded: list[Loaded] = [*view.load(task, allocate)]
+    for slot, chunk in enumerate(task.tolist()):
+        if isinstance(loaded[slot], CorruptionError) and view.has_pages(chunk):
+            records = np.arange(view.counts[chunk])
+            (batch,), lost = view.pick(view.starts[chunk] + records, one_batch(records))
+            rows = view.rows(chunk, records)
+            by_row = {int(rows[place]): error for place, error in lost.items()}
+            loaded[slot] = RescuedChunk(buffers_of(batch), np.delete(rows, list(lost)), by_row)
+    return loaded
+
+
 def _chunk_ranges(view: View, size: int) -> Iterator[tuple[int, int]]:
     """Cut the chunks into ranges of about `size` bytes. Even an empty view has one, so that its schema shows."""
     cuts = np.flatnonzero(np.diff(np.cumsum(view.sizes) // size)) + 1
@@ -74,34 +90,41 @@ def _chunk_ranges(view: View, size: int) -> Iterator[tuple[int, int]]:
 
 def read_chunks(view: View, start: int, stop: int) -> Batch:
     """Return the records of the chunks from `start` up to `stop`."""
-    chunks, numbers = start + np.flatnonzero(view.counts[start:stop]), view.starts[[start, stop]].tolist()
-    if not is_worth_loading(view, len(chunks), numbers[1] - numbers[0]):
-        return _batch(view, np.arange(*numbers))
-    batches = [_batch(_loaded(view, task), references_to(view, task)) for task in tasks_of(view, chunks)]
-    return concat_batches(batches) if batches else empty_batch(view.schema)
+    return concat_batches(
+        [each.whole()[0] for each in _picked_in_order(view, start, stop)] or [empty_batch(view.schema)]
+    )
+
+
+def _picked_in_order(view: View, start: int, stop: int) -> list[Picked]:
+    chunks, numbers = start + np.flatnonzero(view.counts[start:stop]), np.arange(*view.starts[[start, stop]])
+    if not is_worth_loading(view, len(chunks), len(numbers)):
+        return [_picked(view, numbers)]
+    return [_picked(_loaded(view, task), references_to(view, task)) for task in tasks_of(view, chunks)]
 
 
 def batches_in_order(view: View, size: int, threads: int | None = None) -> Iterator[Batch]:
     """Yield all the records, about `size` bytes at a time. Even an empty view has a batch, so that its schema shows.
 
-    Without `threads`, nothing is read ahead.
+    Without `threads`, nothing is read ahead. Damage is raised after the records before it.
     """
     size = int(size * width_factor(len(view.schema)))
     # The fields that a chunk lacks take nothing in the file, but may take gigabytes in one batch.
     step = max(1, max(size, MAX_ABSENT_BYTES) // max(least_record_bytes(view.schema), 1))
 
-    def read(span: tuple[int, int]) -> Iterable[Batch]:
+    def read(span: tuple[int, int]) -> Iterable[Picked]:
         start, stop = span
         if view.starts[stop] - view.starts[start] <= 2 * step:
-            return [read_chunks(view, start, stop)]
+            parts = _picked_in_order(view, start, stop)
+            is_whole = not any(part.lost for part in parts)
+            return [Picked([concat_batches([part.batches[0] for part in parts])], {})] if is_whole else parts
         tasks = tasks_of(view, start + np.flatnonzero(view.counts[start:stop]))
         loaded = [(_loaded(view, task), references_to(view, task)) for task in tasks]
-        return (_batch(each, rows[at : at + step]) for each, rows in loaded for at in range(0, len(rows), step))
+        return (_picked(each, rows[at : at + step]) for each, rows in loaded for at in range(0, len(rows), step))
 
     spans = (span for span in _chunk_ranges(view, size) if view.starts[span[0]] < view.starts[span[1]])
     with contextlib.closing(ordered_map(read, spans, threads) if threads else (read(span) for span in spans)) as parts:
-        for batches in parts:
-            yield from batches
+        for picked in itertools.chain.from_iterable(parts):
+            yield from picked.until_lost()
     if not len(view):
         yield empty_batch(view.schema)
 
@@ -118,26 +141,27 @@ def one_value_each(view: View, function: Callable[[Batch], np.ndarray], dtype: t
 
 def take(view: View, numbers: np.ndarray) -> Batch:
     """Return the records with those numbers, in that order. The work is shared between threads by chunk."""
-    notes_per_record = _PICK_BYTES_PER_FIELD * len(view.schema)
-    is_little = len(numbers) * max(view.pick_bytes, notes_per_record) < 2 * _PICK_TASK_BYTES
+    notes = NOTES_PER_FIELD * len(view.schema)
+    is_little = len(numbers) * max(view.pick_bytes, notes) < 2 * _PICK_TASK_BYTES
     # Joining the threads' parts of long records would be as much work as reading them.
-    if is_little or (view.record_bytes > max(_LONG_RECORD_BYTES, notes_per_record) and not view.is_remote):
+    if is_little or (view.record_bytes > max(_LONG_RECORD_BYTES, notes) and not view.is_remote):
         return _batch(view, numbers)
     chunks, owners, counts = np.unique(view.chunks_of(numbers), return_inverse=True, return_counts=True)
-    work = view.sizes[chunks] * np.minimum(counts / view.picks_per_chunk, 1)
+    # Picking has a cost for each field of each record, which outweighs a second copy only if the fields are short.
+    loads = view.record_bytes < notes and is_worth_loading(view, len(chunks), len(numbers))
+    pick = functools.partial(pick_by_loading, view) if loads else view.pick
+    work = view.sizes[chunks] * np.minimum(counts / view.picks_per_chunk, 1) + 1
     with loading_pool([view]) as pool:
-        # Each thread gets one task, unless the kernel's notes for that would outweigh a window.
-        threads = max(min(pool.threads, work.sum() // _PICK_TASK_BYTES), 1)
-        shares = np.maximum(work * threads / work.sum(), counts * notes_per_record / _RECENT_BYTES)
-        tasks = (np.cumsum(shares) - shares / 2).astype(np.int64)
+        shares = work * max(min(pool.threads, work.sum() // _PICK_TASK_BYTES), 1) / work.sum()
+        tasks = (np.cumsum(shares) - shares / 2).astype(np.int64)[owners]
         picked = picked_in_parts(
-            view.schema, tasks[owners], numbers, one_batch(numbers), lambda _, *part: view.pick(*part), pool.share
+            view.schema, tasks, numbers, one_batch(numbers), lambda _, *part: pick(*part), pool.share
         )
     return picked.whole()[0]
 
 
 def pick_by_loading(view: View, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
-    """Pick from files that can only be read by the chunk. Only a few chunks are in memory at a time."""
+    """Pick by way of whole chunks, as files without pages must. Only a few chunks are in memory at a time."""
     tasks = tasks_of(view, np.unique(view.chunks_of(numbers)))
 
     def pick(task: int, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
@@ -170,17 +194,19 @@ class RecentChunks:
         loaded = self._loaded.get(chunk)
         if not loaded and (self._always_loads or (is_next and is_worth_loading(view, 1, view.counts[chunk]))):
             loaded, room = _loaded(view, np.array([chunk])), int(_RECENT_BYTES // view.sizes[chunk])
-            if loaded.damage and not view.has_pages(chunk):
-                raise loaded.damage[0]
-            # The dict is replaced and not changed, since other threads may be reading it.
-            self._loaded = dict([*list(self._loaded.items()), (chunk, loaded)][-room - 1 :])
-        if not loaded or loaded.damage:
+            if not loaded.damaged:  # The dict is replaced and not changed, since other threads may be reading it.
+                self._loaded = dict([*list(self._loaded.items()), (chunk, loaded)][-room - 1 :])
+        if not loaded:
             return _batch(view, numbers)
         return _batch(loaded, view.rows(chunk, numbers - view.starts[chunk]))
 
 
 def _loaded(view: View, task: np.ndarray) -> LoadedChunks:
-    return LoadedChunks(view.schema, view.load(task, new_block))
+    return LoadedChunks(view.schema, load_or_rescue(view, task, new_block))
+
+
+def _picked(source: View | LoadedChunks, chosen: np.ndarray) -> Picked:
+    return source.pick(chosen, one_batch(chosen))
 
 
 def _batch(source: View | LoadedChunks, chosen: np.ndarray) -> Batch:

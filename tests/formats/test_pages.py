@@ -137,6 +137,21 @@ def test_long_records_make_many_tasks(tmp_path):
     assert [len(task) for task in tasks_of(view, np.arange(6))] == [1] * 6
 
 
+@pytest.mark.parametrize("count", [40, 4000])
+def test_the_kernel_is_given_only_so_many_fields_of_records_at_a_time(tmp_path, count):
+    rows = np.random.default_rng(0).integers(0, 256, (300, 200), np.uint8)
+    with rk.Writer(tmp_path / "a.rio") as writer:
+        writer.write_batch({f"c{column}": rows[:, column] for column in range(200)})
+    numbers, pick = np.random.default_rng(1).integers(0, 300, count), picking.PagePicker._pick
+    with (
+        mock.patch.object(picking, "_MOST_NOTES_BYTES", 7 * 64 * 200),
+        mock.patch.object(picking.PagePicker, "_pick", autospec=True, side_effect=pick) as picked,
+    ):
+        batch = rk.open(tmp_path / "a.rio").take(numbers)
+    assert np.array_equal(np.stack([field.data for field in batch.values()], axis=1), rows[numbers])
+    assert [len(call.args[2]) for call in picked.call_args_list] == ([7] * 5 + [5] if count == 40 else [])
+
+
 def test_a_file_that_shrinks_is_an_error_for_take(tmp_path):
     dataset = numbered(tmp_path / "a.rio", 400)
     assert ids([dataset.take([399])]) == [[399]]
@@ -208,6 +223,19 @@ class TestADamagedPage:
         assert len({len(mine) for mine in batches}) == len({str(warning.message) for warning in caught}) == 1
         assert sorted(flat(flat(batches)) + lost) == list(range(400))
         assert sum(stream.skipped_records for stream in streams) == len(lost)
+
+    def test_stops_iteration_at_its_first_record(self, damage):
+        path, _, lost = damage
+        seen = []
+        with pytest.raises(rk.CorruptionError, match=f"a page .* records {lost[0]}-"):
+            seen.extend(item["id"] for item in rk.open(path))
+        assert seen == list(range(lost[0]))
+
+    def test_is_read_again_only_once_for_a_window(self, damage):
+        watched = mock.patch.object(picking, "rescued", side_effect=picking.rescued)
+        with watched as rescued, mock.patch("recordkit.stream.gathering._BYTES_PER_GATHER", 1), pytest.warns():
+            list(rk.open(damage[0]).stream(batch_size=3, shuffle=True, on_damage="skip"))
+        assert rescued.call_count == 1
 
     def test_costs_a_split_only_its_own_records(self, damage):
         path, _, lost = damage

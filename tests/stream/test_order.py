@@ -1,11 +1,13 @@
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import recordkit as rk
 from recordkit.stream.order import EpochOrder, Ordering
+from recordkit.views.stored import Stored
 from tests.builders import flat, ids, numbered
 
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -38,6 +40,12 @@ def test_seeds_and_epochs_are_unrelated(dataset_of):
 def test_every_window_samples_the_whole_of_sorted_data(dataset_of):
     eighths = np.array(order_of(dataset_of(4000), window=16_000)).reshape(8, -1) // 400
     assert all(set(part) == set(range(10)) for part in eighths)
+
+
+def test_a_window_that_outlasts_many_short_epochs_is_loaded_and_not_picked_from(dataset_of):
+    mixed = rk.mix([dataset_of(4000), dataset_of(400)], epoch_size=4)
+    with mock.patch.object(Stored, "pick", side_effect=AssertionError):
+        assert len(flat(ids(mixed.stream(batch_size=2, shuffle=True, window=16_000, epochs=50)))) == 200
 
 
 def test_a_mix_is_exact_far_along_its_order(dataset_of):

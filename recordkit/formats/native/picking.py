@@ -14,7 +14,7 @@ from recordkit.formats.native.file import NativeFile
 from recordkit.formats.native.frames import FRAME_SIZE
 from recordkit.formats.picking import LoadedChunks, Picked, one_batch, picked_in_parts
 from recordkit.kernels.gather import ROW_BITS
-from recordkit.kernels.pick import LOCATION, Fault, Picker
+from recordkit.kernels.pick import LOCATION, NOTES_PER_FIELD, Fault, Picker
 from recordkit.kernels.unpack import BAD_COUNTS, LACKS_COLUMN
 from recordkit.storage.files import ByteRange, InputFile
 from recordkit.tensor.batch import Batch
@@ -24,7 +24,9 @@ from recordkit.tensor.schema import Schema
 from recordkit.tensor.values.conform import conform, needed_fields
 from recordkit.threads import REMOTE_THREADS, ordered_map
 
-_LEAST_FETCH_BYTES = 8 << 10  # A chunk's lengths mostly lie this near its table, which saves a round trip.
+_MOST_NOTES_BYTES = 16 << 20
+# A chunk's lengths mostly lie this near its table, and fetching them along with it saves a round trip.
+_LEAD_BYTES_PER_RECORD, _MOST_LEAD_BYTES = 12, 8 << 10
 
 
 class PagePicker:
@@ -32,17 +34,19 @@ class PagePicker:
 
     def __init__(self, files: Sequence[NativeFile], firsts: Sequence[int], schema: Schema) -> None:
         self._files, self._firsts, self._schema = [file.file for file in files], firsts, schema
-        self._chunks = np.concatenate(
-            [_locations(*each) for each in zip(range(len(files)), files, firsts, strict=True)]
-        )
-        self._chunk_firsts = self._chunks["first"].copy()
+        self._chunks = _locations(files, firsts)
         self._decoder = ChunkDecoder(files[0].columns, schema)
         self._stored = schema if (needed := needed_fields(files[0].schema, schema)) == schema else needed
         self._kernel = self._kernel_for(self._stored)
         self._older_kernel = functools.lru_cache(maxsize=8)(self._kernel_for)
 
     def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
-        return self._pick(self._stored, numbers, cuts)
+        most = max(_MOST_NOTES_BYTES // (NOTES_PER_FIELD * max(len(self._stored), 1)), 1)
+        if len(numbers) <= most:
+            return self._pick(self._stored, numbers, cuts)
+        calls = np.empty_like(numbers)
+        calls[numbers.argsort()] = np.arange(len(numbers)) // most
+        return picked_in_parts(self._schema, calls, numbers, cuts, lambda _, *part: self._pick(self._stored, *part))
 
     def _pick(self, stored: Schema, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
         """Pick from chunks that are expected to hold the fields of `stored`, and deal with those that do not."""
@@ -92,7 +96,7 @@ class PagePicker:
             ) from None
 
     def _chunks_of(self, numbers: np.ndarray) -> np.ndarray:
-        return self._chunk_firsts.searchsorted(numbers, "right") - 1
+        return self._chunks["first"].searchsorted(numbers, "right") - 1
 
     def _kernel_for(self, stored: Schema) -> Picker:
         local = [file.local for file in self._files]
@@ -159,11 +163,15 @@ def _merged(faults: list[Fault]) -> Iterator[Fault]:
         yield run
 
 
-def _locations(number: int, file: NativeFile, first: int) -> np.ndarray:
-    locations = np.empty(len(file.chunks), LOCATION)
-    for name in file.chunks.dtype.names or ():
-        locations[name] = file.chunks[name]
-    locations["first"], locations["file"] = first + offsets_from_lengths(file.records)[:-1], number
+def _locations(files: Sequence[NativeFile], firsts: Sequence[int]) -> np.ndarray:
+    bounds = offsets_from_lengths([len(file.chunks) for file in files])
+    locations = np.empty(bounds[-1], LOCATION)
+    for number, (file, first) in enumerate(zip(files, firsts, strict=True)):
+        own = locations[bounds[number] : bounds[number + 1]]
+        for name in file.chunks.dtype.names or ():
+            own[name] = file.chunks[name]
+        own["first"], own["file"] = first + offsets_from_lengths(file.records)[:-1], number
+    locations.flags.writeable = False  # The kernels share it, and check it only once.
     return locations
 
 
@@ -179,9 +187,9 @@ class _MergingFetcher:
         for start, data in self._fetched.get(chunk, ()):
             if start <= offset and offset + size <= start + len(data):
                 return data[offset - start : offset - start + size]
-        _, file, start, head_size, body_size, *_ = self._chunks.item(chunk)
+        _, file, start, head_size, body_size, records, *_ = self._chunks.item(chunk)
         if offset == start:
-            size = min(size + _LEAST_FETCH_BYTES, FRAME_SIZE + head_size + body_size)
+            size = FRAME_SIZE + head_size + min(records * _LEAD_BYTES_PER_RECORD, _MOST_LEAD_BYTES, body_size)
         self._wanted.setdefault(file, []).append((chunk, (offset, size)))
         return None
 
