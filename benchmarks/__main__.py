@@ -25,6 +25,8 @@ BENCHMARKS = {
     "s3": "streams",
     "mixing": "streams",
     "planning": "planning",
+    "packing": "views",
+    "curating": "views",
     "json_lines": "writing",
     "writer": "writing",
     "cold": "access",

@@ -66,11 +66,17 @@ class computed_once(Generic[Result]):
 
     def __init__(self, compute: Callable[[Any], Result]) -> None:
         self._compute, self.__doc__ = compute, compute.__doc__
+        self._locks: dict[tuple[int, int], threading.Lock] = {}
 
     def __get__(self, instance: object, owner: type | None = None) -> Result:
         if instance is None:
             return cast(Result, self)
-        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        name, known, key = self._compute.__name__, vars(instance), (id(instance), fork_count())
+        try:
+            with self._locks.setdefault(key, threading.Lock()):
+                return known[name] if name in known else known.setdefault(name, self._compute(instance))
+        finally:
+            self._locks.pop(key, None)
 
 
 def usable_cores() -> int:

@@ -47,6 +47,13 @@ def test_a_dataset_is_read_by_several_tasks(rkr, tmp_path):
     assert rkr.read(dataset[:0]).take_all() == []
 
 
+def test_views_are_read_by_tasks(rkr, tmp_path):
+    scores = rk.open(write_records(tmp_path / "b.rio", [{"score": n % 3} for n in range(200)]))
+    kept = numbered(tmp_path / "a.rio", 200).join(scores).filter(lambda batch: batch["score"].data > 0)
+    for view in kept, kept.pack(16), kept.pack(16, strategy="concat"):
+        assert rkr.read(view).take_all() == view.take(range(len(view))).tolist()
+
+
 def test_a_file_that_cannot_seek_is_read_in_order(rkr, tmp_path):
     paths = [write_records(tmp_path / f"{n}.tfrecord", [{"id": [n]}] * 3, codec="gzip") for n in range(2)]
     assert rkr.read(paths).take_all() == [{"id": [0]}] * 3 + [{"id": [1]}] * 3

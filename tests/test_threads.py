@@ -32,3 +32,17 @@ def test_pools_follow_the_quota_on_a_large_machine(monkeypatch, quota, count):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(96)), raising=False)
     monkeypatch.setattr(threads, "_cpu_quota", lambda *_: quota)
     assert threads.ThreadPool().threads == count
+
+
+def test_threads_that_ask_together_compute_a_value_once():
+    calls = []
+
+    class Slow:
+        @computed_once
+        def value(self):
+            calls.append(time.sleep(0.05))
+            return len(calls)
+
+    slow = Slow()
+    with ThreadPool(4) as pool:
+        assert list(pool.map(lambda _: slow.value, range(4))) == [1] * 4 == [len(calls)] * 4

@@ -35,6 +35,8 @@ class Stored(View):
         self.indexed_sizes = _joined(file.sizes for file in files)
         least = self.counts * _least_record_bytes({file.schema for file in files})
         self.sizes = np.maximum.reduce([self.indexed_sizes, _joined(file.decoded_sizes for file in files), least])
+        if np.array_equal(self.sizes, self.indexed_sizes):  # This is usual, and there may be millions.
+            self.sizes = self.indexed_sizes
         self.record_bytes = float(self.sizes.sum() / max(len(self), 1))
         picks = sum(file.picks_per_chunk(schema) * len(file.records) for file in files)
         self.picks_per_chunk = max(picks / max(len(self.counts), 1), 1)

@@ -160,3 +160,10 @@ def test_other_dialects_and_folders_give_the_same_views(corpus_of, tmp_path, nam
             for each in (native, other)
         ]
         assert records_of(views[1].stream(batch_size=5)) == listed(views[0]) != []
+
+
+def test_a_view_feeds_the_reader_op(corpus_of):
+    rows = corpus_of(120).filter([number % 2 == 0 for number in range(120)]).pack(40, CUT)
+    reader = rk.ops.batch(rk.ops.open_files(rows), len(rows))
+    with rk.runtime.Tape():
+        assert rk.ops.read(reader)["tokens"].tolist() == [row["tokens"] for row in listed(rows)]
