@@ -1,5 +1,6 @@
 import math
 import os
+import time
 
 import pytest
 
@@ -38,11 +39,11 @@ def test_threads_that_ask_together_compute_a_value_once():
     calls = []
 
     class Slow:
-        @computed_once
+        @threads.computed_once
         def value(self):
             calls.append(time.sleep(0.05))
             return len(calls)
 
     slow = Slow()
-    with ThreadPool(4) as pool:
+    with threads.ThreadPool(4) as pool:
         assert list(pool.map(lambda _: slow.value, range(4))) == [1] * 4 == [len(calls)] * 4
