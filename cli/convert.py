@@ -100,6 +100,7 @@ def _delimiter(_: click.Context, __: click.Parameter, text: str | None) -> str |
     type=click.Choice(["columns", "index", "split"]),
     help="JSON: the layout in which pandas wrote a table.",
 )
+@click.option("--append", is_flag=True, help="Add shards to the folder, which is made if need be. The old ones stay.")
 @options.storage
 def convert(inputs: tuple[str, ...], output: str, **settings: Any) -> None:
     """Convert JSON Lines, CSV, Parquet, Arrow, NumPy, IDX, text, LibSVM, image folders, WebDataset or any
@@ -112,20 +113,22 @@ def convert(inputs: tuple[str, ...], output: str, **settings: Any) -> None:
       recordkit convert reviews.jsonl -o train.rio --type 'tokens:int32[*]'
       recordkit convert image=images-idx3-ubyte.gz label=labels-idx1-ubyte.gz -o train.rio
       recordkit convert 'logs/*.csv.gz' -o clicks --shard-size 256MB --bad-rows bad.jsonl
+      recordkit convert today.csv -o clicks --append
       recordkit convert train.rio -o train.parquet
     """
     with ProgressBar("Converting") as bar:
         summary = rk.convert(list(inputs), output, progress=bar.update, **settings)
-    tell(*_describe(summary, settings["bad_rows"]))
+    tell(*_describe(summary, settings["bad_rows"], settings["append"]))
 
 
-def _describe(summary: Summary, bad_rows: str | None) -> list[str]:
+def _describe(summary: Summary, bad_rows: str | None, is_append: bool) -> list[str]:
     facts = [summary.format, size_text(summary.output_bytes)]
     if summary.input_bytes:
         facts[-1] += f" from {size_text(summary.input_bytes)}"
     if len(summary.files) > 1:
         facts.append(counted(len(summary.files), "file"))
-    lines = [f"Wrote {counted(summary.records, 'record')} to {summary.output} ({', '.join(facts)})."]
+    written = f"{counted(summary.records, 'record')} to {summary.output} ({', '.join(facts)})"
+    lines = [f"Added {written}, which now has {summary.total_records:,}." if is_append else f"Wrote {written}."]
     lines += table(list(summary.schema.items())[:_FIELDS_SHOWN])
     if len(summary.schema) > _FIELDS_SHOWN:
         lines.append(f"  and {counted(len(summary.schema) - _FIELDS_SHOWN, 'more field')}")

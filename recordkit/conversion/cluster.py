@@ -41,8 +41,9 @@ def write_shards(
     """Have the cluster fill `target`, and add what its workers find to `findings` and `bad_rows`, in input order."""
     ((name, sources),) = sides.items()
     # The tasks start from blank findings, since a task may be sent after others have been merged into `findings`.
-    blank = Findings(findings.fields, findings.options, findings.given_metadata)
-    shared = (survey_inputs(sides, bad_rows), blank, bad_rows is not None, target.writer({}), target.folder.is_resumed)
+    blank = Findings(findings.fields, findings.options, findings.given_metadata, findings.base)
+    surveys = survey_inputs(sides, bad_rows, findings.base)
+    shared = (surveys, blank, bad_rows is not None, target.writer({}), target.folder.is_resumed)
 
     from recordkit.ray import cluster_executor
 

@@ -10,18 +10,20 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from recordkit.arguments import one_of, whole_number
 from recordkit.conversion import cluster
+from recordkit.conversion.appending import SHARD_BYTES, AppendedFolder, AppendTarget, check_is_no_file, find_base
 from recordkit.conversion.bad_rows import BadRows
+from recordkit.conversion.base_dataset import BaseDataset
 from recordkit.conversion.exporting import ExportFile, ExportFolder
 from recordkit.conversion.fields import Fields
 from recordkit.conversion.handover import consume_behind
-from recordkit.conversion.inputs import Inputs, Sides
+from recordkit.conversion.inputs import Inputs, Sides, with_default_types
 from recordkit.conversion.options import Options
 from recordkit.conversion.ownership import Ownership
-from recordkit.conversion.protection import protect_inputs
+from recordkit.conversion.protection import protect_inputs, refuse_own_shards
 from recordkit.conversion.reading import Findings, read_inputs, survey_inputs
 from recordkit.conversion.shard_folder import ShardFolder, ShardTarget
 from recordkit.conversion.shard_writer import after
@@ -37,7 +39,7 @@ from recordkit.dataset.shards import MANIFEST
 from recordkit.dataset.writer import checked_metadata
 from recordkit.errors import UsageError
 from recordkit.storage import Storage, base_name, join
-from recordkit.storage.failures import existing
+from recordkit.storage.failures import ExistingFileError, existing
 from recordkit.storage.files import OutputFile
 from recordkit.storage.paths import AnyPath, path_text
 from recordkit.tensor.schema import Schema
@@ -49,7 +51,7 @@ _MOST_JOBS = 16  # This caps the default, as each thread holds a few batches and
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
-    """What a conversion has written."""
+    """What a conversion has written. After an append, `schema` and `metadata` are those of the whole folder."""
 
     output: str
     format: str
@@ -63,6 +65,8 @@ class Summary:
     bad_rows: int
     kept_shards: int
     """An earlier run had finished this many of the shards."""
+    total_records: int = 0
+    """The output has this many records, with those from before an append."""
 
 
 def convert(
@@ -96,13 +100,14 @@ def convert(
     names: Sequence[str] | None = None,
     verbatim: bool = False,
     escape: str | None = None,
+    append: bool = False,
 ) -> Summary:
     """Convert a dataset from one format to another, in bounded memory. The output appears whole or not at all.
 
     Args:
         inputs: A file, folder, glob or URL, "-" for standard input, or a list of those. Or an iterable of dicts, an
             Arrow table, a pandas frame or a Dataset. A dict from names to inputs joins them side by side.
-        output: A file whose extension chooses the format or, with `shard_size`, a folder.
+        output: A file whose extension chooses the format or, with `shard_size` or `append`, a folder.
         types: The types of some or all fields, such as `{"tokens": "int32[*]"}`.
         columns: The fields to keep.
         codec: The output's compression. None is its format's default.
@@ -126,9 +131,15 @@ def convert(
         orient: For a JSON document that pandas wrote: its layout, "columns", "index" or "split".
         names, verbatim, escape: For CSV: the names of its columns, whether to keep its spaces and empty rows, and the
             character that comes before a quote within quotes, if quotes are not doubled.
+        append: Whether to add shards to the folder `output`, which is made if need be. Its old shards are not touched.
     """
     storage, output = Storage(storage_options), path_text(output)
-    chosen = choose_format(output, format, codec, is_sharded=shard_size is not None)
+    if append and overwrite:
+        raise UsageError(f"--append keeps what is in {output}, and --overwrite replaces it. Give only one of the two.")
+    if append and shard_size is None:
+        shard_size = SHARD_BYTES
+    # The codec of an append can be checked only once the folder's dialect is known.
+    chosen = choose_format(output, format, None if append else codec, shard_size is not None, append)
     tokenizers = {name: Tokenizer(model, storage) for name, model in _models(tokenize).items()}
     fields = Fields(checked_types(types), None if columns is None else _texts("columns", columns), tokenizers)
     options = Options(
@@ -164,7 +175,15 @@ def convert(
         shuffle=None if shuffle is None else whole_number("shuffle", shuffle),
         ray=ray,
         progress=progress,
+        append=_Append(format, codec) if append else None,
     ).run(inputs)
+
+
+class _Append(NamedTuple):
+    """The format and codec that an append was given. Where it has None, the folder's carry on."""
+
+    format: str | None
+    codec: str | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -184,8 +203,11 @@ class _Conversion:
     shuffle: int | None
     ray: str | None
     progress: Callable[[int, int | None], None] | None
+    append: _Append | None
     ownership: Ownership | None = None
     """The caller owns the output's folder already, and keeps it after this conversion."""
+    base: BaseDataset = dataclasses.field(default_factory=BaseDataset)
+    """The records will follow those of this dataset."""
 
     def run(self, inputs: Any) -> Summary:
         with contextlib.ExitStack() as stack:
@@ -193,25 +215,39 @@ class _Conversion:
             sides = finder.sides(inputs, self.options, self.format.name)
             sources = [source for side in sides.values() for source in side]
             is_files, is_sharded = self.format.name == "files", self.shard_size is not None
+            if self.append:
+                check_is_no_file(self.storage, self.output)
+                refuse_own_shards(sources, self.storage, self.output)
             protect_inputs(sources, self.storage, self.output, self.bad_rows, is_files=is_files, is_sharded=is_sharded)
             if self.ray is not None:
                 cluster.check_spreadable(sides)
-                if not is_sharded or self.shuffle is not None:
-                    return self._in_two_passes(sides, sources)
-            return self._in_one_pass(sides, sources)
+            conversion = self
+            if self.append:
+                conversion = self._following_folder(self.append, stack)
+                sides = with_default_types(sides, functools.cache(conversion.base.types_to_parse))
+            if self.ray is not None and (not is_sharded or self.shuffle is not None):
+                return conversion._in_two_passes(sides, sources)
+            return conversion._in_one_pass(sides, sources)
+
+    def _following_folder(self, append: _Append, stack: contextlib.ExitStack) -> _Conversion:
+        """Own the output's folder before its manifest is read, so that no other append can come between."""
+        ownership = self.ownership or stack.enter_context(Ownership(self.storage, self.output))
+        base, format = find_base(ownership, *append)
+        base.check_metadata(self.fields.metadata(), "--tokenize")
+        base.check_metadata(self.metadata, "--metadata")
+        fields = self.fields.following(base.schema)
+        return dataclasses.replace(self, ownership=ownership, base=base, format=format, fields=fields)
 
     def _in_one_pass(self, sides: Sides, sources: list[Source]) -> Summary:
         with contextlib.ExitStack() as stack:
             meter = _Meter(sources, self.progress)
             target = self._open_target(sides, stack)
-            # A run that is being resumed may have been stopped after it wrote the file of bad rows.
-            is_resumed = isinstance(target, ShardTarget) and target.folder.is_resumed
-            bad_file = None if self.bad_rows is None else self._create(self.bad_rows, stack, is_resumed)
+            bad_file = None if self.bad_rows is None else self._create(self.bad_rows, stack, target.follows_stopped_run)
             bad_rows = None if bad_file is None else BadRows(bad_file.write)
-            findings = Findings(self.fields, self.options, self.metadata)
+            findings = Findings(self.fields, self.options, self.metadata, self.base)
 
             if self.ray is None:
-                rows = read_inputs(sides, survey_inputs(sides, bad_rows), findings, bad_rows, meter.advance)
+                rows = read_inputs(sides, survey_inputs(sides, bad_rows, self.base), findings, bad_rows, meter.advance)
                 self._write(stack.enter_context(contextlib.closing(rows)), findings, target)
             else:
                 assert isinstance(target, ShardTarget)
@@ -219,6 +255,7 @@ class _Conversion:
 
             schema, metadata = findings.output_schema(), findings.output_metadata()
             target.finish(schema, metadata)
+            findings.warn_of_differences(schema)
             if bad_file is not None:
                 bad_file.commit()
             files, size = target.commit()
@@ -233,6 +270,7 @@ class _Conversion:
             files=files,
             bad_rows=0 if bad_rows is None else bad_rows.count,
             kept_shards=target.kept_shards,
+            total_records=findings.records if target.total_records is None else target.total_records,
         )
 
     def _in_two_passes(self, sides: Sides, sources: list[Source]) -> Summary:
@@ -241,15 +279,19 @@ class _Conversion:
         if self.shard_size is None and not self.overwrite and self.storage.is_known_to_exist(self.output):
             raise existing(self.output)
         native = choose_format(folder, "native", None, is_sharded=True)
-        spread = dataclasses.replace(self, output=folder, format=native, shard_size=1 << 30, shuffle=None)
+        spread = dataclasses.replace(self, output=folder, format=native, shard_size=1 << 30, shuffle=None, append=None)
         delimiter = self.options.delimiter if self.format.name == "csv" else None
         options = Options(jobs=self.options.jobs, delimiter=delimiter)
         local = dataclasses.replace(self, fields=Fields({}, None, {}), options=options, input_format=None)
         with contextlib.ExitStack() as stack:
-            if self.shard_size is not None:  # A folder that is taken is refused before the cluster does any work.
+            # A folder that is taken is refused before the cluster does any work.
+            if self.shard_size is not None and self.ownership is None:
                 local = dataclasses.replace(local, ownership=stack.enter_context(Ownership(self.storage, self.output)))
             ownership = stack.enter_context(Ownership(self.storage, folder, is_temporary=True))
             first = dataclasses.replace(spread, ownership=ownership)._in_one_pass(sides, sources)
+            if self.append:  # The first pass has settled the types, with those that were declared.
+                types = {name: type for name, type in first.schema.items() if not type.is_placeholder}
+                local = dataclasses.replace(local, options=dataclasses.replace(options, types=types))
             try:
                 second = dataclasses.replace(local, ray=None, bad_rows=None, progress=None).run(folder)
             finally:
@@ -280,8 +322,12 @@ class _Conversion:
         if self.shard_size is not None:
             must_list = self.ray is not None
             ownership = self.ownership or stack.enter_context(Ownership(self.storage, path, must_list=must_list))
+            if self.append:
+                appended = stack.enter_context(AppendedFolder(ownership, self._job(sides), self.base.manifest))
+                return AppendTarget(appended, format, self.shard_size, self.options.jobs, self.base)
             if ownership.can_list:
-                folder = ShardFolder(ownership, self.overwrite, self._job(sides))
+                # The first of an append's two passes replaces what a stopped one has left, as no flag could ask for it.
+                folder = ShardFolder(ownership, self.overwrite or bool(self.base.path), self._job(sides))
             else:
                 folder = UnlistedFolder(ownership)
             return ShardTarget(stack.enter_context(folder), format, self.shard_size, self.options.jobs)
@@ -296,6 +342,8 @@ class _Conversion:
         return ExportFile(output, format, self.options, spool)
 
     def _create(self, path: str, stack: contextlib.ExitStack, is_resumed: bool = False) -> OutputFile:
+        if self.base.path and not is_resumed and self.storage.is_known_to_exist(path):  # An append has no --overwrite.
+            raise ExistingFileError(f"{path} already exists. Remove it, or choose another name for the bad rows.")
         output = self.storage.create(path, self.overwrite or is_resumed)
         stack.callback(output.discard)
         return output
@@ -327,6 +375,8 @@ class _Conversion:
         parts = [*self.options.description(), self.fields.description(), self.metadata, *settings, *choices]
         if any(source.is_joined and source.kind == "images" for _, source in sources):
             parts.append("natural order")  # Release 1.0 shuffled such a folder, so its shards must not be kept.
+        if self.base.manifest.shards:
+            parts.append(self.base.manifest)
         return {"inputs": _digest(inputs), "options": _digest(parts)}
 
 

@@ -23,9 +23,14 @@ class Fields:
         if columns is not None and not columns:
             raise UsageError("No columns are selected. Name at least one, or leave the option out to get all.")
         self._types, self._columns, self.tokenizers = types, columns, tokenizers
-        self._made = {name + SUFFIX for name in tokenizers}
-        self.read_types = {name: type for name, type in types.items() if name not in self._made}
-        self.read_columns = None if columns is None else (*(c for c in columns if c not in self._made), *tokenizers)
+        self.made = {name + SUFFIX for name in tokenizers}
+        self.read_types = {name: type for name, type in types.items() if name not in self.made}
+        self.read_columns = None if columns is None else (*(c for c in columns if c not in self.made), *tokenizers)
+
+    def following(self, schema: Schema) -> Fields:
+        """Return these fields with tokens of the types that they have in `schema`, unless others are declared."""
+        types = {name: type for name, type in schema.items() if name in self.made and type.is_number}
+        return Fields(types | dict(self._types), self._columns, self.tokenizers)
 
     def description(self) -> tuple[Any, ...]:
         """Return a value that is equal for conversions that would write the same fields."""

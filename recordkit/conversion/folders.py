@@ -13,6 +13,7 @@ from recordkit.conversion.remarks import Remarks
 from recordkit.conversion.sources import huggingface
 from recordkit.conversion.sources.base import Source, parts_below
 from recordkit.conversion.sources.kinds import kind_by_extension
+from recordkit.dataset.opening import recordio_among
 from recordkit.dataset.shards import is_data, is_own, list_folder
 from recordkit.errors import RecordKitError, UsageError
 from recordkit.storage import Storage, base_name, is_url, join
@@ -31,12 +32,13 @@ def sources_in(
 ) -> list[Source]:
     """Return the inputs in a folder. The user said that it holds `kind`, and `sources_of` finds those in a file."""
     if storage.same_file(folder, output):
-        raise UsageError(f"{output} is both an input and the output. Write to another path.")
+        raise UsageError(f"{output} is both an input and the output. Leave it out, or write to another path.")
     listed = [] if is_web(folder) else storage.list(folder)
     if is_web(folder) or any(is_own(base_name(path)) for path in listed):
-        shards = _sharded(storage, folder)
-        remarks.note_left_out(folder, listed, shards.files)
-        return [shards]
+        listing = list_folder(storage, folder)
+        # Opening the folder warns of the RecordIO files that its manifest does not list.
+        remarks.note_left_out(folder, listed, [*listing.paths, *recordio_among(storage, listing.unlisted)])
+        return [_whole(storage, folder, "recordio", listing.paths)]
     if saved := huggingface.saved_dataset(storage, folder):
         if not saved.paths:
             raise RecordKitError(f"{folder} is a dataset that was saved with no records. Check what saved it.")

@@ -7,7 +7,7 @@ import dataclasses
 import io
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from recordkit.conversion import folders
@@ -24,6 +24,7 @@ from recordkit.errors import UsageError, suggest
 from recordkit.formats.registry import dialect_named
 from recordkit.storage import Storage, is_url
 from recordkit.storage.paths import has_wildcards, path_text
+from recordkit.tensor.types import FieldType
 
 Sides = dict[str, list[Source]]
 """Inputs are kept under their NAME, or under "". Those of one name go end to end, and the names side by side."""
@@ -62,6 +63,18 @@ class Inputs:
         finder.remarks.doubts += doubts_about_table(self._storage, [each for each in sources if not each.is_copy])
         finder.remarks.report(sources)
         return {name: with_partitions(folders.with_images_together(side)) for name, side in sides.items()}
+
+
+def with_default_types(sides: Sides, types_for: Callable[[str], Mapping[str, FieldType]]) -> Sides:
+    """Have each input parsed in the types for its kind, as far as the user has declared none."""
+
+    def typed(source: Source) -> Source:
+        types = types_for(source.kind)
+        own = {**_within(source.side, Options(types)).types, **source.options.types}
+        side_type = source.side_type or types.get(source.side)
+        return dataclasses.replace(source, options=dataclasses.replace(source.options, types=own), side_type=side_type)
+
+    return {name: list(map(typed, side)) for name, side in sides.items()}
 
 
 def _sources_of(finder: Finder, name: str, given: Any) -> list[Source]:

@@ -29,6 +29,16 @@ def protect_inputs(
             raise UsageError(f"{name} is an input, and writing {clash} could replace it. Write to another path.")
 
 
+def refuse_own_shards(sources: Sequence[Source], storage: Storage, folder: str) -> None:
+    """Refuse to append a folder to itself, which a glob may do unasked, and which no second run could finish."""
+    for name, path in (file for source in sources for file in _files_of(source)):
+        if is_own(base_name(path)) and storage.same_file(_folders_above(path)[0], folder):
+            raise UsageError(
+                f"{name} is an input, but lies among the shards of {folder}, which is appended to. Leave it out or, "
+                "if its records are meant to be added, convert them to a file elsewhere and append that."
+            )
+
+
 def _files_of(source: Source) -> Iterator[tuple[str, str]]:
     """Yield the name by which messages call each of the input's files, and a path to it."""
     if source.descriptor is not None:

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from recordkit.conversion.bad_rows import BadRows, admit_good_rows
+from recordkit.conversion.base_dataset import NOTES_KEY, BaseDataset
 from recordkit.conversion.fields import Fields, names_in, selected
 from recordkit.conversion.inputs import Sides
 from recordkit.conversion.joining import named, side_by_side
@@ -22,8 +23,6 @@ from recordkit.tensor.schema import Schema
 from recordkit.tensor.values.growth import GrowingSchema
 from recordkit.tensor.values.tree import json_remedy
 
-_NOTES_KEY = "arrow_types"  # Importing this from the Arrow bridge would make every conversion load pyarrow.
-
 Surveys = dict[tuple[str, str], Any]
 """The result of each `survey` is kept under the NAME of the inputs that it saw and the name of its module."""
 
@@ -31,10 +30,10 @@ Surveys = dict[tuple[str, str], Any]
 class Findings:
     """What the inputs have shown so far. It pickles, so that the findings of several workers can be merged."""
 
-    def __init__(self, fields: Fields, options: Options, given_metadata: Mapping[str, Any]) -> None:
-        self.fields, self.options, self.given_metadata = fields, options, given_metadata
+    def __init__(self, fields: Fields, options: Options, given_metadata: Mapping[str, Any], base: BaseDataset) -> None:
+        self.fields, self.options, self.given_metadata, self.base = fields, options, given_metadata, base
         self._types = {name: type for name, type in options.types.items() if options.wants(name)}
-        self.growing = GrowingSchema(self._types)
+        self.growing = base.growing(self._types, set(filter(options.wants, base.schema)) - fields.made)
         self.names: dict[str, None] = {}
         self._common = CommonMetadata()
         self._notes: dict[str, str] = {}
@@ -43,8 +42,9 @@ class Findings:
     def add_metadata(self, metadata: Mapping[str, Any], name: str) -> None:
         """What inputs disagree about is left out, but class numbers must mean the same throughout."""
         metadata = dict(metadata)
-        if isinstance(metadata.get(_NOTES_KEY), dict):  # These only say which Arrow type to export a field in.
-            self._notes = metadata.pop(_NOTES_KEY) | self._notes
+        self.base.check_metadata(metadata, name)
+        if isinstance(metadata.get(NOTES_KEY), dict):  # These only say which Arrow type to export a field in.
+            self._notes = metadata.pop(NOTES_KEY) | self._notes
         for dispute in self._common.add(name, metadata):
             if dispute.is_of_classes:
                 first, value = dispute.values
@@ -72,22 +72,33 @@ class Findings:
     def output_schema(self) -> Schema:
         """Return the output's schema. Call this once every input is read."""
         self.check_names()
-        return self.fields.schema(self.growing.schema)
+        return self.base.grown(self.fields.schema(self.growing.schema), self._types)
+
+    def warn_of_differences(self, schema: Schema) -> None:
+        """Warn of where the inputs differ from the folder that they are appended to."""
+        for dispute in self.base.check_metadata(self._input_metadata(), "the input"):
+            if dispute.key not in self.given_metadata:
+                warn(f"{dispute}, so the folder's is kept. To change it, give it in metadata=.")
+        if self.records:
+            self.base.warn_of_slips({*filter(self.options.wants, self.names), *self.fields.made}, schema, self._types)
 
     def output_metadata(self) -> dict[str, Any]:
-        """Return the inputs' metadata, the tokenizers' names and the user's metadata. The later of those wins."""
+        """Return the inputs' metadata, the tokenizers' names and the user's metadata. The later of those wins.
+
+        In an append the folder's metadata is kept, unless the user's replaces it.
+        """
         metadata = self._input_metadata()
         for key, values in self.fields.metadata().items():
             metadata[key] = by_field(metadata, key) | values
-        return metadata | dict(self.given_metadata)
+        return self.base.merged_metadata(metadata, self.given_metadata)
 
     def _input_metadata(self) -> dict[str, Any]:
-        return self._common.agreed() | ({_NOTES_KEY: self._notes} if self._notes else {})
+        return self._common.agreed() | ({NOTES_KEY: self._notes} if self._notes else {})
 
 
-def survey_inputs(sides: Sides, bad_rows: BadRows | None) -> Surveys:
+def survey_inputs(sides: Sides, bad_rows: BadRows | None, base: BaseDataset) -> Surveys:
     """Let each module that has a `survey` see all of its inputs. Bad rows are logged later, when they are read."""
-    reading = Reading(reject=(lambda error, text: None) if bad_rows else stop_at)
+    reading = Reading(metadata=dict(base.manifest.metadata), reject=(lambda error, text: None) if bad_rows else stop_at)
     surveys = {
         (name, module.__name__): module.survey([each for each in side if module_of(each.kind) is module], reading)
         for name, side in sides.items()

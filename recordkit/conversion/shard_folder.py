@@ -7,9 +7,9 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import TracebackType
-from typing import Any
+from typing import Any, TypeVar
 
 from recordkit.conversion.ownership import Claim, Ownership
 from recordkit.conversion.shard_writer import ShardWriter
@@ -22,7 +22,11 @@ from recordkit.storage import join
 from recordkit.storage.failures import ExistingFileError, existing
 from recordkit.tensor.schema import Schema
 
+APPEND_MARK = 2
+"""An append's mark has this version. A release that cannot append would take its live shards for leftovers."""
 _TEMPORARY = re.compile(r"\.(.+)\.[0-9a-f]+\.tmp")
+
+Folder = TypeVar("Folder", bound="ShardFolder")
 
 
 class ShardFolder:
@@ -39,30 +43,41 @@ class ShardFolder:
         earlier = _understood(self._read_mark() if UNFINISHED in names else ownership.inherited_note)
         if earlier.get("claim") in names:  # A run that cannot list has come meanwhile, and has not seen this one.
             raise StorageError(f"{self.path} is held by another run. Wait for it to finish, or choose another name.")
-        self._has_mark = UNFINISHED in names
-        live = self._live_generation() if MANIFEST in names else None
+        self._earlier, self._has_mark = earlier, UNFINISHED in names
+        self._first_number, self._keeps_mark = 0, False
+        live = self._live_generations() if MANIFEST in names else set()
         self.is_resumed = job is not None and earlier.get("job") == job
         # An earlier run that was stopped while tidying up has no leftovers: its shards are the dataset.
-        leftover = earlier.get("generation") if earlier.get("generation") != live else None
+        leftover = earlier.get("generation") if earlier.get("generation") not in live else None
         others = [name for name in names if leftover is None or generation_of(name) != leftover]
         has_finished = self.is_resumed and leftover is None
         if not (overwrite or has_finished):
-            if any(
-                name == MANIFEST or generation_of(name) or (not earlier and shards.is_data(name)) for name in others
-            ):
-                raise existing(self.path)
-            if earlier.get("job") and not self.is_resumed and len(others) < len(names):
-                raise self._changed(earlier["job"])
+            self._check_free(others, has_leftovers=len(others) < len(names))
         taken = {generation_of(name) for name in others} | {leftover if ownership.has_displaced else None}
-        free = next(number for number in itertools.count(1) if number not in taken)
-        self._generation: int = earlier["generation"] if self.is_resumed else free
+        self._generation: int = earlier["generation"] if self.is_resumed else self._free_generation(taken)
         self._mark: dict[str, Any] = {"version": 1, "generation": self._generation, "job": job}
         self._is_live = has_finished
         self._has_earlier_shards = self.is_resumed and len(others) < len(names)
         self._leftovers = set() if self.is_resumed else set(names) - set(others)
         self._leftovers |= {name for name in names if (match := _TEMPORARY.fullmatch(name)) and shards.is_own(match[1])}
 
-    def __enter__(self) -> ShardFolder:
+    def _check_free(self, others: Sequence[str], has_leftovers: bool) -> None:
+        """Raise if the run would replace a dataset or another run's work. `others` are the files but the leftovers."""
+        if MANIFEST in others:
+            raise ExistingFileError(f"{existing(self.path)} To add to it, pass append=True (--append).")
+        if any(generation_of(name) or (not self._earlier and shards.is_data(name)) for name in others):
+            raise existing(self.path)
+        if self._earlier.get("job") and not self.is_resumed and has_leftovers:
+            raise self._changed(self._earlier["job"])
+
+    def _free_generation(self, taken: set[int | None]) -> int:
+        return next(number for number in itertools.count(1) if number not in taken)
+
+    def _may_remove(self, name: str) -> bool:
+        """Tell whether this file goes if the new manifest does not list it."""
+        return generation_of(name) is not None
+
+    def __enter__(self: Folder) -> Folder:
         with self._ownership.pinned():
             for name in sorted(self._leftovers):
                 self._storage.remove(join(self.path, name))
@@ -78,7 +93,8 @@ class ShardFolder:
         return self._ownership.claim
 
     def writer(self, format: Format, shard_size: int, metadata: Mapping[str, Any]) -> ShardWriter:
-        return ShardWriter(self.claim, self._generation, format.name, str(format.codec), shard_size, metadata)
+        settings = self.claim, self._generation, format.name, str(format.codec), shard_size, metadata
+        return ShardWriter(*settings, first_number=self._first_number)
 
     def commit(self, manifest: Manifest) -> None:
         """Make these shards the dataset, and then remove those that they replace."""
@@ -87,7 +103,7 @@ class ShardFolder:
             shards.write_manifest(self._storage, self.path, manifest)
             listed = {os.path.splitext(shard.name)[0] for shard in manifest.shards}  # Stems keep MXNet's .idx too.
             for name in self._ownership.names():
-                if generation_of(name) and os.path.splitext(name)[0] not in listed:
+                if self._may_remove(name) and os.path.splitext(name)[0] not in listed:
                     self._storage.remove(join(self.path, name))
             self._storage.remove(join(self.path, UNFINISHED))
 
@@ -99,7 +115,7 @@ class ShardFolder:
             own = [name for name in self._ownership.names() if generation_of(name) == self._generation]
             is_bad_input = isinstance(error, RecordKitError) and not isinstance(error, StorageError)
             if is_bad_input or self._job is None or not own:
-                for name in (*own, UNFINISHED):
+                for name in own if self._keeps_mark else (*own, UNFINISHED):
                     self.claim.check()  # Pinning the lease would be a write, and the disk may be full.
                     self._storage.remove(join(self.path, name))
 
@@ -109,11 +125,10 @@ class ShardFolder:
             return json.loads(file.read(0, file.size))
         return None
 
-    def _live_generation(self) -> int | None:
+    def _live_generations(self) -> set[int | None]:
         with contextlib.suppress(CorruptionError):
-            for shard in shards.read_manifest(self._storage, self.path).shards:
-                return generation_of(shard.name)
-        return None
+            return {generation_of(shard.name) for shard in shards.read_manifest(self._storage, self.path).shards}
+        return set()
 
     def _changed(self, earlier: Mapping[str, str]) -> ExistingFileError:
         changed = [key for key in earlier if (self._job or {}).get(key) != earlier[key]] or ["options"]
@@ -125,7 +140,7 @@ class ShardFolder:
 
 def _understood(mark: Any) -> dict[str, Any]:
     match mark:
-        case {"version": 1, "generation": int(), "job": dict() | None}:
+        case {"version": version, "generation": int(), "job": dict() | None} if version in (1, APPEND_MARK):
             return dict(mark)
     return {}
 
@@ -133,6 +148,7 @@ def _understood(mark: Any) -> dict[str, Any]:
 class ShardTarget(Target):
     def __init__(self, folder: ShardFolder, format: Format, shard_size: int, threads: int = 1) -> None:
         self.folder, self._format, self._shard_size, self._jobs = folder, format, shard_size, threads
+        self.follows_stopped_run = folder.is_resumed
         self.shards: list[Shard] = self.writer({}).finished() if folder.is_resumed else []
         self.kept_shards, self.kept_records = len(self.shards), sum(shard.records for shard in self.shards)
 

@@ -34,6 +34,8 @@ class ShardWriter:
     shard_size: int
     """The bytes that a shard comes close to on disk. Only its index, or a single record, takes it beyond."""
     metadata: Mapping[str, Any]
+    first_number: int = dataclasses.field(default=0, kw_only=True)
+    """The names of the shards count on from this, which is not 0 in an append."""
 
     def write(self, rows: Iterable[Rows], unit: int | None = None, first: int = 0, threads: int = 1) -> list[Shard]:
         """Write rows whose schema only ever grows, as the shards from number `first` on."""
@@ -92,7 +94,8 @@ class ShardWriter:
 
     def _name(self, unit: int | None, number: int) -> str:
         extension = (*self._dialect.extensions, ".recordio")[0]
-        return shard_name([number] if unit is None else [unit, number], self.generation, extension)
+        numbers = [self.first_number + number] if unit is None else [self.first_number + unit, number]
+        return shard_name(numbers, self.generation, extension)
 
     def _described(self, name: str) -> Shard:
         file = self._dialect.open(self.claim.storage.open(join(self.claim.folder, name)), None)

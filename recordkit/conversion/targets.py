@@ -35,6 +35,10 @@ class Written(NamedTuple):
 class Target(ABC):
     kept_shards = kept_records = 0
     """How many of the first shards, and of the first records, an earlier run has written."""
+    follows_stopped_run = False
+    """An earlier run of this conversion was stopped, and may have written the file of bad rows."""
+    total_records: int | None = None
+    """After the commit of an append, the output has this many records."""
 
     @abstractmethod
     def write(self, rows: Iterator[Rows], metadata: Mapping[str, Any]) -> None:
@@ -51,7 +55,7 @@ class Target(ABC):
     def commit(self) -> Written: ...
 
 
-def choose_format(output: str, format: str | None, codec: str | None, is_sharded: bool) -> Format:
+def choose_format(output: str, format: str | None, codec: str | None, is_sharded: bool, append: bool = False) -> Format:
     """The one that is named, or else the one that the output's extension chooses."""
     if output == "-":
         raise UsageError("The output must be a file or a folder. To write to standard output, use recordkit cat.")
@@ -59,6 +63,11 @@ def choose_format(output: str, format: str | None, codec: str | None, is_sharded
         raise UsageError(f"{output} is a folder. Name a file, or fill the folder with --shard-size or --format files.")
     extension, compression = split_ending(base_name(output))
     name = format or next((name for name, export in EXPORTS.items() if extension in export.extensions), None)
+    if name in EXPORTS and append:
+        raise UsageError(
+            f"{output} would be {name}, and only a folder of RecordIO shards can be appended to. Append to such a "
+            f"folder, and convert that to {name}."
+        )
     if name in EXPORTS and is_sharded:
         raise UsageError(f"Shards are RecordIO, and cannot be {name}. Leave out --shard-size.")
     if name in EXPORTS:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import glob
 import io
@@ -24,7 +25,7 @@ from recordkit.errors import (
     UsageError,
 )
 from recordkit.formats.base import ChunkFile, Dialect, Progress
-from recordkit.formats.registry import detect, has_recordio_name, not_recordio, other_format
+from recordkit.formats.registry import detect, has_recordio_name, is_recordio, not_recordio, other_format
 from recordkit.storage import Storage
 from recordkit.storage.cache import CacheOption
 from recordkit.storage.files import InputFile
@@ -40,6 +41,7 @@ Paths = AnyPath | Iterable[AnyPath]
 Result = TypeVar("Result")
 
 _MOST_SEARCHED = 10_000
+_MOST_SNIFFED = 16
 
 
 def open(
@@ -136,11 +138,24 @@ def find_files(paths: Paths, storage: Storage) -> Listing:
 
     loose_folders: list[str] = []
     listings = _for_each([match for path in given for match in storage.glob(path)], listing_of)
-    _warn_of_subfolders(loose_folders, [path for listing in listings for path in listing.paths])
+    read = [path for listing in listings for path in listing.paths]
+    _warn_of_subfolders(loose_folders, read)
+    for listing in listings:
+        _warn_of_unlisted(storage, listing.unlisted, read)
     if len(listings) == 1:
         return listings[0]
     fingerprints = [mark for listing in listings for mark in listing.fingerprints or [b""] * len(listing.paths)]
-    return Listing([path for listing in listings for path in listing.paths], fingerprints=fingerprints)
+    before_appends = [earlier for listing in listings for earlier in listing.before_appends]
+    return Listing(read, fingerprints=fingerprints, before_appends=before_appends)
+
+
+def recordio_among(storage: Storage, paths: Sequence[str]) -> list[str]:
+    """Return the files that are RecordIO by their name. Of the others only a few are read, as there may be millions."""
+    found = list(filter(has_recordio_name, paths))
+    for path in itertools.islice(itertools.filterfalse(has_recordio_name, paths), _MOST_SNIFFED):
+        with contextlib.suppress(RecordKitError):  # A file that is no part of the dataset need not be readable.
+            found += [path] if is_recordio(storage.open(path)) else []
+    return found
 
 
 def dialect_of(file: InputFile, format: str | None) -> Dialect:
@@ -167,6 +182,18 @@ def _refuse_other_data(storage: Storage, folder: str, paths: Sequence[str]) -> N
             detect(file)
         except NotRecordIOError:
             raise not_recordio(folder, other, file.name) from None
+
+
+def _warn_of_unlisted(storage: Storage, unlisted: Sequence[str], read: Sequence[str]) -> None:
+    known = set(map(os.path.normpath, read)) if unlisted else set()
+    if found := recordio_among(storage, [path for path in unlisted if os.path.normpath(path) not in known]):
+        folder = os.path.dirname(found[0])
+        message = (
+            f"{folder}: only the shards that its manifest lists are read, which leaves out "
+            f"{counted(len(found), 'RecordIO file')}, such as {base_name(found[0])}. Move such a file out of the "
+            f"folder and, to add its records, run: recordkit convert FILE -o {folder} --append"
+        )
+        warnings.warn(message, RecordKitWarning, stacklevel=4)
 
 
 def _warn_of_subfolders(folders: Sequence[str], read: Sequence[str]) -> None:

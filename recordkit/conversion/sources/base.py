@@ -71,7 +71,8 @@ class Reading:
     survey: Any = None
     """This is what the module's `survey` returned, if it has one."""
     metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
-    """The module adds the input's metadata to this before it yields its first rows."""
+    """The module adds the input's metadata to this before it yields its first rows. In a `survey`, it holds that of
+    the folder that is appended to."""
     reject: Reject = stop_at
     """Call this with a bad row's located error and its text. It raises the error, or notes the row and returns."""
     advance: Progress = uncounted

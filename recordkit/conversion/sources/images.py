@@ -18,9 +18,14 @@ _REQUESTS_AT_ONCE = 16
 
 
 def survey(sources: Sequence[Source], reading: Reading) -> list[str]:
-    """Return the classes, sorted as torchvision sorts them, so that their numbers agree with its."""
+    """Return the classes, sorted as torchvision sorts them, so that their numbers agree with its.
+
+    The classes of a folder that is appended to keep their numbers, and any new ones follow.
+    """
     folders = {tuple(parts_below(source.path, path)[:-1]) for source in sources for path in source.files}
     classes = sorted({parts[0] for parts in folders if parts})
+    if classes and isinstance(known := reading.metadata.get(class_names_key("label")), list):
+        return [*known, *(name for name in classes if name not in known)]
     if len(classes) == 1 and len(folders) > 1 and () not in folders:
         inner = join(sources[0].name, classes[0])
         warn(f"The only class is {classes[0]!r}. If the folders inside it are the classes, convert {inner}.")
