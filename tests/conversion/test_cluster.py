@@ -39,6 +39,17 @@ def test_the_records_and_bad_rows_are_those_of_a_local_conversion(tmp_path, opti
     assert sorted(os.listdir()) == ["in", "local", "local.bad", "spread", "spread.bad"]
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("options", [{}, {"shuffle": 1}, {"shuffle": 1, "types": {"id": "json"}}])
+def test_an_append_gives_the_records_of_a_local_one(tmp_path, options):
+    for name, ray in (("local", None), ("spread", "auto")):
+        rk.convert(reviews(9, 500), name, shard_size=300, types={"tokens": "uint16[*]"}, metadata={"by": "test"})
+        summary = rk.convert("in", name, append=True, shard_size=2000, ray=ray, **options)
+        assert (summary.records, summary.total_records, summary.schema["tokens"]) == (91, 100, "uint16[*]")
+    assert records_in("spread") == records_in("local") == records_in("spread/part-*", types=summary.schema)
+    assert rk.open("spread").metadata == {"by": "test"} and sorted(os.listdir()) == ["in", "local", "spread"]
+
+
 def test_a_conflict_between_tasks_leaves_nothing(tmp_path):
     write_lines(tmp_path / "in" / "1.jsonl", [{"id": "one"}])
     before = contents(tmp_path)

@@ -179,6 +179,7 @@ def test_bad_input_leaves_nothing_and_spares_the_old_dataset(inputs, out):
     assert contents(out) == before
 
 
+@pytest.mark.filterwarnings("ignore:.*only the shards that its manifest lists")
 def test_overwriting_removes_the_old_shards_and_nothing_else(inputs, out):
     foreign = {"notes.txt": b"mine", "part-00000.rio": b"mine too", "sub/part-00000.shard.rio": b"and this"}
     make_files(out, foreign)

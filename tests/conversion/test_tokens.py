@@ -117,6 +117,30 @@ def test_two_tokenizers_of_one_name_are_told_apart(tmp_path, model, changes):
 
 
 @pytest.mark.filterwarnings("error")
+def test_an_append_keeps_the_tokenizer_and_the_type_of_the_ids(tmp_path, model):
+    out, records = tmp_path / "out", [{"text": "a"}]
+    rk.convert(records, out, append=True, tokenize={"text": model}, types={"text_tokens": "uint16[*]"})
+    copy = tmp_path / "copy.json"
+    copy.write_bytes(model.read_bytes())
+    summary = rk.convert(records * 2, out, append=True, tokenize={"text": copy})
+    assert (summary.schema["text_tokens"], summary.metadata) == (
+        "uint16[*]",
+        {"tokenizers": {"text_tokens": str(model)}},
+    )
+    assert records_in(out) == records_in(out)[:1] * 3
+    with pytest.warns(rk.RecordKitWarning, match="theirs are null.*--tokenize text="):
+        rk.convert(records, out, append=True)
+
+    description = json.loads(model.read_text())
+    description["model"]["vocab"]["another"] = 99
+    model.write_text(json.dumps(description))
+    rk.convert(records, tmp_path / "other.rio", tokenize={"text": model})
+    for inputs, tokenize in ((records, {"text": model}), (tmp_path / "other.rio", None)):
+        with pytest.raises(rk.RecordKitError, match=r"different tokenizers for 'text_tokens'.*one id would mean two"):
+            rk.convert(inputs, out, append=True, tokenize=tokenize)
+    assert len(rk.open(out)) == 4
+
+
 def test_one_tokenizer_is_known_under_any_name(tmp_path, model):
     paths = [tokenized(model, tmp_path / "a.rio"), tokenized(tmp_path / "x.json", tmp_path / "b.rio", padding=None)]
     named = {"tokenizers": {"text_tokens": str(model)}}

@@ -6,13 +6,15 @@ import pytest
 
 import recordkit as rk
 from recordkit.dataset import shards
-from recordkit.dataset.shards import MANIFEST, list_folder, read_manifest, write_manifest
+from recordkit.dataset.opening import find_files
+from recordkit.dataset.shards import MANIFEST, UNFINISHED, list_folder, read_manifest, write_manifest
 from recordkit.storage import Storage
 from tests.builders import numbered, record
 from tests.conversion.helpers import make_files, quoted_in, records_in
 from tests.storage.conftest import web  # noqa: F401
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "sharded-v1"
+APPENDED = GOLDEN.with_name("appended-v1")
 
 
 @pytest.fixture
@@ -25,6 +27,71 @@ def test_the_golden_folder_reads_and_its_manifest_is_written_the_same_way(folder
     assert (rk.open(folder).metadata, rk.open(folder).schema["tokens"]) == ({"class_names": ["é"]}, "int32[*]")
     write_manifest(Storage(), str(folder), read_manifest(Storage(), str(folder)))
     assert (folder / MANIFEST).read_bytes() == (GOLDEN / MANIFEST).read_bytes()
+
+
+def test_the_golden_appended_folder_reads_and_its_manifest_is_written_the_same_way(tmp_path):
+    folder = shutil.copytree(APPENDED, tmp_path / "da[t]a")
+    assert records_in(folder) == [record(number) for number in range(36)]
+    earlier = list_folder(Storage(), str(folder)).before_appends
+    assert [[Path(path).name for path in paths] for paths in earlier] == [
+        ["part-*.shard.rio"],
+        ["part-*.shard.rio", "part-*.shard2.rio"],
+    ]
+    assert [records_in(paths) for paths in earlier] == [[record(n) for n in range(count)] for count in (30, 34)]
+    write_manifest(Storage(), str(folder), read_manifest(Storage(), str(folder)))
+    assert (folder / MANIFEST).read_bytes() == (APPENDED / MANIFEST).read_bytes()
+
+
+def test_the_appends_of_folders_that_are_opened_together_are_all_kept():
+    alone = find_files(APPENDED, Storage()).before_appends
+    assert find_files([APPENDED, GOLDEN, APPENDED], Storage()).before_appends == [*alone, *alone]
+    assert not find_files(GOLDEN, Storage()).before_appends
+
+
+def test_earlier_shards_are_named_one_by_one_where_no_glob_can_find_them(tmp_path, web):  # noqa: F811
+    folder = shutil.copytree(APPENDED, tmp_path / "data")
+    web.files |= {f"/data/{path.name}": path.read_bytes() for path in folder.iterdir()}
+    shutil.copy(folder / "part-00000.shard.rio", folder / "part-00009.shard.rio")
+    for place in (str(folder), f"{web.url}/data/"):
+        assert [len(rk.open(paths)) for paths in list_folder(Storage(), place).before_appends] == [30, 34]
+
+
+@pytest.mark.parametrize("appends", [[0], [3], [2, 1]])
+def test_appends_that_do_not_match_the_shards_are_refused(folder, appends):
+    write_manifest(Storage(), str(folder), read_manifest(Storage(), str(folder))._replace(appends=appends))
+    with pytest.raises(rk.CorruptionError, match="its appends do not match"):
+        rk.open(folder)
+
+
+def test_an_append_that_ends_while_the_folder_is_being_opened_is_no_missing_shard(folder, monkeypatch):
+    def read_after_an_append(storage, path):
+        monkeypatch.undo()
+        rk.convert([record(30)], folder, append=True)
+        return read_manifest(storage, path)
+
+    monkeypatch.setattr(shards, "read_manifest", read_after_an_append)
+    assert len(rk.open(folder)) == 31
+
+
+@pytest.mark.filterwarnings("error::recordkit.RecordKitWarning")
+@pytest.mark.parametrize("name", ["more.rio", "more.bin", "part-00007.shard.rio"])
+def test_recordio_that_the_manifest_does_not_list_is_warned_of(folder, name):
+    make_files(folder, {"notes.txt": b"mine", "bad.jsonl": b'{"a": 1}', "empty": b"", ".hidden.rio": b""})
+    assert len(rk.open(folder)) == 30
+    numbered(folder / name, 5)
+    with pytest.warns(rk.RecordKitWarning, match=f"leaves out 1 RecordIO file, such as {name}. Move.*--append"):
+        assert len(rk.open(folder)) == 30
+    assert len(rk.open([folder, folder / name])) == 35
+
+
+@pytest.mark.filterwarnings("error::recordkit.RecordKitWarning")
+def test_the_shards_of_an_unfinished_run_are_not_warned_of(folder):
+    shutil.copy(GOLDEN.with_name("unfinished-v1.json"), folder / UNFINISHED)
+    numbered(folder / "part-00003.shard2.rio", 5)
+    assert len(rk.open(folder)) == 30
+    numbered(folder / "more.rio", 5)
+    with pytest.warns(rk.RecordKitWarning, match="1 RecordIO file, such as more.rio"):
+        rk.open(folder)
 
 
 def test_a_missing_shard_is_named(folder):
