@@ -82,7 +82,7 @@ def open(
     selected, metadata = schema if columns is None else schema.select(columns), listing.metadata
     if metadata is None:
         metadata = merged_metadata(((file.file.name, file.metadata) for file in files), set(schema) - set(selected))
-    return Dataset(Stored(files, selected, schema), metadata)
+    return Dataset(Stored(files, selected, schema, listing.before_appends), metadata)
 
 
 def read_in_order(

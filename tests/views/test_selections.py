@@ -2,6 +2,7 @@
 
 import collections
 import datetime
+import re
 
 import numpy as np
 import pandas as pd
@@ -153,3 +154,23 @@ def test_blob_keys_agree_with_their_twin(blobs):
 def test_a_split_that_cannot_be_made_is_explained(corpus_of, options, message):
     with pytest.raises(rk.RecordKitError, match=message):
         corpus_of(9).split(**{"fractions": [0.5, 0.5]} | options)
+
+
+def test_an_append_is_told_of_wherever_it_matters(tmp_path):
+    def split(dataset, **options):
+        return [column(part, "id") for part in dataset.split([0.5, 0.5], **options)]
+
+    rk.convert([{"id": number} for number in range(50)], folder := tmp_path / "folder", append=True)
+    old = rk.open(folder)
+    plain, grouped, state = split(old), split(old, group="id"), old[5:].stream(batch_size=4).state_dict()
+    rk.convert([{"id": number} for number in range(50, 80)], folder, append=True)
+    assert [[number for number in part if number < 50] for part in split(rk.open(folder), group="id")] == grouped
+    for options in ({}, {"stratify": "id"}):
+        with pytest.warns(rk.RecordKitWarning, match="appended to") as caught:
+            split(rk.open(folder)[:], **options)
+    with pytest.raises(rk.RecordKitError, match="before an append") as refusal:
+        rk.open(folder)[5:].stream(batch_size=4).load_state_dict(state)
+    for message in (caught[0].message, refusal.value):
+        earlier = eval(re.search(r"rk\.open\(.*\)", str(message))[0])
+        earlier[5:].stream(batch_size=4).load_state_dict(state)
+        assert split(earlier) == plain
