@@ -9,8 +9,9 @@ import numpy as np
 
 from recordkit.errors import CorruptionError
 from recordkit.kernels.gather import ROW_BITS, Buffers, Gatherer
-from recordkit.tensor.batch import Batch
+from recordkit.tensor.batch import Batch, assemble_batch
 from recordkit.tensor.buffers import batches_of, buffers_of, layout_of
+from recordkit.tensor.cutting import pieces_of
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Schema
 
@@ -36,6 +37,17 @@ class Picked(NamedTuple):
         if self.lost and min(self.lost):
             yield self.batches[0][: min(self.lost)]
         yield from self.whole()
+
+
+class Trim(NamedTuple):
+    """In these fields, only a piece of each chosen record is wanted: its rows from a start up to a stop, or its end."""
+
+    names: Sequence[str]
+    starts: np.ndarray
+    stops: np.ndarray
+
+    def at(self, places: Any) -> Trim:
+        return Trim(self.names, self.starts[places], self.stops[places])
 
 
 def one_batch(chosen: np.ndarray) -> np.ndarray:
@@ -85,6 +97,22 @@ class LoadedChunks:
             references, cuts = references[is_kept], offsets_from_lengths(is_kept)[cuts]
         gathered = self._gatherer.gather(references, cuts)
         return Picked(batches_of(self._schema, gathered, (cuts[1:] - cuts[:-1]).tolist()), lost)
+
+
+def trimmed(records: Picked, places: np.ndarray, cuts: np.ndarray, trim: Trim) -> Picked:
+    """Cut pieces out of one batch of whole records. Piece `i` is of the record that was chosen at `places[i]`."""
+    (batch,), is_lost = records.batches, np.isin(places, list(records.lost))
+    lost = {place: records.lost[places[place]] for place in np.flatnonzero(is_lost).tolist()}
+    places, cuts, trim = places[~is_lost], offsets_from_lengths(~is_lost)[cuts], trim.at(~is_lost)
+    places = places - np.searchsorted(sorted(records.lost), places)
+    whole = Schema(field for field in batch.schema.fields if field.name not in trim.names)
+    uncut = LoadedChunks(whole, [buffers_of(assemble_batch(whole, [batch[name] for name in whole], len(batch)))])
+    batches = []
+    for part, own in zip(uncut.pick(places, cuts).batches, map(slice, cuts, cuts[1:]), strict=True):
+        _, *bounds = trim.at(own)
+        tensors = [part[name] if name in whole else pieces_of(batch[name], places[own], *bounds) for name in batch]
+        batches.append(assemble_batch(batch.schema, tensors, len(part)))
+    return Picked(batches, lost)
 
 
 def picked_in_parts(

@@ -25,7 +25,7 @@ cdef enum:
     WAITING = -2
 
 cdef int64_t FRAME_SIZE = FRAME_END.size
-cdef object empty = np.empty, contiguous = np.ascontiguousarray, INT64 = np.dtype(np.int64), UINT8 = np.dtype(np.uint8)
+cdef object empty = np.empty, as_contiguous = np.ascontiguousarray, INT64 = np.dtype(np.int64), UINT8 = np.dtype(np.uint8)
 
 cdef struct Location:
     int64_t first, file, offset, head_size, body_size, records, checksum, data_size
@@ -74,7 +74,7 @@ cdef class Picker:
     def __cinit__(self, Unpacker unpacker not None, layout, chunks, files):
         cdef Py_ssize_t at, size = 0
         self.unpacker, self.layout = unpacker, [(dtype, tuple(shape)) for _, _, dtype, shape in layout]
-        self.owners = chunks, files = contiguous(chunks, LOCATION), tuple(files)
+        self.owners = chunks, files = as_contiguous(chunks, LOCATION), tuple(files)
         self.chunks, self.chunk_count = <const Location *>bytes_of(chunks, &size, PyBUF_SIMPLE), len(chunks)
         self.files = <File *>allocated(len(files), sizeof(File))
         for at, file in enumerate(files):
@@ -93,8 +93,20 @@ cdef class Picker:
     def __dealloc__(self):
         free(self.files)
 
-    def pick(self, numbers, cuts, fetcher):
-        cdef Picking picking = Picking(self, contiguous(numbers, INT64), fetcher)
+    def lengths(self, numbers, fetcher):
+        cdef Py_ssize_t size = 0
+        if self.unpacker.field_count != 1:
+            raise ValueError("only one field can be measured")
+        cdef Picking picking = Picking(self, as_contiguous(numbers, INT64), fetcher, None)
+        ascending = empty(picking.count + 1, INT64)
+        picking.lengths = <int64_t *>bytes_of(ascending, &size, PyBUF_WRITABLE)
+        while picking.measure():
+            fetcher.fetch()
+        self.lead = picking.next_lead_size
+        return None if picking.faults else ascending[: picking.count]
+
+    def pick(self, numbers, cuts, fetcher, trim=None):
+        cdef Picking picking = Picking(self, as_contiguous(numbers, INT64), fetcher, trim)
         cdef Py_ssize_t at
         cdef list bounds = cuts.tolist()
         if bounds[0] != 0 or bounds[len(bounds) - 1] != picking.count or bounds != sorted(bounds):
@@ -128,8 +140,12 @@ cdef class Picking:
     cdef int descriptor
     cdef const uint8_t *lead  # These are the first bytes of the body of the chunk that is being visited.
     cdef int64_t lead_size, next_lead_size
+    cdef int64_t *lengths     # If this is set, the first pass notes each record's rows here, and nothing else.
+    cdef bytes is_cut         # By field, whether only a piece of each record is wanted.
+    cdef const char *cut_fields
+    cdef const int64_t[::1] starts, stops  # These bound the pieces, by place in `numbers`.
 
-    def __cinit__(self, Picker picker, numbers, fetcher):
+    def __cinit__(self, Picker picker, numbers, fetcher, trim):
         cdef Py_ssize_t at, size = 0
         self.file = self.descriptor = -1
         self.picker, self.unpacker, self.fetcher, self.faults = picker, picker.unpacker, fetcher, []
@@ -140,7 +156,7 @@ cdef class Picking:
         self.spans = <Span *>allocated(self.count * self.unpacker.slot_count, sizeof(Span))
         self.pieces = <Piece *>allocated(self.unpacker.slot_count, sizeof(Piece))
         reserve(&self.decoder, sizeof(rk_lzi_decoder))
-        order = numbers.argsort()
+        order = numbers.argsort() if trim is None else self.adopt(numbers, *trim)
         cdef const int64_t *given = <const int64_t *>bytes_of(numbers, &size, PyBUF_SIMPLE)
         cdef const Py_ssize_t *places = <const Py_ssize_t *>bytes_of(order, &size, PyBUF_SIMPLE)
         cdef Visit *visit = NULL
@@ -155,6 +171,25 @@ cdef class Picking:
             elif self.numbers[at] < self.numbers[at - 1]:
                 raise ValueError("the numbers changed while they were read")
             visit.stop = at + 1
+
+    def adopt(self, numbers, is_cut, starts, stops):
+        """Note the pieces, and return the order in which they lie in the files."""
+        self.cut_fields = self.is_cut = bytes(is_cut)
+        if len(self.is_cut) != self.unpacker.field_count or not len(numbers) == len(starts) == len(stops):
+            raise ValueError("the pieces do not match the fields or the records")
+        for number in range(self.unpacker.field_count):
+            if self.cut_fields[number] and self.unpacker.fields[number].nulls != self.unpacker.fields[number].lengths + 1:
+                raise ValueError("only a field of one level can be cut")
+        order = np.lexsort((stops, starts, numbers))
+        self.starts, self.stops = as_contiguous(starts[order], INT64), as_contiguous(stops[order], INT64)
+        cdef const int64_t[::1] ascending = numbers[order]
+        cdef Py_ssize_t at
+        for at in range(self.count):
+            if not 0 <= self.starts[at] <= self.stops[at]:
+                raise ValueError("a piece ends before it starts")
+            if at and ascending[at] == ascending[at - 1] and self.stops[at] < self.stops[at - 1]:
+                raise ValueError("a piece lies within another")
+        return order
 
     def __dealloc__(self):
         if self.descriptor >= 0:
@@ -247,8 +282,10 @@ cdef class Picking:
         if fault:
             return self.note_chunk_fault(fault, chunk, head)
         self.next_lead_size = short_bytes(self.pieces, self.unpacker.slot_count) * 9 // 8
+        if self.lengths:
+            return self.find_lengths(visit, &self.unpacker.fields[0])
         for number in range(self.unpacker.field_count):
-            self.find_spans(visit, &self.unpacker.fields[number])
+            self.find_spans(visit, &self.unpacker.fields[number], self.cut_fields and self.cut_fields[number])
             self.find_pages(visit, &self.unpacker.fields[number])
         return 0
 
@@ -286,10 +323,22 @@ cdef class Picking:
             fault = fault or self.unpacker.decode(piece, <rk_lzi_decoder *>self.decoder.data)
         return fault
 
-    cdef int find_spans(self, const Visit *visit, const FieldSlots *field) except -1 nogil:
+    cdef int find_lengths(self, const Visit *visit, const FieldSlots *field) noexcept nogil:
+        cdef Py_ssize_t record, slot
+        cdef int64_t start, stop
+        for record in range(visit.first, visit.stop):
+            start = self.numbers[record] - visit.chunk.first
+            stop = start + 1
+            for slot in range(field.lengths, field.nulls):
+                offsets = <const int64_t *>self.pieces[slot].out
+                start, stop = offsets[start], offsets[stop]
+            self.lengths[record] = stop - start
+        return 0
+
+    cdef int find_spans(self, const Visit *visit, const FieldSlots *field, bint is_cut) except -1 nogil:
         """Follow each record down a field's levels, and keep its part of the offsets and the null codes."""
         cdef Py_ssize_t record, level, depth = field.nulls - field.lengths
-        cdef int64_t start, stop
+        cdef int64_t start, stop, size
         cdef const int64_t *offsets
         cdef const uint8_t *codes
         for record in range(visit.first, visit.stop):
@@ -306,6 +355,11 @@ cdef class Picking:
                     offsets = <const int64_t *>self.pieces[field.lengths + level].out
                     span.start, span.count = keep(&self.kept, offsets + start, 8 * (stop - start + 1)), stop - start
                     start, stop = offsets[start], offsets[stop]
+                    if is_cut:
+                        size = stop - start
+                        start, stop = start + min(self.starts[record], size), start + min(self.stops[record], size)
+                        kept = <int64_t *>(self.kept.data + span.start)
+                        kept[0], kept[1] = start, stop
             span = self.span(field.values, record)
             span.start, span.count, span.rows = start * field.row_items, (stop - start) * field.row_items, stop - start
         return 0

@@ -11,7 +11,7 @@ import numpy as np
 
 from recordkit.errors import CorruptionError, UsageError
 from recordkit.formats.base import ChunkFile
-from recordkit.formats.picking import Lost, Picked
+from recordkit.formats.picking import Lost, Picked, Trim, one_batch, trimmed
 from recordkit.kernels.gather import Buffers
 from recordkit.storage.files import Allocate
 from recordkit.tensor.offsets import offsets_from_lengths
@@ -71,6 +71,11 @@ class View(ABC):
     @abstractmethod
     def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
         """Read the records with those numbers, and as little else as the files allow. The view must be seekable."""
+
+    def pick_pieces(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim) -> Picked:
+        """Work like `pick`, but give only a piece of each record. A record that has several pieces is read once."""
+        records, places = np.unique(numbers, return_inverse=True)
+        return trimmed(self.pick(records, one_batch(records)), places, cuts, trim)
 
     def rows(self, chunk: int, records: np.ndarray) -> np.ndarray:
         """Return where a chunk's buffers hold those of its records, since they may hold other records too.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -13,7 +12,7 @@ from recordkit.errors import CorruptionError
 from recordkit.formats.picking import Lost, Picked
 from recordkit.kernels.gather import Buffers
 from recordkit.storage.files import Allocate
-from recordkit.tensor.batch import Batch, empty_batch
+from recordkit.tensor.batch import Batch
 from recordkit.tensor.buffers import buffers_of
 from recordkit.tensor.offsets import join_ranges, offsets_from_lengths
 from recordkit.views.base import View
@@ -28,8 +27,8 @@ class Derived(View):
     """
 
     @abstractmethod
-    def build(self, numbers: np.ndarray) -> Batch | Lost:
-        """Return those records, of which there is at least one, or else some of them that damage has cost."""
+    def build(self, numbers: np.ndarray, cuts: np.ndarray) -> list[Batch] | Lost:
+        """Return the batches that `pick` asks for, or else some of their records that damage has cost."""
 
     def set_chunks(self, starts: np.ndarray, bytes_before: np.ndarray) -> None:
         """Given the first record of each chunk and the bytes before it, each with the end, note the chunks."""
@@ -59,26 +58,19 @@ class Derived(View):
         return [damage.get(slot) or buffers_of(batch) for slot, batch in enumerate(batches)]
 
     def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
-        built, places, lost = despite_damage(self.build, numbers, lambda: empty_batch(self.schema))
-        if len(cuts) == 2:
-            return Picked([built], lost)
-        return Picked(
-            [built[start:stop] for start, stop in itertools.pairwise(places.searchsorted(cuts).tolist())], lost
-        )
+        return Picked(*despite_damage(lambda kept: self.build(numbers[kept], kept.searchsorted(cuts)), len(numbers)))
 
 
-def despite_damage(
-    make: Callable[[np.ndarray], Result | Lost], numbers: np.ndarray, nothing: Callable[[], Result]
-) -> tuple[Result, np.ndarray, Lost]:
-    """Return what `make` gives for the intact ones among those records, their places, and the others.
+def despite_damage(make: Callable[[np.ndarray], Result | Lost], count: int) -> tuple[Result, Lost]:
+    """Call `make` with the places of so many records, and return what it gives for the intact ones, and the others.
 
     Damage is rare, so it is simply called again without the records that it reports lost.
     """
-    places, lost = np.arange(len(numbers)), Lost()
-    while isinstance(made := make(numbers[places]) if len(places) else nothing(), dict):
+    places, lost = np.arange(count), Lost()
+    while isinstance(made := make(places), dict):
         lost |= {int(places[at]): error for at, error in made.items()}
         places = np.delete(places, list(made))
-    return made, places, lost
+    return made, lost
 
 
 def thinned(bytes_before: np.ndarray, size: int) -> np.ndarray:

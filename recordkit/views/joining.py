@@ -8,12 +8,12 @@ import numpy as np
 
 from recordkit.errors import RecordKitError, UsageError
 from recordkit.formats.base import CHUNK_BYTES
-from recordkit.formats.picking import Lost, one_batch
+from recordkit.formats.picking import Lost, Picked, Trim
 from recordkit.tensor.batch import Batch, assemble_batch
 from recordkit.tensor.lod import LoDTensor
 from recordkit.tensor.schema import Schema
 from recordkit.views.base import Measured, View
-from recordkit.views.derived import Derived, thinned
+from recordkit.views.derived import Derived, despite_damage, thinned
 from recordkit.views.keys import hashes_of
 from recordkit.views.reading import take
 
@@ -24,7 +24,7 @@ class Join(Derived):
     def __init__(self, left: View, right: View) -> None:
         self._left, self._right = left, right
         self.files, self.appends = [*left.files, *right.files], (*left.appends, *right.appends)
-        bounds = np.union1d(left.starts, right.starts)
+        bounds = np.sort(np.concatenate([left.starts, right.starts]))
         bytes_before = left.bytes_before(bounds) + right.bytes_before(bounds)
         kept = thinned(bytes_before, CHUNK_BYTES)
         self.set_chunks(bounds[kept], bytes_before[kept])
@@ -36,14 +36,22 @@ class Join(Derived):
     def with_schema(self, schema: Schema) -> View:
         return copy.copy(self)._select(schema)
 
-    def build(self, numbers: np.ndarray) -> Batch | Lost:
-        tensors: dict[str, LoDTensor] = {}
+    def build(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim | None = None) -> list[Batch] | Lost:
+        fields: list[dict[str, LoDTensor]] = [{} for _ in cuts[1:]]
         for side in self._sides:
-            (batch,), lost = side.pick(numbers, one_batch(numbers))
+            batches, lost = side.pick_pieces(numbers, cuts, trim) if trim else side.pick(numbers, cuts)
             if lost:
                 return lost
-            tensors |= batch.items()
-        return assemble_batch(self.schema, [tensors[name] for name in self.schema], len(numbers))
+            for tensors, batch in zip(fields, batches, strict=True):
+                tensors.update(batch.items())
+        sized = zip(fields, np.diff(cuts).tolist(), strict=True)
+        return [assemble_batch(self.schema, [tensors[name] for name in self.schema], size) for tensors, size in sized]
+
+    def pick_pieces(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim) -> Picked:
+        def build(kept: np.ndarray) -> list[Batch] | Lost:
+            return self.build(numbers[kept], kept.searchsorted(cuts), trim.at(kept))
+
+        return Picked(*despite_damage(build, len(numbers)))
 
     def lengths(self, numbers: np.ndarray, name: str) -> Measured:
         return (self._right if name in self._right.schema else self._left).lengths(numbers, name)

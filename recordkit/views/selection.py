@@ -9,7 +9,7 @@ from abc import abstractmethod
 import numpy as np
 
 from recordkit.errors import CorruptionError
-from recordkit.formats.picking import Picked
+from recordkit.formats.picking import Picked, Trim
 from recordkit.kernels.gather import Buffers
 from recordkit.kernels.order import derive_keys, sampled
 from recordkit.storage.files import Allocate
@@ -48,9 +48,10 @@ class Selection(View):
         return self._base.lengths(self._in_base(numbers), name)
 
     def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
-        order, chosen = numbers.argsort(), np.empty_like(numbers)
-        chosen[order] = self._in_base(numbers[order])
-        return self._base.pick(chosen, cuts)
+        return self._base.pick(self._in_base(numbers), cuts)
+
+    def pick_pieces(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim) -> Picked:
+        return self._base.pick_pieces(self._in_base(numbers), cuts, trim)
 
     def known_totals(self, name: str) -> np.ndarray:
         return np.where(self.counts == self._base.counts, self._base.known_totals(name), -1)
@@ -64,10 +65,13 @@ class Selection(View):
         return self
 
     def _in_base(self, numbers: np.ndarray) -> np.ndarray:
-        """Return the numbers that some ascending records have in the base."""
-        chunks, offsets = self.runs_of(numbers)
+        """Return the numbers that those records have in the base."""
+        order, chosen = numbers.argsort(kind="stable"), np.empty_like(numbers)
+        chunks, offsets = self.runs_of(ascending := numbers[order])
         owners = np.repeat(np.arange(len(chunks)), np.diff(offsets))
-        return self._base.starts[chunks][owners] + self._chosen(chunks, owners, numbers - self.starts[chunks][owners])
+        records = self._chosen(chunks, owners, ascending - self.starts[chunks][owners])
+        chosen[order] = self._base.starts[chunks][owners] + records
+        return chosen
 
 
 class Progression(Selection):

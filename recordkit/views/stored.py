@@ -13,7 +13,7 @@ from recordkit.errors import CorruptionError
 from recordkit.formats.base import ChunkFile
 from recordkit.formats.native import NativeFile
 from recordkit.formats.native.picking import PagePicker
-from recordkit.formats.picking import Lost, Picked, picked_in_parts
+from recordkit.formats.picking import Lost, Picked, Trim, picked_in_parts
 from recordkit.kernels.gather import Buffers
 from recordkit.storage.files import Allocate
 from recordkit.tensor.offsets import offsets_from_lengths, row_offsets
@@ -60,7 +60,10 @@ class Stored(View):
 
     def lengths(self, numbers: np.ndarray, name: str) -> Measured:
         # A saved state may have been batched by a field that is no longer selected.
-        schema, (chunks, offsets) = Schema([self._whole_schema.field(name)]), self.runs_of(numbers)
+        schema = Schema([self._whole_schema.field(name)])
+        if (picker := self._only_picker()) and (found := picker.lengths(numbers, schema)) is not None:
+            return Measured(found, {})
+        chunks, offsets = self.runs_of(numbers)
 
         def load(task: np.ndarray) -> list[list[np.ndarray] | CorruptionError]:
             file, own = self._locate(task)
@@ -89,15 +92,34 @@ class Stored(View):
         return totals
 
     def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
+        if picker := self._only_picker():
+            return picker.pick(numbers, cuts)
         pickers, owners = self._pickers
-        if len(pickers) == 1 and pickers[0]:
-            return pickers[0].pick(numbers, cuts)
 
         def pick(owner: int, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
             picker = pickers[owner]
             return picker.pick(numbers, cuts) if picker else pick_by_loading(self, numbers, cuts)
 
         return picked_in_parts(self.schema, owners[self.file_numbers(self.chunks_of(numbers))], numbers, cuts, pick)
+
+    def pick_pieces(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim) -> Picked:
+        if (picker := self._only_picker()) and (batches := picker.pick_pieces(numbers, cuts, trim)) is not None:
+            return Picked(batches, {})
+        picked = super().pick_pieces(numbers, cuts, trim)
+        if not (picker and picked.lost):
+            return picked
+        # Damage to a long record spares its pieces on other pages, whichever pieces are read along with them.
+        cut = np.array([0, 1])
+        lost = {
+            at: error for at, error in picked.lost.items() if not picker.pick_pieces(numbers[[at]], cut, trim.at([at]))
+        }
+        kept = np.delete(np.arange(len(numbers)), list(lost))
+        batches = picker.pick_pieces(numbers[kept], kept.searchsorted(cuts), trim.at(kept))
+        return picked if batches is None else Picked(batches, lost)
+
+    def _only_picker(self) -> PagePicker | None:
+        pickers, _ = self._pickers
+        return pickers[0] if len(pickers) == 1 else None
 
     @computed_once
     def _pickers(self) -> tuple[list[PagePicker | None], np.ndarray]:

@@ -13,10 +13,12 @@ from hypothesis import strategies as st
 import recordkit as rk
 from recordkit.formats.codecs import CODECS
 from recordkit.formats.native import picking
+from recordkit.formats.picking import Trim
 from recordkit.kernels import twin_of
 from recordkit.kernels.pick import Picker
 from recordkit.kernels.unpack import ENTRY, LZI, VALUES, Unpacker
 from recordkit.views.reading import tasks_of
+from recordkit.views.stored import Stored
 from tests.builders import chunks_of, flat, flip, ids, numbered, pages_of, record, write_records
 from tests.formats.spec_reader import read_by_the_specification
 from tests.formats.test_native import GOLDEN, TYPES, records_in, varied
@@ -67,6 +69,21 @@ def test_any_records_come_from_their_pages(tmp_path, either_picker, codec, page_
     assert taken(rk.open(path, columns=["text", "words"]), [5, 2]) == [
         {name: records[number][name] for name in ("text", "words")} for number in (5, 2)
     ]
+
+
+@pytest.mark.parametrize("page_bytes", [8, 300])
+def test_pieces_and_lengths_come_from_their_pages(tmp_path, either_picker, page_bytes):
+    records = [document(number) | {"gaps": [number, None] * (number % 9) or None} for number in range(1, 41)]
+    view = rk.open(write_records(tmp_path / "a.rio", records, 5000, page_bytes))._view
+    rng = np.random.default_rng(0)
+    numbers, starts = rng.integers(0, 40, 90), rng.integers(0, 5, 90) ** 3
+    with mock.patch.object(Stored, "pick", side_effect=AssertionError):
+        batches, _ = view.pick_pieces(numbers, np.array([0, 0, 30, 90]), Trim(["words", "gaps"], starts, starts + 11))
+    assert flat(batch.tolist() for batch in batches) == [
+        records[n] | {name: records[n][name] and records[n][name][at : at + 11] for name in ("words", "gaps")}
+        for n, at in zip(numbers, starts, strict=True)
+    ]
+    assert view.lengths(np.arange(3, 40, 2), "words").lengths.tolist() == [len(each["words"]) for each in records[3::2]]
 
 
 @settings(max_examples=40)

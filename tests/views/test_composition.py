@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import recordkit as rk
+from recordkit import ops, runtime
 from tests.builders import flat, write_records
 from tests.views.model import CUT, assert_fitted, concatenated, document, listed, tiny_view_chunks, token_count
 
@@ -164,6 +165,6 @@ def test_other_dialects_and_folders_give_the_same_views(corpus_of, tmp_path, nam
 
 def test_a_view_feeds_the_reader_op(corpus_of):
     rows = corpus_of(120).filter([number % 2 == 0 for number in range(120)]).pack(40, CUT)
-    reader = rk.ops.batch(rk.ops.open_files(rows), len(rows))
-    with rk.runtime.Tape():
-        assert rk.ops.read(reader)["tokens"].tolist() == [row["tokens"] for row in listed(rows)]
+    reader = ops.batch(ops.open_files(rows), len(rows))
+    with runtime.Tape():
+        assert ops.read(reader)["tokens"].tolist() == [row["tokens"] for row in listed(rows)]

@@ -1,5 +1,7 @@
 """Damage costs a view the records or rows that it touches, and changes no others."""
 
+import contextlib
+
 import pytest
 
 import recordkit as rk
@@ -31,6 +33,14 @@ def is_touched(record, lost):
     return not lost.isdisjoint(record["id"] if isinstance(record["id"], list) else [record["id"]])
 
 
+def readable(view):
+    found = []
+    for number in range(len(view)):
+        with contextlib.suppress(rk.CorruptionError):
+            found += view.take([number]).tolist()
+    return found
+
+
 @pytest.mark.parametrize("make", VIEWS.values(), ids=VIEWS)
 @pytest.mark.parametrize("role", [VALUES, LENGTHS], ids=["values", "lengths"])
 @pytest.mark.parametrize("batching", [{"batch_size": 4}, {"max_tokens": 40, "length_of": "tokens"}])
@@ -41,7 +51,8 @@ def test_skipping_costs_only_what_is_touched(tmp_path, make, role, batching, ord
     records, lost = listed(view), damage(tmp_path / "a.rio", role)
     streams = [view.stream(rank=rank, world_size=2, on_damage="skip", **order, **batching) for rank in range(2)]
     batches = [[batch.tolist() for batch in stream] for stream in streams]
-    kept = [record for record in records if not is_touched(record, lost)]
+    kept = readable(view)
+    assert kept == [record for record in records if record in kept or not is_touched(record, lost)]
     assert sorted(map(repr, flat(flat(batches)))) == sorted(map(repr, kept)) and len(batches[0]) == len(batches[1])
     assert sum(stream.skipped_records for stream in streams) == len(records) - len(kept) > 0
     with pytest.raises(rk.CorruptionError, match=r"a\.rio, byte"):
@@ -55,6 +66,14 @@ def test_damage_does_not_change_a_packing(tmp_path, strategy, role):
     packed = rk.open(tmp_path / "a.rio").pack(32, CUT, strategy)
     intact = [number for number, row in enumerate(rows) if not is_touched(row, lost)]
     assert len(packed) == len(rows) and packed.take(intact).tolist() == [rows[number] for number in intact]
+
+
+@pytest.mark.parametrize("strategy", ["best_fit", "concat"])
+def test_a_damaged_page_of_a_long_record_costs_only_its_own_rows(tmp_path, strategy):
+    path = write_records(tmp_path / "a.rio", [{"tokens": list(range(1000, 2000))}], 1 << 20, 100, codec="none")
+    flip(path, pages_of(path, 0)[4][2])  # The first page has the length, and each of the others 100 tokens.
+    stream = rk.open(path).pack(40, strategy=strategy, too_long="split").stream(batch_size=25, on_damage="skip")
+    assert flat(batch["tokens"].data.tolist() for batch in stream) == [*range(1000, 1280), *range(1400, 2000)]
 
 
 def test_best_fit_refuses_to_plan_around_lost_lengths(tmp_path):

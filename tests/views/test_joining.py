@@ -51,7 +51,7 @@ def test_metadata_is_merged_and_a_conflict_is_told(tmp_path):
 def test_chunks_follow_the_bytes_of_both_sides(tmp_path):
     heavy = rk.open(write_records(tmp_path / "a.rio", [{"x": bytes(100_000)}] * 120, 512 << 10))
     light = rk.open(write_records(tmp_path / "b.rio", [{"y": 1}] * 120, 512 << 10))
-    assert light.join(heavy)._view.counts.tolist() == heavy.join(light)._view.counts.tolist() == [6] * 20
+    assert light.join(heavy)._view.counts.tolist() == heavy.join(light)._view.counts.tolist() == [6] * 20 + [0]
 
 
 def test_a_file_that_cannot_seek_is_filtered_but_not_joined_or_packed(corpus_of, tmp_path):

@@ -12,7 +12,7 @@ from recordkit.formats.base import CHUNK_BYTES, Damage
 from recordkit.formats.native.decoding import FAULTS, ChunkDecoder, ChunkLocation, loss
 from recordkit.formats.native.file import NativeFile
 from recordkit.formats.native.frames import FRAME_SIZE
-from recordkit.formats.picking import LoadedChunks, Picked, one_batch, picked_in_parts
+from recordkit.formats.picking import LoadedChunks, Picked, Trim, one_batch, picked_in_parts
 from recordkit.kernels.gather import ROW_BITS
 from recordkit.kernels.pick import LOCATION, NOTES_PER_FIELD, Fault, Picker
 from recordkit.kernels.unpack import BAD_COUNTS, LACKS_COLUMN
@@ -38,19 +38,34 @@ class PagePicker:
         self._decoder = ChunkDecoder(files[0].columns, schema)
         self._stored = schema if (needed := needed_fields(files[0].schema, schema)) == schema else needed
         self._kernel = self._kernel_for(self._stored)
-        self._older_kernel = functools.lru_cache(maxsize=8)(self._kernel_for)
+        self._other_kernel = functools.lru_cache(maxsize=8)(self._kernel_for)
+        self._most_records = max(_MOST_NOTES_BYTES // (NOTES_PER_FIELD * max(len(self._stored), 1)), 1)
 
     def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
-        most = max(_MOST_NOTES_BYTES // (NOTES_PER_FIELD * max(len(self._stored), 1)), 1)
-        if len(numbers) <= most:
+        if len(numbers) <= self._most_records:
             return self._pick(self._stored, numbers, cuts)
         calls = np.empty_like(numbers)
-        calls[numbers.argsort()] = np.arange(len(numbers)) // most
+        calls[numbers.argsort()] = np.arange(len(numbers)) // self._most_records
         return picked_in_parts(self._schema, calls, numbers, cuts, lambda _, *part: self._pick(self._stored, *part))
+
+    def pick_pieces(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim) -> list[Batch] | None:
+        """Read only the pages of some pieces. Return None if anything is in the way, which `pick` can deal with."""
+        schema = self._schema
+        is_cut = [name in trim.names for name in schema]
+        is_plain = self._stored is schema and all(schema[name].depth == 1 for name in trim.names if name in schema)
+        if not is_plain or len(numbers) > self._most_records:
+            return None
+        fetcher = _MergingFetcher(self._files, self._chunks)
+        gathered, faults = self._kernel.pick(numbers, cuts, fetcher, (is_cut, trim.starts, trim.stops))
+        return None if faults else batches_of(schema, gathered, (cuts[1:] - cuts[:-1]).tolist())
+
+    def lengths(self, numbers: np.ndarray, field: Schema) -> np.ndarray | None:
+        """Measure one field in some ascending records. Return None if it is damaged or stored in another form."""
+        return self._other_kernel(field).lengths(numbers, _MergingFetcher(self._files, self._chunks))
 
     def _pick(self, stored: Schema, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
         """Pick from chunks that are expected to hold the fields of `stored`, and deal with those that do not."""
-        kernel = self._kernel if stored is self._stored else self._older_kernel(stored)
+        kernel = self._kernel if stored is self._stored else self._other_kernel(stored)
         gathered, faults = kernel.pick(numbers, cuts, _MergingFetcher(self._files, self._chunks))
         if not faults:
             batches = batches_of(stored, gathered, (cuts[1:] - cuts[:-1]).tolist())

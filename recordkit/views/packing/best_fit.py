@@ -123,7 +123,7 @@ def _chunk_starts(group_starts: np.ndarray, bytes_before: np.ndarray) -> np.ndar
     counts = np.where(sizes > _LARGEST_CHUNK_BYTES, np.minimum(sizes // _CUT_GROUP_BYTES, np.diff(group_starts)), 1)
     within = join_ranges(np.zeros_like(counts), counts) * np.repeat(sizes // counts, counts)
     marks = np.repeat(bytes_before[group_starts[:-1]], counts) + within
-    return np.union1d(group_starts, bytes_before.searchsorted(marks))
+    return np.sort(np.concatenate([group_starts, bytes_before.searchsorted(marks[within > 0])]))
 
 
 def _narrowed(numbers: np.ndarray) -> np.ndarray:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import copy
+from itertools import pairwise
 
 import numpy as np
 
-from recordkit.formats.picking import LoadedChunks, Lost, one_batch
+from recordkit.formats.picking import Lost, Trim
 from recordkit.tensor.batch import Batch, assemble_batch
-from recordkit.tensor.buffers import buffers_of
-from recordkit.tensor.cutting import pieces_of
 from recordkit.tensor.lod import LoDTensor, assemble, is_plain, nulls_of
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Field, Schema
@@ -33,29 +32,26 @@ class Packing(Derived):
     def with_schema(self, schema: Schema) -> View:
         return copy.copy(self)._select(schema)
 
-    def build(self, numbers: np.ndarray) -> Batch | Lost:
+    def build(self, numbers: np.ndarray, cuts: np.ndarray) -> list[Batch] | Lost:
         pieces = self._strategy.pieces(numbers)
         if not isinstance(pieces, Pieces):
             return pieces
-        # A record that is in several pieces is read once. Otherwise the records are read straight into their order.
-        records, places = pieces.records, np.arange(len(pieces.records))
-        if is_split := pieces.starts.any():
-            records, places = np.unique(records, return_inverse=True)
-        (batch,), lost = self._source.pick(records, one_batch(records))
+        records, starts, stops, offsets = pieces
+        if self._strategy.cuts_records:
+            batches, lost = self._source.pick_pieces(records, offsets[cuts], Trim(self._strategy.names, starts, stops))
+        else:
+            batches, lost = self._source.pick(records, offsets[cuts])
         if lost:
-            return lost_rows(pieces.offsets, places, lost)
-        cut = {name for name in batch if name in self._strategy.names and self._strategy.cuts_records}
-        tensors = {name: pieces_of(batch[name], places, pieces.starts, pieces.stops) for name in cut}
-        whole = {name: tensor for name, tensor in batch.items() if name not in cut}
-        tensors |= _taken(batch, whole, places) if is_split and whole else whole
-        in_rows = [_in_rows(tensors[name], pieces.offsets) for name in self.schema]
-        return assemble_batch(self.schema, in_rows, len(numbers))
+            return lost_rows(offsets, np.arange(len(records)), lost)
+        rows = (offsets[start : stop + 1] for start, stop in pairwise(cuts.tolist()))
+        return [
+            assemble_batch(self.schema, [_in_rows(tensor, own) for tensor in batch.values()], len(own) - 1)
+            for batch, own in zip(batches, rows, strict=True)
+        ]
 
     def lengths(self, numbers: np.ndarray, name: str) -> Measured:
-        lengths = np.zeros(len(numbers), np.int64)
-        found, places, lost = despite_damage(lambda rows: self._measure(rows, name), numbers, lambda: lengths[:0])
-        lengths[places] = found
-        return Measured(lengths, lost)
+        found, lost = despite_damage(lambda kept: self._measure(numbers[kept], name), len(numbers))
+        return Measured(np.insert(found, np.array(sorted(lost), np.int64) - np.arange(len(lost)), 0), lost)
 
     def _measure(self, rows: np.ndarray, name: str) -> np.ndarray | Lost:
         pieces = self._strategy.pieces(rows)
@@ -86,13 +82,7 @@ def _by_piece(field: Field) -> Field:
 
 
 def _in_rows(tensor: LoDTensor, offsets: np.ndarray) -> LoDTensor:
+    lod = [offsets - offsets[0], *tensor.lod]
     if is_plain(tensor):
-        return assemble(tensor.data, [offsets.copy(), *tensor.lod])
-    return assemble(tensor.data, [offsets.copy(), *tensor.lod], tensor.type, [None, *nulls_of(tensor)])
-
-
-def _taken(batch: Batch, tensors: dict[str, LoDTensor], places: np.ndarray) -> dict[str, LoDTensor]:
-    """Return those records of some of a batch's fields."""
-    schema = Schema(map(batch.schema.field, tensors))
-    loaded = LoadedChunks(schema, [buffers_of(assemble_batch(schema, list(tensors.values()), len(batch)))])
-    return dict(loaded.pick(places, one_batch(places)).batches[0].items())
+        return assemble(tensor.data, lod)
+    return assemble(tensor.data, lod, tensor.type, [None, *nulls_of(tensor)])
