@@ -65,7 +65,7 @@ class State(NamedTuple):
             raise RecordKitError(
                 "This state was saved from other data: the files, their order or the view of them differ. "
                 "Open the same data, or start a new epoch with set_epoch()."
-                + (earlier and f" If it is from before an append to the folder, that data is {earlier}.")
+                + (earlier and f" If it is from before an append to a folder, use {earlier} in that folder's place.")
             )
         for name, saved in dataclasses.asdict(self.ordering).items():
             if saved != getattr(ordering, name):

@@ -7,7 +7,7 @@ import numpy as np
 from recordkit.kernels.order import derive_blob_keys, derive_keys
 from recordkit.tensor.lod import LoDTensor, nulls_of
 
-_WHOLE, _FRACTIONAL, _TIME = range(1, 4)
+_WHOLE, _FRACTIONAL, _TIME, _DURATION, _HUGE = range(1, 6)
 
 
 def value_hashes(tensor: LoDTensor) -> np.ndarray:
@@ -22,12 +22,16 @@ def value_hashes(tensor: LoDTensor) -> np.ndarray:
     if tensor.type.is_blob:
         hashes = derive_blob_keys(np.ascontiguousarray(data), tensor.lod[-1])
     elif data.dtype.kind in "mM":
-        hashes = np.where(np.isnat(data), 0, derive_keys(_TIME, _nanoseconds(data)))
+        hashes = np.where(
+            np.isnat(data), 0, derive_keys(_TIME if data.dtype.kind == "M" else _DURATION, _nanoseconds(data))
+        )
     elif data.dtype.kind == "f":
         data = np.where(np.isnan(data), np.nan, data.astype(np.float64))  # There are many patterns of bits for NaN.
         is_whole = (data == np.floor(data)) & (np.abs(data) < 2**63)
         whole = derive_keys(_WHOLE, np.where(is_whole, data, 0).astype(np.int64))
         hashes = np.where(is_whole, whole, derive_keys(_FRACTIONAL, data.view(np.int64)))
+    elif data.dtype == np.uint64:
+        hashes = np.where(data.view(np.int64) < 0, derive_keys(_HUGE, data), derive_keys(_WHOLE, data))
     else:
         hashes = derive_keys(_WHOLE, data)
     if (codes := nulls_of(tensor)[-1]) is not None:

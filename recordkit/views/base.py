@@ -40,7 +40,7 @@ class View(ABC):
     counts: np.ndarray
     """How many of the view's records each chunk holds, which may be 0."""
     sizes: np.ndarray
-    """About how many bytes each chunk takes once it is loaded, in all its fields."""
+    """About how many bytes each chunk takes once it is loaded, in all its fields. Windows go by this."""
     indexed_sizes: np.ndarray
     """How many bytes each chunk has by its file's index. That is far fewer, if it is compressed or lacks fields."""
     record_bytes: float

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -24,9 +24,9 @@ def split(view: View, bounds: np.ndarray, seed: int, stratify: str | None, group
         return _grouped_parts(view, bounds, seed, group)
     if view.appends:
         warnings.warn(
-            "This folder was appended to, so records are in other parts than in a split from before, and held-out ones "
-            "may have been trained on. Split with group= and a key to keep each record's part, or split the earlier "
-            f"shards alone: rk.open({list(view.appends[-1])!r})",
+            "A folder was appended to, so records are in other parts than in a split from before, and held-out ones "
+            "may have been trained on. Split with group= and a key to keep each record's part. For the "
+            f"earlier split, use rk.open({list(view.appends[-1])!r}) in that folder's place.",
             RecordKitWarning,
             stacklevel=3,
         )
@@ -37,30 +37,17 @@ def split(view: View, bounds: np.ndarray, seed: int, stratify: str | None, group
 def _random_parts(view: View, sizes: Sequence[int], seed: int) -> list[View]:
     """Return disjoint random parts of exactly these sizes, to each of which every chunk gives its share."""
     key = derive_key(seed)
-    order = permutation(len(view.counts), key)  # Which chunks round their share up is random too.
-    parts: list[View] = []
-    taken = np.zeros_like(view.counts)
-    for size in sizes:
-        left = offsets_from_lengths((view.counts - taken)[order]).astype(object)  # The products can pass 2**63.
-        shares = np.empty_like(taken)
-        shares[order] = np.diff(left * size // max(left[-1], 1))
-        parts.append(Progression(view, taken, shares, 1, key))
-        taken = taken + shares
-    return parts
+    shares = _shares(view.counts, sizes, key)
+    firsts = accumulate(shares, initial=np.zeros_like(view.counts))
+    return [Progression(view, first, share, 1, key) for first, share in zip(firsts, shares, strict=False)]
 
 
 def _stratified_parts(view: View, sizes: Sequence[int], seed: int, name: str) -> list[View]:
     """Return parts of exactly these sizes, to each of which every value of a field gives its share."""
-    _, strata, left = np.unique(hashes_of(view, name, "stratify"), return_inverse=True, return_counts=True)
-    ties, shares = permutation(len(left), derive_key(seed, 1)), []
-    for size in sizes:
-        # The records that rounding down leaves over come from the values that it has cost the most.
-        share, remainders = _scaled(left, size, max(int(left.sum()), 1))
-        share[np.lexsort((ties, -remainders))[: size - share.sum()]] += 1
-        shares.append(share)
-        left = left - share
+    _, strata, counts = np.unique(hashes_of(view, name, "stratify"), return_inverse=True, return_counts=True)
+    shares = _shares(counts, sizes, derive_key(seed, 1))
     shuffled, parts = permutation(len(view), derive_key(seed, 2)), np.empty(len(view), np.min_scalar_type(len(sizes)))
-    by_stratum = np.repeat(np.tile(np.arange(len(sizes)), len(left)), np.stack(shares, axis=1).reshape(-1))
+    by_stratum = np.repeat(np.tile(np.arange(len(sizes)), len(counts)), np.stack(shares, axis=1).reshape(-1))
     parts[shuffled[strata[shuffled].argsort(kind="stable")]] = by_stratum
     return [Subset(view, parts == part) for part in range(len(sizes))]
 
@@ -80,7 +67,12 @@ def _grouped_parts(view: View, bounds: np.ndarray, seed: int, name: str) -> list
     return parts
 
 
-def _scaled(counts: np.ndarray, size: int, total: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the quotients and remainders of `counts * size / total`, where the products can pass 2**63."""
-    products = counts.astype(object if total >> 31 else np.int64) * size
-    return (products // total).astype(np.int64), (products % total).astype(np.int64)
+def _shares(counts: np.ndarray, sizes: Sequence[int], key: int) -> list[np.ndarray]:
+    """Return for each part how many of each count it gets. Which of them are rounded up is random."""
+    order, shares = permutation(len(counts), key), []
+    for size in sizes:
+        left = offsets_from_lengths(counts[order]).astype(object)  # The products can pass 2**63.
+        shares.append(np.empty_like(counts))
+        shares[-1][order] = np.diff(left * size // max(left[-1], 1))
+        counts = counts - shares[-1]
+    return shares

@@ -86,7 +86,11 @@ class Stored(View):
         totals, type = super().known_totals(name), self._whole_schema[name]
         for file, first in zip(self.files, self._first_chunks.tolist(), strict=False):
             stored = file.schema.get(name) if isinstance(file, NativeFile) else None
-            is_alike = stored and stored.is_number and (stored.levels, stored.shape) == (type.levels, type.shape)
+            is_alike = stored and (stored.depth, stored.shape, stored.is_number) == (
+                type.depth,
+                type.shape,
+                type.is_number,
+            )
             if is_alike and all(type.shape) and (counts := cast(NativeFile, file).value_counts(name)) is not None:
                 totals[first : first + len(counts)] = counts // math.prod(type.shape)
         return totals

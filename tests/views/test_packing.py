@@ -4,6 +4,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -69,6 +70,24 @@ def test_best_fit_fills_its_rows_and_keeps_little(tmp_path, arrange, length, too
     assert tokens == (np.minimum(lengths, length) if too_long == "truncate" else lengths).sum()
     assert 0.99 < tokens / (len(packed) * length) <= 1
     assert len(pickle.dumps(packed)) - len(pickle.dumps(dataset)) < 16 * len(dataset)
+
+
+@pytest.mark.parametrize("strategy", ["best_fit", "concat"])
+def test_repeated_fields_are_warned_of_and_count_towards_the_chunks(tmp_path, strategy):
+    records = [{"text": "word " * size, "tokens": [7] * size} for size in [1] * 300 + [40_000]] * 3
+    path = write_records(tmp_path / "a.rio", records, 512 << 10)
+    with pytest.warns(rk.RecordKitWarning, match=r"repeats \['text'\].* 1\d\d times") as caught:
+        packed = rk.open(path).pack(128, strategy=strategy, too_long="split")
+    assert [warning.filename for warning in caught] == [__file__]
+    assert max(batch.nbytes for batch in pa.RecordBatchReader.from_stream(packed)) < 8 << 20
+    lean = rk.open(path, columns="tokens").pack(128, strategy=strategy, too_long="split")
+    with pytest.raises(rk.RecordKitError, match="other data"):
+        lean.stream(batch_size=1).load_state_dict(packed.stream(batch_size=1).state_dict())
+
+
+def test_empty_records_are_spread_over_the_rows(tmp_path):
+    packed = of_lengths(tmp_path / "a.rio", [0, 0, 5, 5] * 50).pack(10)
+    assert packed.take(range(len(packed)))["id"].lengths.tolist() == [4] * 50
 
 
 def test_fields_gain_a_level_and_keep_their_nulls(tmp_path):

@@ -84,6 +84,11 @@ def test_a_stratums_records_are_drawn_at_random(tmp_path):
     assert len(drawn) == 20 and max(drawn.values()) < 65
 
 
+def test_rare_values_are_held_out_as_often_as_others(tmp_path):
+    dataset = of_keys(tmp_path / "a.rio", [*range(500), *range(500, 750), *range(500, 750)])
+    assert 80 < sum(key < 500 for key in column(dataset.split([0.8, 0.2], stratify="key")[1], "key")) < 120
+
+
 def test_a_groups_part_follows_from_its_value_alone(tmp_path):
     few = of_keys(tmp_path / "a.rio", np.arange(600, dtype=np.int16) % 200)
     more = of_keys(tmp_path / "b.rio", [None, None, 0.5, *map(float, range(999, -1, -1))])
@@ -120,7 +125,7 @@ def test_splits_by_a_field_never_change(tmp_path):
         39,
     ]
     assert column(numbers.split([0.7, 0.3], 1, group="key")[1], "id") == [0, 1, 2, 7, 10, 13, 15]
-    assert column(words.split([0.9, 0.1], 1, stratify="key")[1], "id") == [4, 17, 18, 19]
+    assert column(words.split([0.9, 0.1], 1, stratify="key")[1], "id") == [19, 23, 34, 36]
 
 
 def test_equal_values_hash_alike_and_others_do_not():
@@ -130,6 +135,8 @@ def test_equal_values_hash_alike_and_others_do_not():
     )
     assert len(set(value_hashes(rk.LoDTensor([0.0, -0.0, np.nan, -np.nan, np.inf, 0.5, 1e300])).tolist())) == 5
     assert len(set(value_hashes(rk.LoDTensor.from_list([None, "", "\0", "a", "a\0", "a" * 8, "a" * 9])).tolist())) == 7
+    alike = np.uint64([2**64 - 1]), np.int64([-1]), np.array([-1], "M8[ns]"), np.array([-1], "m8[ns]")
+    assert len({value_hashes(rk.LoDTensor(each)).item() for each in alike}) == 4
     assert len(set(value_hashes(rk.LoDTensor.from_list([None, 0, 2**62, 2**62 + 1])).tolist())) == 4
 
 
@@ -171,6 +178,6 @@ def test_an_append_is_told_of_wherever_it_matters(tmp_path):
     with pytest.raises(rk.RecordKitError, match="before an append") as refusal:
         rk.open(folder)[5:].stream(batch_size=4).load_state_dict(state)
     for message in (caught[0].message, refusal.value):
-        earlier = eval(re.search(r"rk\.open\(.*\)", str(message))[0])
+        earlier = eval(re.search(r"rk\.open\(.*?\)", str(message))[0])
         earlier[5:].stream(batch_size=4).load_state_dict(state)
         assert split(earlier) == plain

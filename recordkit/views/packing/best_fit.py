@@ -17,13 +17,12 @@ from recordkit.kernels.fitting import fill_rows
 from recordkit.tensor.offsets import join_ranges, offsets_from_lengths
 from recordkit.views.base import View
 from recordkit.views.measuring import all_lengths
-from recordkit.views.packing.strategy import VERSION, Pieces, Strategy
+from recordkit.views.packing.strategy import VERSION, Pieces, Strategy, parts_of_large
 
 TOO_LONG = ("raise", "skip", "truncate", "split")
 
 _BLOCK_TOKENS, _LEAST_GROUP_BLOCKS, _LEAST_GROUP_ROWS = 1 << 17, 8, 64
 _NEGLIGIBLE = 200  # Groups are given up only to save more than one row in this many.
-_LARGEST_CHUNK_BYTES, _CUT_GROUP_BYTES = 12 << 20, 2 << 20
 
 
 class _FittedGroup(NamedTuple):
@@ -48,10 +47,11 @@ class BestFit(Strategy):
     def plan(self) -> tuple[np.ndarray, np.ndarray]:
         lengths = all_lengths(self.view, self._intact_lengths)
         self._report_too_long(lengths)
-        groups = self._fit_all(lengths)
+        groups = self._fit_all(lengths, self._repeats(lengths))
         self._records, self._parts, piece_counts, row_bytes = map(np.concatenate, zip(*groups, strict=True))
         self._offsets, bytes_before = _narrowed(offsets_from_lengths(piece_counts)), offsets_from_lengths(row_bytes)
-        starts = _chunk_starts(offsets_from_lengths([len(group.row_bytes) for group in groups]), bytes_before)
+        starts = offsets_from_lengths([len(group.row_bytes) for group in groups])
+        starts, _ = parts_of_large(starts, bytes_before[starts])
         return starts, bytes_before[starts]
 
     def pieces(self, rows: np.ndarray) -> Pieces:
@@ -61,7 +61,7 @@ class BestFit(Strategy):
         records, starts = self._records[chosen].astype(np.int64), self._parts[chosen].astype(np.int64) * self.length
         return Pieces(records, starts, starts + self.length, offsets_from_lengths(counts))
 
-    def _fit_all(self, lengths: np.ndarray) -> list[_FittedGroup]:
+    def _fit_all(self, lengths: np.ndarray, repeats: np.ndarray | None) -> list[_FittedGroup]:
         """Fit each group alone, or else all records together if that takes clearly fewer rows."""
         tokens_before = offsets_from_lengths(self._kept(lengths))
         total = int(tokens_before[-1])
@@ -69,29 +69,44 @@ class BestFit(Strategy):
         del tokens_before
         sizes = np.diff(firsts, append=len(lengths))
         count = max(len(firsts) // max(_LEAST_GROUP_BLOCKS, _LEAST_GROUP_ROWS * self.length // _BLOCK_TOKENS), 1)
-        groups = [self._fit(join_ranges(firsts[at::count], sizes[at::count]), lengths) for at in range(count)]
+        groups = [self._fit(join_ranges(firsts[at::count], sizes[at::count]), lengths, repeats) for at in range(count)]
         rows = sum(len(group.row_bytes) for group in groups)
         most = rows - rows // _NEGLIGIBLE - 1
         if count > 1 and total <= most * self.length:
-            whole = self._fit(np.arange(len(lengths)), lengths)
+            whole = self._fit(np.arange(len(lengths)), lengths, repeats)
             groups = [whole] if len(whole.row_bytes) <= most else groups
         return groups
 
-    def _fit(self, records: np.ndarray, all_lengths: np.ndarray) -> _FittedGroup:
+    def _fit(self, records: np.ndarray, every_length: np.ndarray, repeats: np.ndarray | None) -> _FittedGroup:
         if self._too_long == "skip":
-            records = records[all_lengths[records] <= self.length]
+            records = records[every_length[records] <= self.length]
         parts = np.zeros(len(records), np.int64)
         if self._too_long == "split":
-            counts = np.maximum(-(-all_lengths[records] // self.length), 1).astype(np.int64)
+            counts = np.maximum(-(-every_length[records] // self.length), 1).astype(np.int64)
             records, parts = np.repeat(records, counts), join_ranges(parts, counts)
-        lengths = all_lengths[records]
+        lengths = every_length[records]
         tokens = np.minimum(lengths - parts * self.length, self.length)
         keys = np.sort((self.length - tokens) << 32 | np.arange(len(tokens)))  # This is quicker than a stable argsort.
-        order, offsets = fill_rows(self.length - (keys >> 32), self.length)
+        filled = np.count_nonzero(tokens)
+        order, offsets = fill_rows(self.length - (keys[:filled] >> 32), self.length)
+        if filled < len(keys):  # Empty records fit anywhere, and are dealt out so that no row gets thousands.
+            dealt = np.arange(len(keys) - filled) % max(len(offsets) - 1, 1)
+            rows = np.append(np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)), dealt)
+            order = np.append(order, np.arange(filled, len(keys)))[rows.argsort(kind="stable")]
+            offsets = offsets_from_lengths(np.bincount(rows))
         order = keys[order] & 0xFFFFFFFF
         piece_bytes = self._bytes_each[self.view.chunks_of(records)] * (tokens + 1) // (lengths + 1)
+        if repeats is not None:
+            piece_bytes += repeats[records]
         row_bytes = np.diff(offsets_from_lengths(piece_bytes[order])[offsets])
         return _FittedGroup(_narrowed(records[order]), _narrowed(parts[order]), np.diff(offsets), row_bytes)
+
+    def _repeats(self, lengths: np.ndarray) -> np.ndarray | None:
+        """Return the bytes that come again with each piece of a split record, or None if they are few in all."""
+        if self._too_long != "split" or not (lengths > self.length).any():
+            return None
+        repeats = all_lengths(self.view, self._uncut_bytes) * (lengths > self.length)
+        return repeats if self._weighs(int((repeats * (lengths // self.length).astype(np.int64)).sum())) else None
 
     def _kept(self, lengths: np.ndarray) -> np.ndarray:
         """Return how many tokens of each record are packed."""
@@ -115,15 +130,6 @@ class BestFit(Strategy):
                 RecordKitWarning,
                 stacklevel=6,
             )
-
-
-def _chunk_starts(group_starts: np.ndarray, bytes_before: np.ndarray) -> np.ndarray:
-    """Make each group a chunk. A large one is cut up, so that a window still has all kinds of rows."""
-    sizes = np.diff(bytes_before[group_starts])
-    counts = np.where(sizes > _LARGEST_CHUNK_BYTES, np.minimum(sizes // _CUT_GROUP_BYTES, np.diff(group_starts)), 1)
-    within = join_ranges(np.zeros_like(counts), counts) * np.repeat(sizes // counts, counts)
-    marks = np.repeat(bytes_before[group_starts[:-1]], counts) + within
-    return np.sort(np.concatenate([group_starts, bytes_before.searchsorted(marks[within > 0])]))
 
 
 def _narrowed(numbers: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from recordkit.formats.picking import Lost
 from recordkit.tensor.offsets import join_ranges, offsets_from_lengths
 from recordkit.views.derived import thinned
 from recordkit.views.measuring import measured_in_parts
-from recordkit.views.packing.strategy import VERSION, Pieces, Strategy, lost_rows
+from recordkit.views.packing.strategy import VERSION, Pieces, Strategy, lost_rows, parts_of_large
 
 
 class Concat(Strategy):
@@ -33,11 +33,28 @@ class Concat(Strategy):
         self._tokens_before = offsets_from_lengths(totals)
         # Records without any tokens still make a row.
         self._rows = max(-(-int(self._tokens_before[-1]) // self.length), min(len(view), 1))
-        # A row belongs to the chunk that it starts in, so that a long record is not read once for each of its rows.
-        starts, bytes_before = -(-self._tokens_before // self.length), offsets_from_lengths(view.own_sizes())
+        # A row belongs to the chunk that it starts in.
+        starts, bytes_before = -(-self._tokens_before // self.length), offsets_from_lengths(self._sizes(totals))
         starts[-1] = self._rows
         kept = thinned(bytes_before, CHUNK_BYTES)
-        return starts[kept], bytes_before[kept]
+        return parts_of_large(starts[kept], bytes_before[kept])
+
+    def _sizes(self, totals: np.ndarray) -> np.ndarray:
+        """Return about how many bytes each of the view's chunks takes once it is packed, given its tokens."""
+        view, sizes = self.view, self.view.own_sizes()
+        most = np.full(len(totals), float(self._fixed_bytes))
+        for name, row_bytes in self._row_bytes.items():
+            most += np.where((known := view.known_totals(name)) < 0, sizes, known * row_bytes)
+        if most @ totals / self.length <= sizes.sum():  # Even at worst little is repeated, so nothing need be read.
+            return sizes
+
+        def measure(numbers: np.ndarray) -> np.ndarray:
+            return self._uncut_bytes(numbers) * self._measure(numbers).lengths // self.length
+
+        repeated = np.zeros_like(sizes)
+        for task, each in measured_in_parts(view, np.arange(len(totals)), measure):
+            repeated[task] = np.add.reduceat(each, offsets_from_lengths(view.counts[task])[:-1])
+        return sizes + repeated if self._weighs(int(repeated.sum())) else sizes
 
     def pieces(self, rows: np.ndarray) -> Pieces | Lost:
         begins = rows * self.length

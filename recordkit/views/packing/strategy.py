@@ -5,18 +5,24 @@ The rows follow from the records' lengths and the options alone, however the rec
 
 from __future__ import annotations
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from recordkit.errors import RecordKitError
+from recordkit.errors import RecordKitError, RecordKitWarning
+from recordkit.formats.base import CHUNK_BYTES
 from recordkit.formats.picking import Lost
+from recordkit.tensor.offsets import join_ranges
+from recordkit.tensor.schema import Schema, least_record_bytes
 from recordkit.views.base import Measured, View
 
 VERSION = 1
 """Saved states rely on every strategy's arithmetic, so a change to any needs a new version."""
+
+_LARGEST_CHUNK_BYTES, _PART_BYTES = 12 << 20, 2 << 20  # A window must have room for rows from many places.
 
 
 class Pieces(NamedTuple):
@@ -27,6 +33,19 @@ class Pieces(NamedTuple):
     stops: np.ndarray
     offsets: np.ndarray
     """These group the pieces into rows."""
+
+
+def parts_of_large(starts: np.ndarray, bytes_before: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Given the bounds of chunks in rows and in bytes, return them with each large chunk cut into equal parts."""
+    rows, sizes = np.diff(starts), np.diff(bytes_before)
+    large = np.flatnonzero((sizes > _LARGEST_CHUNK_BYTES) & (rows > 1))
+    counts = np.minimum(sizes[large] // _PART_BYTES, rows[large])
+    owners, parts = np.repeat(large, counts - 1), join_ranges(np.ones_like(counts), counts - 1)
+    counts = np.repeat(counts, counts - 1)
+    return (
+        np.insert(starts, owners + 1, starts[owners] + rows[owners] * parts // counts),
+        np.insert(bytes_before, owners + 1, bytes_before[owners] + sizes[owners] // counts * parts),
+    )
 
 
 def lost_rows(offsets: np.ndarray, needed: np.ndarray, lost: Lost) -> Lost:
@@ -43,6 +62,9 @@ class Strategy(ABC):
 
     def __init__(self, view: View, names: Sequence[str], length: int) -> None:
         self.view, self.names, self.length = view, names, length
+        uncut = {name: type for name, type in view.schema.items() if name not in names}
+        self._fixed_bytes = least_record_bytes(Schema(uncut))
+        self._row_bytes = {name: type.row_bytes for name, type in uncut.items() if type.depth}
 
     @abstractmethod
     def identity(self) -> bytes:
@@ -55,6 +77,27 @@ class Strategy(ABC):
     @abstractmethod
     def pieces(self, rows: np.ndarray) -> Pieces | Lost:
         """Return the pieces of those rows, or else some of the rows that damage has cost."""
+
+    def _uncut_bytes(self, numbers: np.ndarray) -> np.ndarray:
+        """Return about what each record has in the other fields, which come again with each of its pieces."""
+        ragged = (self.view.lengths(numbers, name).lengths * size for name, size in self._row_bytes.items())
+        return sum(ragged, np.full(len(numbers), self._fixed_bytes))
+
+    def _weighs(self, repeated: int) -> bool:
+        """Return whether so many repeated bytes count towards the sizes of chunks, and if so warn of them.
+
+        A few do not, so that the order does not depend on which small fields are selected.
+        """
+        if repeated <= max(stored := int(self.view.own_sizes().sum()), CHUNK_BYTES):
+            return False
+        warnings.warn(
+            f"pack() repeats {[name for name in self.view.schema if name not in self.names]} whole in each piece of a "
+            f"record, which makes the data {1 + repeated / stored:,.0f} times as large. Leave long fields out with the "
+            "columns= of rk.open(), or name them in length_of if they are to be cut too.",
+            RecordKitWarning,
+            stacklevel=7,
+        )
+        return True
 
     def _measure(self, numbers: np.ndarray) -> Measured:
         lengths, lost = self.view.lengths(numbers, self.names[0])

@@ -27,7 +27,8 @@ class Packing(Derived):
         self._select(Schema(map(_by_piece, self._base.schema.fields)))
 
     def identity(self) -> bytes:
-        return self._base.fingerprint + self._strategy.identity()
+        # The order follows from the chunks, and those from the fields that are repeated.
+        return self._base.fingerprint + self._strategy.identity() + self.counts.tobytes() + self.sizes.tobytes()
 
     def with_schema(self, schema: Schema) -> View:
         return copy.copy(self)._select(schema)
