@@ -106,27 +106,24 @@ cdef int64_t sample(const int64_t *described, int64_t *order, int64_t *chosen) n
     return size
 
 
-def cut_by_budget(const int32_t[::1] lengths, int64_t budget, int64_t most):
-    cdef int64_t[::1] cuts
-    cdef Py_ssize_t count
+def cut_by_budget(const int32_t[:, ::1] lengths, const int64_t[::1] budgets, int64_t most, bint is_padded=False):
+    cdef Py_ssize_t count = lengths.shape[1], start = 0, stop, at, field, batches = 0
+    cdef int64_t size
+    if lengths.shape[0] != budgets.shape[0]:
+        raise ValueError("there is not one budget for each row of lengths")
+    cuts = np.empty(count + 1, np.int64)  # Only the pages that are written take memory.
+    cdef int64_t[::1] out = cuts
     with nogil:
-        count = cut(lengths, budget, most, NULL)
-    cuts = result = np.zeros(count + 1, np.int64)
-    with nogil:
-        cut(lengths, budget, most, &cuts[0])
-    return result
-
-
-cdef Py_ssize_t cut(const int32_t[::1] lengths, int64_t budget, int64_t most, int64_t *cuts) noexcept nogil:
-    cdef Py_ssize_t count = 0, at = 0, stop
-    cdef int64_t used
-    while at < lengths.shape[0]:
-        used, stop = lengths[at], at + min(most, lengths.shape[0] - at)
-        at += 1
-        while at < stop and used + lengths[at] <= budget:
-            used += lengths[at]
-            at += 1
-        count += 1
-        if cuts:
-            cuts[count] = at
-    return count
+        out[0] = 0
+        while start < count:
+            stop = start + min(count - start, most)
+            for field in range(lengths.shape[0]):
+                size = 0
+                for at in range(start, stop):
+                    size = max(size, lengths[field, at]) if is_padded else size + lengths[field, at]
+                    if size * (at + 1 - start if is_padded else 1) > budgets[field]:
+                        stop = at
+                        break
+            start, batches = max(stop, start + 1), batches + 1
+            out[batches] = start
+    return cuts[: batches + 1].copy()

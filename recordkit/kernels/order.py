@@ -97,16 +97,21 @@ def sampled(samples: np.ndarray, owners: np.ndarray, places: np.ndarray) -> np.n
 
 
 @compiled
-def cut_by_budget(lengths: np.ndarray, budget: int, most: int) -> np.ndarray:
-    """Cut int32 `lengths` into batches, and return the offsets of the cuts.
+def cut_by_budget(lengths: np.ndarray, budgets: np.ndarray, most: int, is_padded: bool = False) -> np.ndarray:
+    """Cut records into batches, and return the offsets of the cuts. `lengths` has an int32 row for each int64 budget.
 
-    Each batch takes up to `most` records whose lengths sum to at most `budget`, but always at least one.
+    Each batch takes up to `most` records that keep within every budget, but always at least one. What counts is the sum
+    of their lengths or, if `is_padded`, their number times the longest.
     """
-    totals = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
     cuts = [0]
-    while (start := cuts[-1]) < len(lengths):
-        fitting = int(np.searchsorted(totals, totals[start] + budget, "right")) - 1
-        cuts.append(max(min(fitting, start + most), start + 1))
+    while (start := cuts[-1]) < lengths.shape[1]:
+        fitting = ahead = 1
+        while fitting == ahead < min(most, lengths.shape[1] - start):
+            part = lengths[:, start : start + min(2 * ahead, most)].astype(np.int64)
+            ahead = part.shape[1]
+            sizes = np.maximum.accumulate(part, axis=1) * np.arange(1, ahead + 1) if is_padded else part.cumsum(axis=1)
+            fitting = int((sizes <= budgets[:, None]).all(axis=0).sum())
+        cuts.append(start + max(fitting, 1))
     return np.array(cuts, np.int64)
 
 

@@ -22,7 +22,7 @@ from recordkit.tensor.schema import Schema
 
 _OPEN_OPTIONS = list(inspect.signature(open).parameters)[1:]
 _RANK_SETTINGS = ["rank", "world_size", "on_damage", "threads"]
-_BATCH_SETTINGS = ["max_tokens", "length_of", "too_long", "drop_last", *_RANK_SETTINGS]
+_BATCH_SETTINGS = ["max_tokens", "length_of", "too_long", "drop_last", "by_length", *_RANK_SETTINGS]
 
 
 def create_recordio_file_reader(
@@ -80,7 +80,7 @@ def shuffle(reader: Reader, buffer_size: int | None = None, *, seed: int = 0, wi
 def batch(reader: Reader, batch_size: int | None = None, **settings: Any) -> Reader:
     """Batches of examples. Without it, `read` gives one stored record, in a Fluid file usually a whole mini-batch.
 
-    `settings` are a stream's: `max_tokens`, `length_of`, `too_long`, `drop_last`, `rank`, `world_size`, `on_damage`
+    `settings` are a stream's: `max_tokens`, `length_of`, `too_long`, `drop_last`, `by_length`, `rank`, `world_size`, `on_damage`
     and `threads`.
     """
     _require_known(settings, _BATCH_SETTINGS)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import hashlib
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from recordkit.errors import RecordKitError, UsageError
 from recordkit.stream.order import EpochOrder, Range
-from recordkit.stream.plan import Batching, Plan, Planner
+from recordkit.stream.plan import Batching, Plan
+from recordkit.stream.planner import Planner
 from recordkit.stream.state import Position, State, state_from_json
 from recordkit.threads import fork_count
 
@@ -37,6 +39,9 @@ class Followers(Protocol):
     def send(self, start: Position) -> None:
         """Tell them where their next loop starts."""
 
+    def choose(self, epoch: int) -> int:
+        """Tell them of the epoch that the user has chosen, and return the one to move to."""
+
     def require_unused(self) -> None:
         """Raise if they have read batches of which the cursor itself does not know."""
 
@@ -52,7 +57,7 @@ class Cursor:
         self.planner, self.batching, self.epochs = planner, batching, epochs
         self.followers: Followers | None = None
         self.skipped_records = self._skipped_before_start = 0
-        self.move_to(self._start_of(0, planner.order.version))
+        self.move_to(self.start_of(0, planner.order.version))
 
     @property
     def position(self) -> Position:
@@ -80,9 +85,10 @@ class Cursor:
             self.followers.send(start)
 
     def set_epoch(self, epoch: int) -> None:
-        self.move_to(self.start if epoch == self.start.epoch else self._start_of(epoch, self.start.version))
+        epoch = self.followers.choose(epoch) if self.followers else epoch
+        self.move_to(self.start if epoch == self.start.epoch else self.start_of(epoch, self.start.version))
 
-    def loop(self, stages: Stages, every: int = 1, first: int = 0) -> Iterator[Any]:
+    def loop(self, stages: Stages, every: int = 1, first: int = 0) -> Generator[Any, None, None]:
         """Return the batches of the next loop. Processes can share it, by each taking one of `every` steps in turn."""
         self._rewind()
         return self._deliver(stages, self._epochs_from(self.start, every, first))
@@ -112,6 +118,13 @@ class Cursor:
         appends = dict.fromkeys(tuple(paths) for view in self.planner.order.views for paths in view.appends)
         saved.require_order(self.planner.order.ordering, self._fingerprint(), list(appends))
         position = saved.position
+        is_begun = position.step or position.ranges != self.start_of(0, 1).ranges
+        is_alike = dataclasses.replace(saved.batching, world_size=self.batching.world_size) == self.batching
+        if is_begun and not is_alike and (saved.batching.by_length or self.batching.by_length):
+            raise UsageError(
+                "With by_length=True the order follows from the batch settings, so in mid-epoch only the world size may "
+                f"change. This state was saved with {saved.batching}. Use those, or start a new epoch with set_epoch()."
+            )
         if position.step:
             plan = self.planner.plan(position.version, position.epoch, position.ranges, saved.batching)
             if position.step >= plan.steps or plan.checksum != saved.plan_checksum:
@@ -124,7 +137,7 @@ class Cursor:
         is_same_loop = saved.epochs == self.epochs and position.epochs_done < (self.epochs or 0)
         self.move_to(position if is_same_loop else position._replace(epochs_done=0))
 
-    def _deliver(self, stages: Stages, epochs: Iterator[Epoch]) -> Iterator[Any]:
+    def _deliver(self, stages: Stages, epochs: Iterator[Epoch]) -> Generator[Any, None, None]:
         forks = None
         with contextlib.ExitStack() as running:
             for position, plan, steps, following in epochs:
@@ -148,16 +161,17 @@ class Cursor:
     def _epochs_from(self, position: Position, every: int = 1, first: int = 0) -> Iterator[Epoch]:
         while True:
             plan, done = self.plan(position), position.epochs_done + 1
-            if self.epochs is None and not plan.steps and plan.size == self.planner.order.ordering.epoch_size:
+            if self.epochs is None and not plan.steps and position.ranges == self.start_of(0, 1).ranges:
                 raise UsageError(
-                    f"An epoch of these {plan.size} records has no batches, so an endless loop would hang. "
+                    f"An epoch of these {position.ranges[0][1]} records has no batches, so an endless loop would hang. "
                     "Use more data, smaller batches or drop_last=False."
                 )
-            following = self._start_of(position.epoch + 1, position.version, 0 if done == self.epochs else done)
+            following = self.start_of(position.epoch + 1, position.version, 0 if done == self.epochs else done)
             yield Epoch(position, plan, range(position.step + first, plan.steps, every), following)
             if following.is_between_loops:
                 return
-            position, first = following, (position.step + first - plan.steps) % every
+            beyond = position.step + first - plan.steps
+            position, first = following, max(beyond, beyond % every)
 
     def _leave(self, position: Position, following: Position) -> None:
         """Note that a loop has finished an epoch. If the cursor was moved to another epoch meanwhile, that holds."""
@@ -170,7 +184,7 @@ class Cursor:
         self._latest = self.start, self.start.step  # The step is kept apart, as that is quicker to update.
         self.skipped_records = self._skipped_before_start
 
-    def _start_of(self, epoch: int, version: int, epochs_done: int = 0) -> Position:
+    def start_of(self, epoch: int, version: int, epochs_done: int = 0) -> Position:
         return Position(version, epoch, ((0, self.planner.order.ordering.epoch_size),), 0, epochs_done)
 
     def _fingerprint(self) -> str:

@@ -11,7 +11,7 @@ from recordkit.formats.picking import Loaded, LoadedChunks, Picked, RescuedChunk
 from recordkit.stream.batching import BatchReferences
 from recordkit.stream.budget import refuse_healed
 from recordkit.stream.order import EpochOrder
-from recordkit.stream.plan import Planner
+from recordkit.stream.planner import Planner
 from recordkit.stream.windows import WindowLoader
 from recordkit.tensor.batch import Batch, concat_batches
 from recordkit.tensor.schema import width_factor

@@ -183,6 +183,15 @@ class EpochOrder:
             place -= counts[-1]
         return counts
 
+    def furthest(self, start: int, stop: int, limits: dict[int, float]) -> int:
+        """Return the last place up to `stop` before which no view has passed its limit."""
+
+        def passes_a_limit(place: int) -> bool:
+            counts = self.counts_before(place)
+            return any(counts[view] > limit for view, limit in limits.items())
+
+        return start + bisect.bisect_left(range(start + 1, stop + 1), True, key=passes_a_limit)
+
     def interleave(self, start: int, parts: Sequence[np.ndarray]) -> np.ndarray:
         """Merge each view's values for the places from `start` on into one array, in the epoch order."""
         counts = self.counts_before(start)
@@ -218,20 +227,26 @@ class Walk:
     The loop reads one record in `every` of those that it walks past, as other processes take the other batches.
     """
 
-    def __init__(self, order: EpochOrder, every: int = 1) -> None:
-        self._order, self._every = order, every
+    def __init__(self, order: EpochOrder, every: int = 1, may_hold: bool = True) -> None:
+        self.order, self._every, self._may_hold = order, every, may_hold
         self._windows: dict[int, tuple[Window, Window | None]] = {}
         self._arranged: dict[int, tuple[int, np.ndarray]] = {}
 
-    def segments(self, ranges: Sequence[Range], later: Callable[[], Sequence[Range]]) -> Iterator[Segment]:
-        """Yield the records of these ranges. `later` returns the ranges that follow, once the last window is near."""
-        order = self._order
+    def segments(
+        self, ranges: Sequence[Range], later: Callable[[], Sequence[Range]], stops: np.ndarray | None = None
+    ) -> Iterator[Segment]:
+        """Yield the records of these ranges. `later` returns the ranges that follow, once the last window is near.
+
+        Segments end where a view leaves its window, and at the ascending `stops` or else at some convenient length.
+        """
+        order = self.order
         for start, stop in ranges:
             while start < stop:
                 firsts, lasts = order.counts_before(start), order.counts_before(stop)
                 needed = [view for view, first in enumerate(firsts) if first < lasts[view]]
                 limits = {view: self._enter(view, firsts[view], ranges, later).stop for view in needed}
-                end = self._furthest(start, min(stop, start + _LONGEST_SEGMENT), limits)
+                end = start + _LONGEST_SEGMENT if stops is None else int(stops[stops.searchsorted(start, "right")])
+                end = order.furthest(start, min(stop, end), limits)
                 yield Segment({view: self._windows[view] for view in needed}, np.empty(0, np.int64))
                 windows, parts, chunks = {}, [np.empty(0, np.int64)] * len(firsts), 0
                 for view, (first, last) in enumerate(zip(firsts, order.counts_before(end), strict=True)):
@@ -248,7 +263,7 @@ class Walk:
     def _enter(self, view: int, place: int, ranges: Sequence[Range], later: Callable[[], Sequence[Range]]) -> Window:
         """Return the view's window at that place. On reaching a new one, also find the next that will be read."""
         if view not in self._windows or place >= self._windows[view][0].stop:
-            window, following = self._order.passes[view].window_at(place), None
+            window, following = self.order.passes[view].window_at(place), None
             foreseen = self._windows[view][1] if view in self._windows else None
             is_foreseen = foreseen and foreseen.start == window.start
             window = foreseen if foreseen and is_foreseen else self._weighed(view, window, ranges, later)
@@ -261,7 +276,9 @@ class Walk:
         self, view: int, window: Window, ranges: Sequence[Range], later: Callable[[], Sequence[Range]]
     ) -> Window:
         """Return the window, held only if the loop wants enough of its records."""
-        order, passes = self._order, self._order.passes[view]
+        if not self._may_hold:
+            return window._replace(is_held=False)
+        order, passes = self.order, self.order.passes[view]
 
         def places_in(ranges: Sequence[Range]) -> float:
             spans = ((order.counts_before(start)[view], order.counts_before(stop)[view]) for start, stop in ranges)
@@ -282,25 +299,16 @@ class Walk:
     def _first_from(self, view: int, place: int, ranges: Sequence[Range]) -> Window | None:
         """Return the first window that these ranges need of the view, from one of its own places on."""
         for start, stop in ranges:
-            first = max(self._order.counts_before(start)[view], place)
-            if first < self._order.counts_before(stop)[view]:
-                return self._order.passes[view].window_at(first)
+            first = max(self.order.counts_before(start)[view], place)
+            if first < self.order.counts_before(stop)[view]:
+                return self.order.passes[view].window_at(first)
         return None
-
-    def _furthest(self, start: int, stop: int, limits: dict[int, float]) -> int:
-        """Return the last place up to `stop` before which no view has passed its limit."""
-
-        def passes_a_limit(place: int) -> bool:
-            counts = self._order.counts_before(place)
-            return any(counts[view] > limit for view, limit in limits.items())
-
-        return start + bisect.bisect_left(range(start + 1, stop + 1), True, key=passes_a_limit)
 
     def _arrange(self, view: int, start: int, stop: int) -> np.ndarray:
         """Return the view's records from `start` to `stop`: as references within a held window, or else as numbers."""
         if view not in self._arranged or stop > self._arranged[view][0] + len(self._arranged[view][1]):
             self._arranged.pop(view, None)  # The old references are freed before the new ones are made.
-            passes, window = self._order.passes[view], self._windows[view][0]
+            passes, window = self.order.passes[view], self._windows[view][0]
             end = passes.last_arranged(window, stop)
             if window.is_held:
                 arranged = passes.arrange(window, references_to(passes.view, window.chunks), start, end)

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import heapq
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from recordkit.formats.picking import Lost
 from recordkit.kernels.checksum import crc32c
 from recordkit.kernels.order import cut_by_budget
-from recordkit.stream.budget import lengths_in_order, read_lengths, refuse_too_long, warn_of_unmeasured
-from recordkit.stream.order import EpochOrder, Range
+from recordkit.stream.budget import skip_or_clip
+from recordkit.stream.order import Range, Segment, Walk
 
 
 @dataclass(frozen=True)
@@ -22,11 +20,12 @@ class Batching:
     """The settings that decide how an epoch is cut into batches, and how those are assigned to the ranks."""
 
     batch_size: int | None
-    max_tokens: int | None
-    length_of: str | None
+    max_tokens: float | None
+    length_of: tuple[str, ...]
     too_long: str
     drop_last: bool
     world_size: int
+    by_length: bool = False
 
 
 class Plan(ABC):
@@ -46,8 +45,14 @@ class Plan(ABC):
         """Return where the rank's batches of those steps start. Step number `self.steps` gives the end of its last."""
 
     def to_read(self, rank: int, step: int) -> list[Range]:
-        """Return the ranges that the rank's batches from that step on hold."""
+        """Return the ranges of the epoch that hold the rank's batches from that step on."""
         return self._as_ranges([tuple(self.cuts(rank, np.array([step, self.steps])).tolist())])
+
+    def segments(
+        self, walk: Walk, rank: int, step: int, epoch: int, later: Callable[[], list[Range]]
+    ) -> Iterator[Segment]:
+        """Yield the records of the rank's batches from that step on. `later` is as for `Walk.segments`."""
+        return walk.segments(walk.order.in_epoch(epoch, self.to_read(rank, step)), later)
 
     def unread(self, step: int) -> list[Range]:
         """Return the ranges that no rank has read before that step, with all that `drop_last` leaves out."""
@@ -88,72 +93,29 @@ class CountPlan(Plan):
         return cuts + (rank * self._share + min(rank, self._longer))
 
 
-class BudgetPlan(Plan):
-    """A batch is as many records as fit. The fullest are halved until their number divides by the world size."""
+class ListedPlan(Plan):
+    """The batches have given bounds. The fullest are halved until their number divides by the world size."""
 
-    def __init__(self, ranges: Sequence[Range], lengths: np.ndarray, budget: int, batching: Batching) -> None:
+    def __init__(self, ranges: Sequence[Range], cuts: np.ndarray, batching: Batching) -> None:
         super().__init__(ranges, batching.world_size)
-        # Skipped records stay within the cuts, and are dropped from their batch once it is gathered.
-        skipped = np.flatnonzero(lengths > budget) if batching.too_long == "skip" else np.empty(0, np.int64)
-        lengths = np.delete(lengths, skipped) if len(skipped) else lengths
-        most = min(batching.batch_size or self.size, self.size)
-        budget = min(budget, 1 << 62)
-        cuts = cut_by_budget(np.minimum(lengths, min(budget, np.iinfo(np.int32).max)), budget, most)
-        if not batching.drop_last:
-            cuts = _halve_fullest(cuts, -(len(cuts) - 1) % batching.world_size)
-        self.steps = (len(cuts) - 1) // batching.world_size
-        self._cuts = cuts + (skipped - np.arange(len(skipped))).searchsorted(cuts)
-        self.checksum = crc32c(self._cuts)
+        self._cuts = cuts if batching.drop_last else _halve_fullest(cuts, -(len(cuts) - 1) % batching.world_size)
+        self.steps = (len(self._cuts) - 1) // batching.world_size
 
     def cuts(self, rank: int, steps: np.ndarray) -> np.ndarray:
         return self._cuts[rank * self.steps + steps]
 
 
-class Planner:
-    """Makes the plans of one stream's epochs when they are first needed, and keeps the latest two."""
+class BudgetPlan(ListedPlan):
+    """A batch is as many records as fit. `lengths` has a row for each of the `budgets`, and is overwritten."""
 
-    def __init__(self, order: EpochOrder, skips_damage: bool, threads: int | None) -> None:
-        self.order, self.skips_damage, self.threads = order, skips_damage, threads
-        self.unmeasured: list[Lost] = [{} for _ in order.views]
-        """By view and number, the records whose lengths were damaged. The plans count them as empty."""
-        self._orders = {order.version: order}
-        self._lengths: dict[str, list[np.ndarray]] = {}
-        self._plans: dict[tuple[Any, ...], Plan] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Planner, (self.order, self.skips_damage, self.threads)  # What grows with the data is left behind.
-
-    def order_of(self, version: int) -> EpochOrder:
-        """Return `order` as that version has it. Only a saved state asks for another than the stream's own."""
-        if version not in self._orders:
-            self._orders[version] = EpochOrder(self.order.views, self.order.ordering, version)
-        return self._orders[version]
-
-    def plan(self, version: int, epoch: int, ranges: tuple[Range, ...], batching: Batching) -> Plan:
-        key = self.order_of(version), epoch, ranges, batching
-        if (plan := self._plans.get(key)) is None:
-            plan = self._make(*key)
-            self._plans = dict([*list(self._plans.items())[-1:], (key, plan)])
-        return plan
-
-    def _make(self, order: EpochOrder, epoch: int, ranges: Sequence[Range], batching: Batching) -> Plan:
-        if batching.max_tokens is None:
-            return CountPlan(ranges, batching)
-        name, views = str(batching.length_of), order.views
-        if name not in self._lengths:
-            self._lengths[name] = [self._read_lengths(number, name, batching) for number in range(len(views))]
-        if batching.too_long == "raise":
-            for view, lengths in zip(views, self._lengths[name], strict=True):
-                refuse_too_long(view, lengths, name, batching.max_tokens)
-        lengths = lengths_in_order(order, self._lengths[name], order.in_epoch(epoch, ranges))
-        return BudgetPlan(ranges, lengths, batching.max_tokens, batching)
-
-    def _read_lengths(self, view: int, name: str, batching: Batching) -> np.ndarray:
-        lengths, damage = read_lengths(self.order.views[view], name, self.skips_damage, self.threads)
-        self.unmeasured[view] |= damage
-        if damage and batching.world_size > 1:
-            warn_of_unmeasured(damage)
-        return lengths
+    def __init__(self, ranges: Sequence[Range], lengths: np.ndarray, budgets: np.ndarray, batching: Batching) -> None:
+        most = min(batching.batch_size or lengths.shape[1], lengths.shape[1])
+        # Skipped records stay within the cuts, and are dropped from their batch once it is gathered.
+        skipped = skip_or_clip(lengths, budgets, batching.too_long)
+        lengths = np.ascontiguousarray(np.delete(lengths, skipped, axis=1)) if len(skipped) else lengths
+        super().__init__(ranges, cut_by_budget(lengths, budgets, most), batching)
+        self._cuts = self._cuts + (skipped - np.arange(len(skipped))).searchsorted(self._cuts)
+        self.checksum = crc32c(self._cuts)
 
 
 def _halve_fullest(cuts: np.ndarray, times: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from recordkit.stream.plan import Batching
 TOO_LONG = ("raise", "skip", "truncate")
 POSITION_KEYS = ("version", "epoch", "stretches", "step", "epochs_done", "plan_checksum")
 """The keys that change as a stream moves. All the others are its settings."""
+_BATCHING_KEYS = ("batch_size", "max_tokens", "length_of", "too_long", "drop_last", "world_size")
 _MOST_APPENDS_NAMED = 3
 
 
@@ -44,6 +46,7 @@ class State(NamedTuple):
     plan_checksum: int
 
     def to_json(self) -> dict[str, Any]:
+        names = self.batching.length_of
         return {
             "version": self.position.version,
             "epoch": self.position.epoch,
@@ -52,7 +55,9 @@ class State(NamedTuple):
             "epochs_done": self.position.epochs_done,
             **dataclasses.asdict(self.ordering),
             "weights": list(self.ordering.weights),
-            **dataclasses.asdict(self.batching),
+            **{name: getattr(self.batching, name) for name in _BATCHING_KEYS},
+            "length_of": list(names) if len(names) > 1 else next(iter(names), None),
+            **({"by_length": True} if self.batching.by_length else {}),
             "epochs": self.epochs,
             "fingerprint": self.fingerprint,
             "plan_checksum": self.plan_checksum,
@@ -83,16 +88,17 @@ def state_from_json(saved: Mapping[str, Any]) -> State:
                 f"This stream state is of version {saved['version']}, and this recordkit reads up to version "
                 f"{VERSION}. Upgrade recordkit."
             )
-        saved = {**saved, "weights": tuple(saved["weights"])}
+        names = (saved["length_of"],) if isinstance(saved["length_of"], str) else tuple(saved["length_of"] or ())
+        saved = {**saved, "weights": tuple(saved["weights"]), "length_of": names}
         ranges = tuple(map(tuple, saved["stretches"]))
         state = State(
             Position(saved["version"], saved["epoch"], ranges, saved["step"], saved["epochs_done"]),
             Ordering(*(saved[field.name] for field in dataclasses.fields(Ordering))),
-            Batching(*(saved[field.name] for field in dataclasses.fields(Batching))),
+            Batching(**{name: saved[name] for name in _BATCHING_KEYS}, by_length=bool(saved.get("by_length"))),
             *(saved[name] for name in ("epochs", "fingerprint", "plan_checksum")),
         )
         _check(state)
-    except (KeyError, TypeError, ValueError, IndexError) as error:
+    except (KeyError, TypeError, ValueError, IndexError, OverflowError) as error:
         raise UsageError(
             f"This is not a stream state ({error!r}). Pass what state_dict() returned, unchanged."
         ) from None
@@ -102,11 +108,12 @@ def state_from_json(saved: Mapping[str, Any]) -> State:
 def _check(state: State) -> None:
     (version, epoch, ranges, step, epochs_done), batching = state.position, state.batching
     bounds = [0, *(bound for start, stop in ranges for bound in (start, stop)), state.ordering.epoch_size]
-    sizes = [size for size in (batching.batch_size, batching.max_tokens) if size is not None]
+    budget = math.ceil(batching.max_tokens) if isinstance(batching.max_tokens, float) else batching.max_tokens
+    sizes = [size for size in (batching.batch_size, budget) if size is not None]
     counts = [version - 1, epoch, step, epochs_done, *bounds, *(size - 1 for size in [*sizes, batching.world_size])]
     if not all(type(count) is int and count >= 0 for count in counts):
         raise ValueError("a count is negative, or not a whole number")
     if bounds != sorted(bounds):
         raise ValueError("its ranges overlap, or leave the epoch")
-    if not sizes or batching.too_long not in TOO_LONG:
+    if not sizes or batching.too_long not in TOO_LONG or bool(budget or batching.by_length) != bool(batching.length_of):
         raise ValueError("its batch settings are not valid")

@@ -14,11 +14,13 @@ import numpy as np
 from recordkit.arguments import count_or_none, one_of, whole_number
 from recordkit.errors import CorruptionError, RecordKitWarning, UsageError
 from recordkit.stream.batching import BatchReferences, batched
-from recordkit.stream.budget import budgeted_field, within_budget
+from recordkit.stream.budget import checked_budget, within_budget
+from recordkit.stream.by_length import pools_span_windows
 from recordkit.stream.cursor import Cursor, Epoch
 from recordkit.stream.gathering import gathered
 from recordkit.stream.order import EpochOrder, Ordering, Walk
-from recordkit.stream.plan import Batching, Planner
+from recordkit.stream.plan import Batching
+from recordkit.stream.planner import Planner
 from recordkit.stream.sizing import DEFAULT_WINDOW, warn_of_unpaged
 from recordkit.stream.state import TOO_LONG
 from recordkit.tensor.schema import Schema
@@ -26,7 +28,14 @@ from recordkit.threads import ordered_map
 from recordkit.views.base import View
 
 if TYPE_CHECKING:
-    from recordkit.torch import StreamDataset
+    from recordkit.torch import Loader, StreamDataset
+
+
+class _Unset(int):
+    """The default of an option, as distinct from the same number when a user has given it."""
+
+
+_NO_RANK, _NO_WORLD_SIZE = _Unset(0), _Unset(1)
 
 
 class Stream:
@@ -94,10 +103,20 @@ class Stream:
 
         return StreamDataset(self, pin_memory=pin_memory)
 
+    def to_loader(self, device: Any = None, steps: int | None = None, group: Any = None) -> Loader:
+        """Return what to hand to a trainer: loops of one length, each going on from the last, of `to_torch()`'s batches.
+
+        Args:
+            device: Where the tensors go. They are pinned and copied ahead, on a thread.
+            steps: The batches in a loop. By default those of the first epoch.
+            group: The process group whose ranks share the data, if the stream was given none. By default all.
+        """
+        from recordkit.torch import Loader
+
+        return Loader(self, device, steps, group)
+
     def __copy__(self) -> Stream:
-        stream = Stream(self._cursor.detached(), self._rank, self._functions)
-        stream._reported = self._reported
-        return stream
+        return with_cursor(self, self._cursor.detached())
 
     def __repr__(self) -> str:
         world_size = self._cursor.batching.world_size
@@ -107,9 +126,7 @@ class Stream:
         """Make the batches of those epochs: order, batching, gathering and `map`, each a little ahead of the next."""
         planner, batching, trim = self._cursor.planner, self._cursor.batching, None
         if batching.too_long != "raise":
-            trim = functools.partial(
-                within_budget, str(batching.length_of), batching.max_tokens or 0, batching.too_long
-            )
+            trim = functools.partial(within_budget, batching.length_of, batching.max_tokens or 0, batching.too_long)
         on_skip = self._warn_of_skip if planner.skips_damage else None
         batches = gathered(self._ordered_and_batched(order, epochs), order, planner, on_skip, trim)
         with contextlib.closing(batches):
@@ -118,9 +135,11 @@ class Stream:
     def _ordered_and_batched(self, order: EpochOrder, epochs: Iterator[Epoch]) -> Iterator[BatchReferences]:
         walk, to_read = None, functools.partial(self._cursor.to_read, rank=self._rank)
         for epoch in epochs:
-            walk = walk or Walk(order, every=epoch.steps.step)
+            may_hold = not (self._cursor.batching.by_length and pools_span_windows(order))
+            walk = walk or Walk(order, epoch.steps.step, may_hold)
             later = list if epoch.following.is_between_loops else functools.partial(to_read, epoch.following)
-            yield from batched(walk.segments(to_read(epoch.position), later), epoch, self._rank, order.ordering.seed)
+            segments = epoch.plan.segments(walk, self._rank, epoch.position.step, epoch.position.epoch, later)
+            yield from batched(segments, epoch, self._rank, order.ordering.seed)
 
     def _apply(self, step: tuple[Any, int]) -> tuple[Any, int]:
         value, lost = step
@@ -152,25 +171,27 @@ class Streamable:
         self,
         *,
         batch_size: int | None = None,
-        max_tokens: int | None = None,
-        length_of: str | None = None,
+        max_tokens: float | None = None,
+        length_of: str | Sequence[str] | None = None,
         too_long: str = "raise",
         drop_last: bool = False,
         shuffle: bool = False,
         seed: int = 0,
         window: int | None = DEFAULT_WINDOW,
         epochs: int | None = 1,
-        rank: int = 0,
-        world_size: int = 1,
+        rank: int = _NO_RANK,
+        world_size: int = _NO_WORLD_SIZE,
         on_damage: str = "raise",
         threads: int | None = None,
+        by_length: bool = False,
     ) -> Stream:
         """Return batches in which, over all ranks, every record comes once an epoch.
 
         Args:
             batch_size: The most records in a batch. This, `max_tokens` or both must be given.
             max_tokens: The most rows that a batch has in the field `length_of`. Records stay whole.
-            length_of: May be left out if only one numeric field is ragged.
+            length_of: A field of sequences, a number such as a duration, or a list of those, of which each is held
+                to the budget. It may be left out if only one numeric field is ragged.
             too_long: For a record over `max_tokens`: "raise" before the first batch, "skip" or "truncate".
             drop_last: Drop what does not make a full batch for every rank.
             shuffle: Whether each epoch has a new order, which follows from `seed`.
@@ -181,23 +202,25 @@ class Streamable:
             rank: Which of `world_size` processes this is. All take the same number of steps.
             on_damage: "raise", or "skip" the damaged records, so that batches shrink and the steps stay.
             threads: How many read and decode. By default one for each core, up to eight, and more for URLs.
+            by_length: Whether records of like length share a batch. `max_tokens` then counts its padded size.
         """
         views, weights, epoch_size = self._mixture
         if batch_size is None and max_tokens is None:
             raise UsageError("A stream needs the size of its batches. Give batch_size=, max_tokens= or both.")
-        if max_tokens is not None:
-            length_of = budgeted_field(views[0].schema, length_of, too_long)
-        elif length_of is not None or too_long != "raise":
+        if max_tokens is None and (too_long != "raise" or (length_of is not None and not by_length)):
             raise UsageError(
                 "length_of and too_long belong to a token budget. Give max_tokens= too, or leave them out."
             )
+        is_measured = max_tokens is not None or by_length
+        budget = checked_budget(views[0].schema, max_tokens, length_of, too_long) if is_measured else (None, ())
+        is_ranked = not (isinstance(rank, _Unset) and isinstance(world_size, _Unset))
         batching = Batching(
             count_or_none("batch_size", batch_size),
-            count_or_none("max_tokens", max_tokens),
-            length_of,
+            *budget,
             one_of("too_long", too_long, TOO_LONG),
             bool(drop_last),
             whole_number("world_size", world_size, least=1),
+            bool(by_length),
         )
         if (rank := whole_number("rank", rank, least=0)) >= world_size:
             raise UsageError(f"rank={rank} is not among world_size={world_size} ranks, which count from 0.")
@@ -210,7 +233,7 @@ class Streamable:
         order = EpochOrder(views, Ordering(bool(shuffle), seed, window, weights, epoch_size))
         skips_damage = one_of("on_damage", on_damage, ("raise", "skip")) == "skip"
         planner = Planner(order, skips_damage, count_or_none("threads", threads))
-        return Stream(Cursor(planner, batching, count_or_none("epochs", epochs)), rank)
+        return Stream(Cursor(planner, batching, count_or_none("epochs", epochs)), rank if is_ranked else _NO_RANK)
 
 
 def mixture_of(data: Streamable) -> Mixture:
@@ -219,6 +242,18 @@ def mixture_of(data: Streamable) -> Mixture:
 
 def cursor_of(stream: Stream) -> Cursor:
     return stream._cursor
+
+
+def has_ranks(stream: Stream) -> bool:
+    """Return whether the user gave the stream a `rank` or a `world_size`."""
+    return not isinstance(stream._rank, _Unset)
+
+
+def with_cursor(stream: Stream, cursor: Cursor, rank: int | None = None) -> Stream:
+    """Return a stream with the same functions, at another position and perhaps of another rank."""
+    other = Stream(cursor, stream._rank if rank is None else rank, stream._functions)
+    other._reported = stream._reported
+    return other
 
 
 def is_mapped(stream: Stream) -> bool:
@@ -231,6 +266,6 @@ def batch_sizes_of(stream: Stream) -> set[int]:
     return set(np.diff(plan.cuts(stream._rank, np.arange(plan.steps + 1))).tolist())
 
 
-def share_of_loop(stream: Stream, worker: int, workers: int) -> Iterator[Any]:
-    """Return the batches of the stream's next loop that fall to one of several processes, which take turns."""
-    return stream._cursor.loop(stream._stages, workers, worker)
+def share_of_loop(stream: Stream, first: int, workers: int) -> Generator[Any, None, None]:
+    """Return the batches of the next loop, from `first` on, that fall to one of several processes in turn."""
+    return stream._cursor.loop(stream._stages, workers, first)

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
 import torch
 
 from recordkit.arguments import whole_number
-from recordkit.errors import BadValueError, CorruptionError, RecordKitError, RecordKitWarning, UsageError
-from recordkit.stream.stream import Stream, cursor_of, is_mapped, share_of_loop
-from recordkit.torch.tensors import collate_own, converted
+from recordkit.errors import RecordKitWarning, UsageError
+from recordkit.stream.state import Position
+from recordkit.stream.stream import Stream, cursor_of, has_ranks, is_mapped
+from recordkit.torch.callers import has_accelerator, is_called_from
+from recordkit.torch.iterators import OwnLoop, WorkerShare
+from recordkit.torch.tensors import collate_own, converted, map_tensors
 from recordkit.torch.workers import WorkerLink
+
+_LIGHTNING_TRAINING = "lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop"
 
 
 class StreamDataset(torch.utils.data.IterableDataset[Any]):
@@ -33,7 +38,13 @@ class StreamDataset(torch.utils.data.IterableDataset[Any]):
             warnings.warn("pin_memory=True does nothing, since there is no GPU.", RecordKitWarning, stacklevel=3)
         self._cursor = cursor = cursor_of(stream)
         self._link = cursor.followers = cursor.followers if isinstance(cursor.followers, WorkerLink) else WorkerLink()
-        self._warn_of_ranks()
+        self._is_accelerated = False
+        self._share: WorkerShare | None = None
+        """In a worker, this is its part of the current loop, or of the one that a loaded state goes on with."""
+        self._left: Position | None = None
+        """If the latest loop has had more than a peek, and has not finished an epoch, this is where it began."""
+        if not has_accelerator():
+            self._warn_of_ranks()
 
     @property
     def skipped_records(self) -> int:
@@ -41,60 +52,88 @@ class StreamDataset(torch.utils.data.IterableDataset[Any]):
         return self._stream.skipped_records + self._link.skipped_records()
 
     def __len__(self) -> int:
+        self._warn_of_lightning()
         if self._cursor.epochs != 1:  # A TypeError is how an iterable says that it has no length.
             raise TypeError("A loop of several epochs has no length. len(stream) is the steps in the current epoch.")
         return len(self._stream)
 
     def __iter__(self) -> Iterator[Any]:
         self._warn_of_ranks()
-        worker = torch.utils.data.get_worker_info()
-        return self._loop() if worker is None else self._share_of_loop(worker.id, worker.num_workers)
+        if (worker := torch.utils.data.get_worker_info()) is None:
+            return OwnLoop(self._loop(), self._cursor, self._link)
+        if not (self._share and self._share.is_loaded):
+            self._share = WorkerShare(copy.copy(self._stream), self._link)
+        return self._share.begin(worker.id, worker.num_workers)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop start that epoch. With DataLoader workers, call this before every loop."""
+        # Accelerate calls this before every loop, and in the main process.
+        self._is_accelerated = self._is_accelerated or is_called_from("accelerate.data_loader")
+        if self._is_accelerated and _distributed_ranks() > 1 and self._cursor.batching.world_size > 1:
+            raise UsageError(
+                "Trainer and Accelerate share a dataset out among the ranks, and this stream is already one rank's "
+                "share, so records would never be seen. Use stream.to_loader(), or leave out rank= and world_size=."
+            )
         self._stream.set_epoch(epoch)
+        self._left = None
 
     def state_dict(self, steps: int | None = None) -> dict[str, Any]:
         """Return the stream's state.
 
         DataLoader workers read ahead of the loop, so with them give `steps`: how many batches the loop has received.
         """
+        if self._share:
+            return self._share.state_dict()
         if steps is None or not self._link.are_in_use():
             return self._cursor.state_dict()
         return self._cursor.state_dict(self._cursor.after(whole_number("steps", steps, least=0)))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._stream.load_state_dict(state)
+        if isinstance(state, Mapping) and "worker_steps" in state:
+            self._share = WorkerShare(copy.copy(self._stream), self._link, state)
+        else:
+            self._stream.load_state_dict(state)
+        self._left = None
 
-    def _loop(self) -> Iterator[Any]:
+    def _loop(self) -> Generator[Any, None, None]:
         self._link.refuse_repeat()
-        self._link.send(self._cursor.start)
-        is_own = not (is_mapped(self._stream) or self._pins)
-        for batch in self._stream:
-            yield collate_own(batch) if is_own else converted(batch, self._pins)
-
-    def _share_of_loop(self, worker: int, workers: int) -> Iterator[Any]:
-        """Yield one worker's batches. Errors wait for `next`, because a persistent worker dies of any in `iter`."""
-        stream, link = copy.copy(self._stream), self._link
-        cursor = cursor_of(stream)
-        cursor.move_to(link.start_loop_in(worker) or cursor.start)
-        start, skipped = cursor.start, cursor.skipped_records
-        try:
-            for batch in share_of_loop(stream, worker, workers):
-                link.refuse_move_from(start)
-                link.report(worker, cursor.start.epoch != start.epoch, cursor.skipped_records - skipped)
-                skipped = cursor.skipped_records
-                yield converted(batch, pins=False)  # Pinned memory cannot pass between processes.
-        except (CorruptionError, BadValueError) as error:
-            # DataLoader makes a RuntimeError of any kind that it cannot build again from a message alone.
-            raise RecordKitError(str(error)) from None
+        self._link.send(start := self._cursor.start)
+        if self._left == start and self._cursor.planner.order.ordering.shuffle:
+            warnings.warn(
+                "The last loop was left before its epoch ended, so this one gives the same batches again. Call "
+                "set_epoch() first, or use stream.to_loader(), in which each loop goes on from the last.",
+                RecordKitWarning,
+                stacklevel=3,
+            )
+        convert, self._left = converted if is_mapped(self._stream) else collate_own, None
+        for step, batch in enumerate(self._stream):
+            if step == 1:
+                self._left = start
+            yield map_tensors(torch.Tensor.pin_memory, convert(batch)) if self._pins else convert(batch)
 
     def _warn_of_ranks(self) -> None:
-        distributed = torch.distributed
-        ranks = distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
-        if ranks > 1 and self._cursor.batching.world_size == 1:
+        if (ranks := _distributed_ranks()) > 1 and not has_ranks(self._stream) and not self._is_accelerated:
             message = (
-                f"torch.distributed has {ranks} ranks but the stream has one, so every rank reads every record. "
-                "Give stream() rank=torch.distributed.get_rank() and world_size=torch.distributed.get_world_size()."
+                f"torch.distributed has {ranks} ranks but the stream has one, so every rank reads every record. Use "
+                "stream.to_loader(), which finds its rank by itself. Outside Trainer and Accelerate, which share the "
+                "batches out themselves, you can also give stream() the rank= and the world_size=."
             )
             warnings.warn(message, RecordKitWarning, stacklevel=3)
+
+    def _warn_of_lightning(self) -> None:
+        if not is_called_from(*_LIGHTNING_TRAINING):
+            return
+        if is_called_from("torch.utils.data.dataloader"):
+            problem = "does not save the position of a dataset inside a DataLoader, so a resume starts at epoch 0"
+        elif self._cursor.epochs != 1:
+            problem = "reads ahead of a loop that has no length, so a resume loses a batch"
+        elif self._cursor.batching.length_of:
+            problem = "takes every epoch to be as long as the first, so it would never finish a longer one"
+        else:
+            return
+        warnings.warn(f"Lightning {problem}. Give it stream.to_loader() instead.", RecordKitWarning, stacklevel=3)
+
+
+def _distributed_ranks() -> int:
+    distributed = torch.distributed
+    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1

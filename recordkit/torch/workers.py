@@ -19,14 +19,15 @@ class WorkerLink:
     they have finished an epoch. They cannot move the stream on themselves, not knowing what the loop has received.
     """
 
-    _SENT, _SIZE, _USED, _BEGUN, _FINISHED, _SKIPPED = range(6)
-    _WORDS, _POSITION_BYTES = 1024, 256 << 10
+    _SENT, _SIZE, _USED, _BEGUN, _FINISHED, _CHOSEN, _DONE_BEFORE, _IS_EMPTY, _BY_WORKER = range(9)
+    _SKIPPED, _LOOPED_UNDER, _NEXT_EPOCH = range(3)
+    _WORDS, _POSITION_BYTES = _BY_WORKER + 3 * 1024, 256 << 10
 
     def __init__(self) -> None:
         self._memory = torch.zeros(8 * self._WORDS + self._POSITION_BYTES, dtype=torch.uint8, device="cpu")
         self._number = 1
         self._map()
-        self._words[self._SENT] = 1
+        self._words[self._SENT], self._words[self._CHOSEN] = 1, -1
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._memory, self._number
@@ -43,13 +44,41 @@ class WorkerLink:
         self._words[self._SIZE] = len(message)
         self._words[self._SENT] = self._number = self._number + 1
 
-    def start_loop_in(self, worker: int) -> Position | None:
+    def start_loop_in(self, worker: int, may_go_on: bool) -> Position | None:
         """Return where to start, or None if the cursor has not moved since this worker's copy of it was made."""
         self._reading = self._words[self._USED] = self._words[self._SENT]
-        if worker == 0:  # Only one checks, because another may finish this very loop before the rest have begun it.
+        # Only one checks, because another may finish this very loop before the rest have begun it.
+        if worker == 0 and not may_go_on:
             self.refuse_repeat()
             self._words[self._BEGUN] = self._reading
         return None if self._reading == self._number else self._sent()
+
+    def next_epoch_in(self, worker: int) -> int | None:
+        """Return the epoch after this worker's last loop, unless the cursor has moved since."""
+        _, number, epoch = self._by_worker[worker].tolist()
+        return epoch if number == self._words[self._SENT] else None
+
+    def note_loop(self, worker: int | None, next_epoch: int, is_resumed: bool) -> None:
+        """Note that a StatefulDataLoader has begun a loop that ends before that epoch."""
+        if worker is not None:
+            self._by_worker[worker, self._LOOPED_UNDER :] = self._words[self._SENT], next_epoch
+        if is_resumed or self._words[self._DONE_BEFORE]:
+            self._words[self._DONE_BEFORE] = next_epoch
+
+    def choose(self, epoch: int) -> int:
+        """A StatefulDataLoader loads its state only in the first loop, when the user's count of epochs has begun at 0.
+
+        So while that count catches up with the epochs that are done, the loops are empty.
+        """
+        words = self._words
+        words[self._IS_EMPTY] = 0 <= words[self._CHOSEN] < epoch < words[self._DONE_BEFORE]
+        words[self._CHOSEN] = epoch
+        if not words[self._IS_EMPTY]:
+            words[self._DONE_BEFORE] = 0
+        return max(epoch, int(words[self._DONE_BEFORE]))
+
+    def is_loop_empty(self) -> bool:
+        return bool(self._words[self._IS_EMPTY])
 
     def refuse_move_from(self, start: Position) -> None:
         """Raise if the cursor has moved in mid-loop. Workers begin at different moments, so only some would follow."""
@@ -63,10 +92,10 @@ class WorkerLink:
         if has_finished_epoch:
             self._words[self._FINISHED] = self._reading
         if skipped:
-            self._words[self._SKIPPED + worker] += skipped
+            self._by_worker[worker, self._SKIPPED] += skipped
 
     def skipped_records(self) -> int:
-        return int(self._words[self._SKIPPED :].sum())
+        return int(self._by_worker[:, self._SKIPPED].sum())
 
     def are_in_use(self) -> bool:
         return self._words[self._USED] == self._words[self._SENT]
@@ -82,7 +111,7 @@ class WorkerLink:
         if self._words[self._BEGUN] == self._words[self._FINISHED] == self._words[self._SENT]:
             raise RecordKitError(
                 "DataLoader workers have read this epoch already, and only moved their own copies of the stream. "
-                "Call set_epoch(epoch) before every loop, or iterate to_torch() with no workers."
+                "Call set_epoch(epoch) before every loop, or use stream.to_loader(), which needs no workers."
             )
 
     def _sent(self) -> Position:
@@ -91,3 +120,4 @@ class WorkerLink:
     def _map(self) -> None:
         memory = self._memory.share_memory_().numpy()
         self._words, self._position = memory[: 8 * self._WORDS].view(np.int64), memory[8 * self._WORDS :]
+        self._by_worker = self._words[self._BY_WORKER :].reshape(-1, 3)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -19,15 +19,20 @@ LENGTHS_PER_TASK = 32
 """One task reads the lengths of this many chunks, of which they are a small part."""
 
 
-def only_ragged_field(schema: Schema, counter: str) -> str:
-    """Return the field whose rows are counted when the user names none. `counter` is what counts them."""
+def counted_fields(schema: Schema, length_of: str | Sequence[str] | None, counter: str) -> list[str]:
+    """Return the names that a `length_of` option stands for. `counter` is what counts their rows."""
+    if length_of is not None:
+        names = list(length_of) if isinstance(length_of, list | tuple) else [length_of]
+        if not names or not all(isinstance(name, str) for name in names):
+            raise UsageError(f"length_of is a field's name, or a list of them, not {length_of!r:.80}.")
+        return list(dict.fromkeys(map(str, names)))
     ragged = [name for name, type in schema.items() if type.is_number and type.levels]
     if len(ragged) != 1:
         raise UsageError(
             f"{counter} counts the rows of one field, and the numeric sequences here are {ragged or 'none'}. "
             "Name the field with length_of=."
         )
-    return ragged[0]
+    return ragged
 
 
 def measured_in_parts(
@@ -42,9 +47,11 @@ def measured_in_parts(
         yield from pool.ordered(run, tasks_of(view, chunks[view.counts[chunks] > 0], LENGTHS_PER_TASK))
 
 
-def all_lengths(view: View, measure: Callable[[np.ndarray], np.ndarray], threads: int | None = None) -> np.ndarray:
-    """Return, as int32, the length that `measure` gives for the number of each of the view's records."""
-    lengths = np.empty(len(view), np.int32)
+def all_lengths(
+    view: View, measure: Callable[[np.ndarray], np.ndarray], threads: int | None = None, dtype: type = np.int32
+) -> np.ndarray:
+    """Return the length that `measure` gives for the number of each of the view's records."""
+    lengths: np.ndarray = np.empty(len(view), dtype)
     for task, part in measured_in_parts(view, np.arange(len(view.counts)), measure, threads):
         lengths[view.starts[task[0]] :][: len(part)] = part
     return lengths

@@ -59,7 +59,9 @@ def test_samples_agree_with_their_twin(counts, key):
     assert sampled(samples, owners, places).tolist() == twin_of(sampled)(samples, owners, places).tolist()
 
 
-@given(st.lists(st.integers(0, 12), max_size=60), st.integers(1, 20), st.integers(1, 70))
-def test_budget_cuts_agree_with_their_twin(lengths, budget, most):
-    lengths = np.array(lengths, np.int32)
-    assert cut_by_budget(lengths, budget, most).tolist() == twin_of(cut_by_budget)(lengths, budget, most).tolist()
+@given(
+    st.lists(st.tuples(*[st.integers(0, 12)] * 2), max_size=60), st.integers(1, 40), st.integers(1, 70), st.booleans()
+)
+def test_budget_cuts_agree_with_their_twin(lengths, budget, most, is_padded):
+    arguments = np.array(lengths, np.int32).reshape(-1, 2).T.copy(), np.array([budget, budget + 5]), most, is_padded
+    assert cut_by_budget(*arguments).tolist() == twin_of(cut_by_budget)(*arguments).tolist()

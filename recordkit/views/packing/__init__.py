@@ -9,7 +9,7 @@ from recordkit.errors import UsageError
 from recordkit.limits import MAX_RECORD_BYTES
 from recordkit.tensor.cutting import require_cuttable
 from recordkit.views.base import View
-from recordkit.views.measuring import only_ragged_field
+from recordkit.views.measuring import counted_fields
 from recordkit.views.packing.best_fit import TOO_LONG, BestFit
 from recordkit.views.packing.concat import Concat
 from recordkit.views.packing.view import Packing
@@ -20,7 +20,7 @@ _STRATEGIES = ("best_fit", "concat")
 def packed(view: View, length: int, length_of: str | Sequence[str] | None, strategy: str, too_long: str) -> View:
     if (length := whole_number("length", length, least=1)) > MAX_RECORD_BYTES:
         raise UsageError(f"A row of {length:,} tokens is beyond the limit for a record. Pack to a smaller length.")
-    names = [only_ragged_field(view.schema, "pack()")] if length_of is None else _names(length_of)
+    names = counted_fields(view.schema, length_of, "pack()")
     too_long, is_concat = one_of("too_long", too_long, TOO_LONG), one_of("strategy", strategy, _STRATEGIES) == "concat"
     chosen = Concat(view, names, length) if is_concat else BestFit(view, names, length, too_long)
     for field in map(view.schema.field, names):
@@ -30,10 +30,3 @@ def packed(view: View, length: int, length_of: str | Sequence[str] | None, strat
             require_cuttable(field, "Use strategy='best_fit' with too_long='skip'.")
     view.require_seekable("pack()")
     return Packing(chosen)
-
-
-def _names(length_of: str | Sequence[str]) -> list[str]:
-    names = list(length_of) if isinstance(length_of, list | tuple) else [length_of]
-    if not names or not all(isinstance(name, str) for name in names):
-        raise UsageError(f"length_of is a field's name, or a list of them, not {length_of!r:.80}.")
-    return list(dict.fromkeys(map(str, names)))
