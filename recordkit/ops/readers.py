@@ -80,8 +80,8 @@ def shuffle(reader: Reader, buffer_size: int | None = None, *, seed: int = 0, wi
 def batch(reader: Reader, batch_size: int | None = None, **settings: Any) -> Reader:
     """Batches of examples. Without it, `read` gives one stored record, in a Fluid file usually a whole mini-batch.
 
-    `settings` are a stream's: `max_tokens`, `length_of`, `too_long`, `drop_last`, `by_length`, `rank`, `world_size`, `on_damage`
-    and `threads`.
+    `settings` are a stream's: `max_tokens`, `length_of`, `too_long`, `drop_last`, `by_length`, `rank`, `world_size`,
+    `on_damage` and `threads`.
     """
     _require_known(settings, _BATCH_SETTINGS)
     if is_batched(_checked(reader)):

@@ -198,7 +198,8 @@ def _stated_lengths(view: View, numbers: np.ndarray, name: str) -> Measured:
 
 
 def _equally_long(view: View, name: str, numbers: np.ndarray, lengths: np.ndarray) -> list[str]:
-    """Return the other fields of numbers that have these lengths in those records."""
+    """Return the other fields of numbers that have these lengths in those records, and in the first few."""
+    numbers = np.union1d(numbers, np.arange(min(len(view), _MOST_COMPARED)))
     others = [other for other, type in view.schema.items() if type.is_number and type.levels and other != name]
     return [other for other in others if np.array_equal(view.lengths(numbers, other).lengths, lengths[numbers])]
 

@@ -1,7 +1,7 @@
 """Batches of records of like length, for models that pad. Saved states rely on this arithmetic.
 
-The epoch order is cut into *pools*. Each is sorted by length and cut into batches, and those are shuffled. The result is
-the *sorted order*, in which this plan's ranges and cuts are counted. It is the same on any world size.
+The epoch order is cut into *pools*. Each is sorted by length and cut into batches, and those are shuffled. The result
+is the *sorted order*, in which this plan's ranges and cuts are counted. It is the same on any world size.
 """
 
 from __future__ import annotations

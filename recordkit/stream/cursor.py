@@ -122,8 +122,8 @@ class Cursor:
         is_alike = dataclasses.replace(saved.batching, world_size=self.batching.world_size) == self.batching
         if is_begun and not is_alike and (saved.batching.by_length or self.batching.by_length):
             raise UsageError(
-                "With by_length=True the order follows from the batch settings, so in mid-epoch only the world size may "
-                f"change. This state was saved with {saved.batching}. Use those, or start a new epoch with set_epoch()."
+                "With by_length=True the order follows from the batch settings, so in mid-epoch only the world size "
+                f"may change. This state has {saved.batching}. Use those, or start a new epoch with set_epoch()."
             )
         if position.step:
             plan = self.planner.plan(position.version, position.epoch, position.ranges, saved.batching)

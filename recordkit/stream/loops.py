@@ -41,6 +41,10 @@ class Loops:
         self._origin = _Mark(self._cursor.start, 0, self.steps)
         self._move_to(self._origin)
 
+    @property
+    def loop(self) -> int:
+        return self._latest.loop
+
     def next_loop(self, function: Callable[[Any], Any] | None) -> Generator[Any, None, None]:
         """Yield the next loop's batches, after one more `map` function if there is any."""
         if self._was_left:

@@ -104,7 +104,7 @@ class Stream:
         return StreamDataset(self, pin_memory=pin_memory)
 
     def to_loader(self, device: Any = None, steps: int | None = None, group: Any = None) -> Loader:
-        """Return what to hand to a trainer: loops of one length, each going on from the last, of `to_torch()`'s batches.
+        """Return what to hand to a trainer: `to_torch()`'s batches, in loops of one length that follow one another.
 
         Args:
             device: Where the tensors go. They are pinned and copied ahead, on a thread.
@@ -212,11 +212,12 @@ class Streamable:
                 "length_of and too_long belong to a token budget. Give max_tokens= too, or leave them out."
             )
         is_measured = max_tokens is not None or by_length
-        budget = checked_budget(views[0].schema, max_tokens, length_of, too_long) if is_measured else (None, ())
+        budget, names = checked_budget(views[0].schema, max_tokens, length_of, too_long) if is_measured else (None, ())
         is_ranked = not (isinstance(rank, _Unset) and isinstance(world_size, _Unset))
         batching = Batching(
             count_or_none("batch_size", batch_size),
-            *budget,
+            budget,
+            names,
             one_of("too_long", too_long, TOO_LONG),
             bool(drop_last),
             whole_number("world_size", world_size, least=1),

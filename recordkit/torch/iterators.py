@@ -1,4 +1,4 @@
-"""The loops of a StreamDataset, in the main process and in a worker, with the states that a StatefulDataLoader saves."""
+"""The loops of a StreamDataset, in the main process and in a worker, with the states that torchdata saves."""
 
 from __future__ import annotations
 

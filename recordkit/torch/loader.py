@@ -41,6 +41,11 @@ class Loader:
         )
 
     @property
+    def epoch(self) -> int:
+        """The number of the loop that the next batch belongs to."""
+        return self._loops().loop
+
+    @property
     def skipped_records(self) -> int:
         """How many of this rank's records `on_damage="skip"` has cost."""
         return self._made.skipped_records if self._made else 0

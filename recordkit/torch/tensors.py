@@ -38,8 +38,8 @@ class Ragged(_RaggedParts):
             values, offsets = values
         elif is_called_from("accelerate.utils.operations") and not _belong_together(values, offsets):
             raise UsageError(
-                "Accelerate joins and slices each tensor of a batch by its rows, which parts a Ragged's values from its "
-                "offsets. Use stream.to_loader(), which Accelerate leaves as it is."
+                "Accelerate joins and slices each tensor of a batch by its rows, which parts a Ragged's values from "
+                "its offsets. Use stream.to_loader(), which Accelerate leaves as it is."
             )
         return super().__new__(cls, values, offsets)
 
@@ -59,7 +59,7 @@ class Ragged(_RaggedParts):
         )
 
     def to_padded(self, pad_value: float = 0, length: int | None = None) -> torch.Tensor:
-        """Return a dense tensor, with each level padded to its longest sequence, and the innermost to `length` if given."""
+        """Return a dense tensor, with each level padded to its longest sequence, or the innermost to `length`."""
         is_nested = isinstance(self.values, Ragged)
         rows = self.values.to_padded(pad_value, length) if is_nested else self.values
         present = self._present(None if is_nested else length)

@@ -1,7 +1,12 @@
+import json
+import warnings
+
 import pytest
 
 import recordkit as rk
 from tests.builders import flat, record, write_records
+
+pytestmark = pytest.mark.filterwarnings("ignore:The stream truncates")
 
 
 def test_a_record_over_the_budget_is_reported_before_the_first_batch(dataset_of):
@@ -39,3 +44,62 @@ def test_a_field_that_came_late_has_no_rows_before(tmp_path):
         writer.write_batch({"id": [0] * 70_000})
     write_records(tmp_path / "a.rio", records)
     assert [len(batch) for batch in rk.open(tmp_path).stream(max_tokens=100)] == [150, 70_050]
+
+
+@pytest.fixture
+def pairs(tmp_path):
+    lengths = [(2, 5), (3, 1), (9, 9), (1, 4), (4, 1), (1, 8)]
+    records = [{"ids": [7] * a, "labels": [8] * a, "target": [9] * b, "seconds": a + b / 10} for a, b in lengths]
+    return rk.open(write_records(tmp_path / "a.rio", records))
+
+
+def test_each_field_of_a_list_is_held_to_the_budget(pairs):
+    assert [len(batch) for batch in pairs.stream(max_tokens=9, length_of=["ids", "target"])] == [2, 1, 2, 1]
+    with pytest.raises(rk.RecordKitError, match=r"record 2 .* 8 rows in 'target'"):
+        len(pairs[3:].stream(max_tokens=7, length_of=["ids", "target"]))
+
+
+@pytest.mark.parametrize(
+    ("length_of", "too_long", "lengths", "told"),
+    [
+        (["ids", "labels"], "truncate", [17, 17, 28], ["truncates 1 of 6 records", "3 of 20 tokens in 'labels'."]),
+        ("ids", "truncate", [17, 20, 28], ["3 of 20 tokens in 'ids'", "length_of=['ids', 'labels']"]),
+        (["ids", "target"], "skip", [10, 10, 11], ["skips 2 of 6", "10 of 20 tokens in 'ids' and 17 of 28 tokens"]),
+    ],
+)
+def test_what_is_left_out_is_told_once(pairs, length_of, too_long, lengths, told):
+    stream = pairs.stream(max_tokens=6, length_of=length_of, too_long=too_long, epochs=2)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        batches = list(stream)
+    assert [sum(len(batch[name].data) for batch in batches) // 2 for name in ("ids", "labels", "target")] == lengths
+    assert len(caught) == 1 and all(part in str(caught[0].message) for part in told)
+
+
+def test_a_number_may_be_the_length(pairs):
+    def seconds(stream):
+        return [batch["seconds"].tolist() for batch in stream]
+
+    assert seconds(pairs.stream(max_tokens=9.9, length_of="seconds")) == [[2.5, 3.1], [9.9], [1.4, 4.1, 1.8]]
+    streams = [pairs.stream(max_tokens=5.5, length_of="seconds", too_long="skip", by_length=True) for _ in range(2)]
+    with pytest.warns(rk.RecordKitWarning, match="9.9 of 22.8 in 'seconds'"):
+        first = seconds([next(iter(streams[0]))])
+        streams[1].load_state_dict(json.loads(json.dumps(streams[0].state_dict())))
+    assert sorted(first + seconds(streams[1])) == [[1.4, 1.8], [2.5], [3.1], [4.1]]
+
+
+@pytest.mark.parametrize(
+    ("value", "options", "message"),
+    [
+        (None, {}, "record 1 .* has x=None"),
+        (-1.0, {}, "has x=-1.0, which is no length"),
+        (float("nan"), {}, "has x=nan"),
+        (12.5, {}, "has x=12.5, more than max_tokens=9.* to 13"),
+        (1.0, {"too_long": "truncate"}, "cannot be cut short"),
+        (1.0, {"length_of": ["x", "t"], "max_tokens": 9.5}, "whole number"),
+    ],
+)
+def test_a_number_that_is_no_length_is_explained(tmp_path, value, options, message):
+    dataset = rk.open(write_records(tmp_path / "a.rio", [{"x": 1.0, "t": [1]}, {"x": value, "t": [1]}]))
+    with pytest.raises(rk.RecordKitError, match=message):
+        len(dataset.stream(**{"max_tokens": 9, "length_of": "x"} | options))

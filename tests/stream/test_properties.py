@@ -5,12 +5,14 @@ import itertools
 import json
 from unittest import mock
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import recordkit as rk
 from tests.builders import flat, ids, record
 
+pytestmark = pytest.mark.filterwarnings("ignore:The stream skips")
 LONGEST = 10
 sizes = st.sampled_from([1, 2, 7, 24, 61, 150])
 sources = st.lists(st.tuples(sizes, st.sampled_from([1, 0.3, 5])), min_size=1, max_size=3)

@@ -1,6 +1,7 @@
 import copy
 import itertools
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -69,6 +70,46 @@ def test_a_ragged_field_feeds_attention():
     assert frames.positions().tolist() == field.positions().tolist()
     assert frames.segment_ids().tolist() == field.segment_ids().tolist()
     assert rkt.from_field(field[:0]).max_seqlen() == 0
+
+
+def test_a_nested_tensor_pads_to_the_longest_sequence():
+    tokens = rkt.from_field(rk.LoDTensor.from_lengths(np.arange(9.0), [2, 4, 3]))
+    assert torch.nested.to_padded_tensor(tokens.nested(), 0).shape == (3, 4)
+
+
+@pytest.mark.parametrize("length", [None, 4])
+@pytest.mark.parametrize(
+    ("values", "type"), [([[1, 2], [], [3]], "uint16[*]"), ([[[[1, 2]], []], [], [[[3, 4], [5, 6]]]], "int8[*,*,2]")]
+)
+def test_a_ragged_field_pads_as_its_tensor_does(values, type, length):
+    field = rk.LoDTensor.from_list(values, type)
+    ragged, padded = rkt.from_field(field), field.to_padded(9, length)
+    assert ragged.to_padded(9, length).tolist() == padded.tolist()
+    assert (
+        ragged.mask(length).tolist() == (padded != 9).reshape(*padded.shape[: len(field.lod) + 1], -1)[..., 0].tolist()
+    )
+    with pytest.raises(rk.RecordKitError, match="does not fit length=1"):
+        ragged.mask(1)
+
+
+def test_a_loop_that_would_repeat_the_last_is_warned_of(stream, recwarn):
+    data = stream().to_torch()
+    for count in (1, 1, 3):
+        ids(itertools.islice(data, count))
+    assert not recwarn
+    with pytest.warns(rk.RecordKitWarning, match="same batches again.*to_loader"):
+        next(iter(data))
+
+
+def test_each_worker_reads_only_its_own_long_records(tmp_path):
+    with rk.Writer(tmp_path / "a.rio") as writer:
+        writer.write_batch({"photo": np.random.default_rng(0).integers(0, 256, (120, 100_000), np.uint8)})
+
+    def bytes_read(_):
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    counts = list(loader(rk.open(tmp_path / "a.rio").stream(batch_size=4, shuffle=True).map(bytes_read).to_torch(), 3))
+    assert 3.5e6 < max(counts) < 6e6
 
 
 def test_other_kinds_of_field():
