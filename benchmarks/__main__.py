@@ -22,6 +22,7 @@ BENCHMARKS = {
     "sizes": "epochs",
     "tfrecord": "epochs",
     "features": "streams",
+    "by_length": "streams",
     "s3": "streams",
     "mixing": "streams",
     "planning": "planning",

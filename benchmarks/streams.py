@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,22 @@ def features(settings: Settings) -> Iterator[Row]:
     took = race({"plain": work.contender(path), **contenders}, settings.rounds)
     for name in contenders:
         yield Row.of_epochs(f"{name}, tokens", "stream()", took[name], took["plain"], target=0.75)
+
+
+def by_length(settings: Settings) -> Iterator[Row]:
+    work = workload("documents", settings)
+    path, options = (
+        work.native(),
+        {"batch_size": None, "max_tokens": 1 << 15, "too_long": "truncate", "by_length": True},
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", rk.RecordKitWarning)
+        for title, own, limit in [("by_length", options, 1), ("a plain stream", {"batch_size": work.batch_size}, None)]:
+            lengths = [batch["tokens"].lengths for batch in read_stream(path, shuffle=True, **own)]
+            padding = 1 - sum(each.sum() for each in lengths) / sum(len(each) * each.max() for each in lengths)
+            yield Row(f"Padding of {title}, documents", "the limit", 100 * padding, 10, "%", at_most=limit)
+    took = race({"plain": work.contender(path), "sorted": work.contender(path, **options)}, settings.rounds)
+    yield Row.of_epochs("by_length, documents", "stream()", took["sorted"], took["plain"], target=0.5)
 
 
 def _read_mix(path: Path, **options: Any) -> rk.Stream:

@@ -11,7 +11,7 @@ from tests.needs import need_module
 
 GOLDEN = Path(__file__).parent / "golden" / "public-api.txt"
 MODULES = ["recordkit", *(f"recordkit.{name}" for name in ("runtime", "ops", "optim", "layers", "torch", "ray"))]
-ONLY_RETURNED = {"Dataset", "Stream", "Reader", "Symbol", "Parameter", "Variable", "StreamDataset"}
+ONLY_RETURNED = {"Dataset", "Stream", "Reader", "Symbol", "Parameter", "Variable", "StreamDataset", "Loader"}
 
 
 def signature(function):

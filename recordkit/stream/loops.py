@@ -76,8 +76,9 @@ class Loops:
         self._peeks = 0
 
     def state_dict(self, of_next_loop: bool = False) -> dict[str, Any]:
-        position, loop, left, _ = self._start if of_next_loop else self._latest
-        return self._cursor.state_dict(position._replace(epochs_done=0)) | {"loop": [loop, left, self.steps]}
+        position, loop, left, is_replanned = self._start if of_next_loop else self._latest
+        own = {"number": loop, "left": left, "steps": self.steps, "is_replanned": is_replanned}
+        return self._cursor.state_dict(position._replace(epochs_done=0)) | {"loop": own}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """A stream's state counts as one whose loop is its epoch."""
@@ -89,8 +90,8 @@ class Loops:
             is_whole = position == cursor.start_of(position.epoch, position.version) or self._has_own_length
             mark = _Mark(position, position.epoch, self.steps if is_whole else min(rest, self.steps))
         else:
-            loop, left, steps = _checked_loop(state["loop"])
-            mark = _Mark(position, loop, left)
+            loop, left, steps, is_replanned = _checked_loop(state["loop"])
+            mark = _Mark(position, loop, left, is_replanned)
             if steps != self.steps or saved.batching != cursor.batching:
                 version, epoch, ranges, step, _ = saved.position
                 was_to_the_end = (
@@ -141,8 +142,9 @@ class Loops:
         return cursor
 
 
-def _checked_loop(saved: Any) -> tuple[int, int, int]:
+def _checked_loop(saved: Any) -> tuple[int, int, int, bool]:
     match saved:
-        case [int(loop), int(left), int(steps)] if loop >= 0 and 0 <= left <= steps:
-            return loop, left, steps
+        case {"number": int(loop), "left": int(left), "steps": int(steps), "is_replanned": bool(is_replanned)}:
+            if loop >= 0 and 0 <= left <= steps:
+                return loop, left, steps, is_replanned
     raise UsageError(f"This is not a loader's state, as its loop is {saved!r:.80}. Pass what state_dict() returned.")
