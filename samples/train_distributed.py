@@ -36,8 +36,7 @@ def train(folder: Path, crash_at: int | None) -> None:
         make_data(folder / "train.rio")
     dist.barrier()
 
-    stream = rk.open(folder / "train.rio").stream(batch_size=32, shuffle=True, rank=rank, world_size=world_size)
-    batches = stream.to_torch()
+    batches = rk.open(folder / "train.rio").stream(batch_size=32, shuffle=True).to_loader()
     model = torch.nn.EmbeddingBag(VOCABULARY, 2, include_last_offset=True)
     times_seen = torch.zeros(RECORDS, dtype=torch.int64)
     if (folder / "checkpoint.pt").exists():

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.needs import missing
+from tests.needs import missing, need_module
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -40,6 +40,8 @@ def runnable_blocks(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(runnable_blocks(page))], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
+    if "--chat" in "".join(source for _, source in runnable_blocks(page)):
+        need_module("transformers")
     shutil.copytree(ROOT / "samples", tmp_path / "samples")
     (tmp_path / "examples.py").write_text(RUNNER.format(blocks=list(runnable_blocks(page))))
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

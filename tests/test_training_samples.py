@@ -1,5 +1,6 @@
 """The training samples, on data small enough to learn at once."""
 
+import re
 import struct
 import subprocess
 import sys
@@ -7,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
+from tests.needs import need_module
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -34,3 +37,23 @@ def test_the_text_sample_learns(tmp_path):
     for category in "cats", "dogs", "fish":
         (tmp_path / category).write_text("\n%\n".join(f"I have {count} {category}." for count in range(200)))
     assert final_accuracy("train_text.py", "--data", tmp_path) > 0.9
+
+
+def output_of_its_own_commands(sample, folder, options):
+    need_module("torch"), need_module("transformers")
+    (folder / "samples").symlink_to(SAMPLES)
+    commands = [line.strip() for line in (SAMPLES / sample).read_text().split('"""')[1].splitlines()[2:]]
+    script = f"PATH={Path(sys.executable).parent}:$PATH; {' && '.join(commands)} {options}"
+    result = subprocess.run(["bash", "-c", script], cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_the_pretraining_sample_learns(tmp_path):
+    assert float(output_of_its_own_commands("pretrain.py", tmp_path, "--steps 8").split()[-1]) < 5  # It starts at 10.8.
+
+
+def test_the_chat_sample_learns_to_answer_and_to_stop(tmp_path):
+    assert re.search(
+        r"opposite of hot\? It is \w+\.\n\Z", output_of_its_own_commands("finetune_chat.py", tmp_path, "--steps 70")
+    )
