@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from recordkit.conversion.exports.jsonl import json_lines
+from recordkit.dataset.dataset import stored_metadata_of
 from recordkit.dataset.opening import read_in_order
 from recordkit.storage import Storage
 from recordkit.tensor.batch import Batch
@@ -32,8 +33,9 @@ def _rows(_: click.Context, __: click.Parameter, text: str | None) -> slice | No
 @options.paths
 @click.option("-n", "--head", metavar="N", type=click.IntRange(0), help="Only the first N records.")
 @click.option("--rows", metavar="A:B", callback=_rows, help="Only these records, as in a Python slice. N alone is one.")
+@click.option("--decode", is_flag=True, help="Show token ids as text, by the tokenizer that the metadata names.")
 @options.reading
-def cat(paths: tuple[str, ...], head: int | None, rows: slice | None, **reading: Any) -> None:
+def cat(paths: tuple[str, ...], head: int | None, rows: slice | None, decode: bool, **reading: Any) -> None:
     """Print records as JSON Lines, in their stored order. Bytes are written in base64, and times in ISO 8601.
 
     \b
@@ -41,8 +43,14 @@ def cat(paths: tuple[str, ...], head: int | None, rows: slice | None, **reading:
       recordkit cat train.rio --rows 1000:1010 --columns text,label
     """
     batches: Iterable[Batch]
-    if rows or reading["types"]:  # both need the index: for the records' numbers, and for the whole schema
-        batches = options.open_dataset(paths, **reading)[rows or slice(None)][:head].stream(batch_size=256)
+    if rows or reading["types"] or decode:  # These need the index, for the records' numbers, schema or metadata.
+        dataset = options.open_dataset(paths, **reading)
+        batches = dataset[rows or slice(None)][:head].stream(batch_size=256)
+        if decode:
+            from recordkit.conversion.decoding import TokenDecoder
+
+            storage = Storage(reading["storage_options"])
+            batches = map(TokenDecoder(paths[0], dataset.schema, stored_metadata_of(dataset), storage).decoded, batches)
     else:
         del reading["types"]
         batches = read_in_order(list(paths), storage=Storage(reading.pop("storage_options")), **reading)

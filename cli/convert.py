@@ -20,8 +20,13 @@ if TYPE_CHECKING:
 _FIELDS_SHOWN = 40
 
 
-def _models(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[str, str] | None:
-    return options.pairs(texts, lambda text: text.partition("="), "text=openai-community/gpt2") or None
+def _models(_: click.Context, flag: click.Parameter, texts: Sequence[str]) -> dict[str, str] | None:
+    example = "messages=HuggingFaceTB/SmolLM2-135M-Instruct" if flag.name == "chat" else "text=openai-community/gpt2"
+    return options.pairs(texts, lambda text: text.partition("="), example) or None
+
+
+def _token(_: click.Context, __: click.Parameter, text: str | None) -> int | str | None:
+    return int(text) if text and text.isdecimal() else text
 
 
 def _delimiter(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
@@ -71,7 +76,7 @@ def _delimiter(_: click.Context, __: click.Parameter, text: str | None) -> str |
     "--input-format",
     metavar="NAME",
     help="What the inputs are, if neither name nor content tells: jsonl, json, csv, tsv, text, libsvm, parquet, "
-    "arrow, npy, npz, idx, webdataset, images or recordio.",
+    "arrow, npy, npz, idx, megatron, tokens, webdataset, images or recordio.",
 )
 @options.payload
 @click.option("--encoding", metavar="NAME", help="The encoding of text input, such as cp1252. By default, UTF-8.")
@@ -101,10 +106,24 @@ def _delimiter(_: click.Context, __: click.Parameter, text: str | None) -> str |
     help="JSON: the layout in which pandas wrote a table.",
 )
 @click.option("--append", is_flag=True, help="Add shards to the folder, which is made if need be. The old ones stay.")
+@click.option("--eos", is_flag=True, help="End each text of --tokenize with the end token, if the tokenizer adds none.")
+@click.option(
+    "--chat",
+    metavar="FIELD=MODEL",
+    multiple=True,
+    callback=_models,
+    help="Add the token ids of a field of messages, by the model's chat template, and a mask of the assistant's turns.",
+)
+@click.option(
+    "--end-token",
+    metavar="TOKEN",
+    callback=_token,
+    help="The end token's id or text: where to cut a flat file of tokens, or in place of the model's own.",
+)
 @options.storage
 def convert(inputs: tuple[str, ...], output: str, **settings: Any) -> None:
-    """Convert JSON Lines, CSV, Parquet, Arrow, NumPy, IDX, text, LibSVM, image folders, WebDataset or any
-    RecordIO dialect. The output's extension chooses its format, and it appears whole or not at all.
+    """Convert JSON Lines, CSV, Parquet, Arrow, NumPy, IDX, text, LibSVM, token files, image folders, WebDataset or
+    any RecordIO dialect. The output's extension chooses its format, and it appears whole or not at all.
 
     An INPUT is a file, folder, zip, tar, glob or URL, or - for standard input. Several follow one another, and
     inputs written NAME=PATH are joined side by side.

@@ -99,9 +99,11 @@ class BaseDataset:
         """Warn of what is likely a flag that the folder was made with, and that this run was not given."""
         for name, model in by_field(self.manifest.metadata, TOKENIZERS).items():
             if name in self.schema and name not in found:
+                source = name.removesuffix("_tokens")
+                flag = "--chat" if f"{source}_mask" in self.schema else "--tokenize"
                 warn(
                     f"{self.path} has the token ids {name!r}, but the new records have none, so theirs are null. "
-                    f"To make them, give --tokenize {name.removesuffix('_tokens')}={model}."
+                    f"To make them, give {flag} {source}={model}."
                 )
         for name, type in self.schema.items():
             is_widened = type.element in ("float16", "float32") and schema.get(name, type).element == "float64"

@@ -17,6 +17,7 @@ from recordkit.conversion import cluster
 from recordkit.conversion.appending import SHARD_BYTES, AppendedFolder, AppendTarget, check_is_no_file, find_base
 from recordkit.conversion.bad_rows import BadRows
 from recordkit.conversion.base_dataset import BaseDataset
+from recordkit.conversion.chats import Chat
 from recordkit.conversion.exporting import ExportFile, ExportFolder
 from recordkit.conversion.fields import Fields
 from recordkit.conversion.handover import consume_behind
@@ -29,7 +30,8 @@ from recordkit.conversion.shard_folder import ShardFolder, ShardTarget
 from recordkit.conversion.shard_writer import after
 from recordkit.conversion.shuffle import shuffled
 from recordkit.conversion.sizes import parse_size
-from recordkit.conversion.sources.base import Rows, Source, numbered, parts_below
+from recordkit.conversion.sources.base import Rows, Source, numbered, parts_below, warn
+from recordkit.conversion.sources.flat_tokens import as_sequences
 from recordkit.conversion.spool import Spool, scratch_folder
 from recordkit.conversion.targets import Format, RecordFile, Target, choose_format
 from recordkit.conversion.tokens import Tokenizer
@@ -46,6 +48,7 @@ from recordkit.tensor.schema import Schema
 from recordkit.tensor.values.conform import checked_types
 from recordkit.threads import usable_cores
 
+_EXAMPLES = {"tokenize": "text=openai-community/gpt2", "chat": "messages=HuggingFaceTB/SmolLM2-135M-Instruct"}
 _MOST_JOBS = 16  # This caps the default, as each thread holds a few batches and more would only wait for the writer.
 
 
@@ -101,6 +104,9 @@ def convert(
     verbatim: bool = False,
     escape: str | None = None,
     append: bool = False,
+    eos: bool = False,
+    chat: Mapping[str, AnyPath] | str | Sequence[str] | None = None,
+    end_token: int | str | None = None,
 ) -> Summary:
     """Convert a dataset from one format to another, in bounded memory. The output appears whole or not at all.
 
@@ -132,6 +138,10 @@ def convert(
         names, verbatim, escape: For CSV: the names of its columns, whether to keep its spaces and empty rows, and the
             character that comes before a quote within quotes, if quotes are not doubled.
         append: Whether to add shards to the folder `output`, which is made if need be. Its old shards are not touched.
+        eos: Whether to end each text of `tokenize` with the tokenizer's end token, if it has not added one.
+        chat: A model, as a folder or a name on the hub, for each field of conversations. By its chat template,
+            `messages` gets `messages_tokens` and `messages_mask`, which is 1 on what the assistant says.
+        end_token: The id or the text of the end token, in place of the model's. A flat file of tokens is cut after it.
     """
     storage, output = Storage(storage_options), path_text(output)
     if append and overwrite:
@@ -140,8 +150,13 @@ def convert(
         shard_size = SHARD_BYTES
     # The codec of an append can be checked only once the folder's dialect is known.
     chosen = choose_format(output, format, None if append else codec, shard_size is not None, append)
-    tokenizers = {name: Tokenizer(model, storage) for name, model in _models(tokenize).items()}
-    fields = Fields(checked_types(types), None if columns is None else _texts("columns", columns), tokenizers)
+    _check_endings(eos, end_token, bool(tokenize), bool(chat) or input_format == "tokens")
+    tokenizers = {
+        name: Tokenizer(model, storage, eos, end_token) for name, model in _models("tokenize", tokenize).items()
+    }
+    chats = [Chat(name, model, storage, end_token) for name, model in _models("chat", chat).items()]
+    declared = as_sequences(checked_types(types)) if input_format == "tokens" else checked_types(types)
+    fields = Fields(declared, None if columns is None else _texts("columns", columns), tokenizers, chats)
     options = Options(
         types=fields.read_types,
         columns=fields.read_columns,
@@ -158,6 +173,7 @@ def convert(
         names=None if names is None else _texts("names", names),
         verbatim=bool(verbatim),
         escape=escape,
+        end_token=end_token if input_format == "tokens" else None,
     )
     if isinstance(shuffle, bool):
         raise UsageError("shuffle takes a seed, such as shuffle=0. Leave it out to keep the order.")
@@ -222,6 +238,8 @@ class _Conversion:
             if self.ray is not None:
                 cluster.check_spreadable(sides)
             conversion = self
+            if self.fields.chats:  # Only as json do messages stay as they were written.
+                sides = with_default_types(sides, lambda _: self.fields.chat_types)
             if self.append:
                 conversion = self._following_folder(self.append, stack)
                 sides = with_default_types(sides, functools.cache(conversion.base.types_to_parse))
@@ -233,7 +251,7 @@ class _Conversion:
         """Own the output's folder before its manifest is read, so that no other append can come between."""
         ownership = self.ownership or stack.enter_context(Ownership(self.storage, self.output))
         base, format = find_base(ownership, *append)
-        base.check_metadata(self.fields.metadata(), "--tokenize")
+        base.check_metadata(self.fields.metadata(), "--chat" if self.fields.chats else "--tokenize")
         base.check_metadata(self.metadata, "--metadata")
         fields = self.fields.following(base.schema)
         return dataclasses.replace(self, ownership=ownership, base=base, format=format, fields=fields)
@@ -256,6 +274,7 @@ class _Conversion:
             schema, metadata = findings.output_schema(), findings.output_metadata()
             target.finish(schema, metadata)
             findings.warn_of_differences(schema)
+            findings.warn_of_chats()
             if bad_file is not None:
                 bad_file.commit()
             files, size = target.commit()
@@ -410,13 +429,26 @@ def _texts(option: str, given: str | Sequence[str]) -> tuple[str, ...]:
     return texts
 
 
-def _models(tokenize: Mapping[str, AnyPath] | str | Sequence[str] | None) -> dict[str, str]:
-    if isinstance(tokenize, Mapping):
-        return {name: path_text(model) for name, model in tokenize.items()}
-    pairs = [text.partition("=")[::2] for text in _texts("tokenize", tokenize or ())]
+def _models(option: str, given: Mapping[str, AnyPath] | str | Sequence[str] | None) -> dict[str, str]:
+    if isinstance(given, Mapping):
+        return {name: path_text(model) for name, model in given.items()}
+    pairs = [text.partition("=")[::2] for text in _texts(option, given or ())]
     if not all(name and model for name, model in pairs):
-        raise UsageError(f"tokenize takes FIELD=MODEL, as in text=openai-community/gpt2, not {tokenize!r:.80}.")
-    return _models(dict(pairs))
+        raise UsageError(f"{option} takes FIELD=MODEL, as in {_EXAMPLES[option]}, not {given!r:.80}.")
+    return _models(option, dict(pairs))
+
+
+def _check_endings(eos: object, end_token: object, tokenizes: bool, uses_end_token: bool) -> None:
+    if not isinstance(eos, bool):
+        raise UsageError(f"eos takes True or False. To name the token, give end_token={eos!r:.80} too.")
+    if isinstance(end_token, bool) or not isinstance(end_token, int | str | None) or end_token == "":
+        raise UsageError(f"end_token takes a token's id or its text, not {end_token!r:.80}.")
+    if eos and not tokenizes:
+        warn("--eos is ignored, as it ends only the texts of --tokenize. Leave it out, or give that too.")
+    if end_token is not None and not (uses_end_token or (eos and tokenizes)):
+        warn(
+            "--end-token is ignored without --eos, --chat or --input-format tokens. Leave it out, or give one of them."
+        )
 
 
 def _checked_encoding(encoding: str | None) -> str | None:

@@ -1,10 +1,11 @@
-"""Which fields a conversion reads and which it writes: `types`, `columns` and `tokenize` taken together."""
+"""Which fields a conversion reads and which it writes: `types`, `columns`, `tokenize` and `chat` taken together."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from recordkit.conversion.chats import Chat
 from recordkit.conversion.sources.base import Rows, batch_from_columns
 from recordkit.conversion.tokens import SUFFIX, Tokenizer
 from recordkit.dataset.metadata import DIGESTS, TOKENIZERS
@@ -18,34 +19,46 @@ from recordkit.tensor.values.conform import conform, selected_so_far
 
 class Fields:
     def __init__(
-        self, types: Mapping[str, FieldType], columns: Sequence[str] | None, tokenizers: Mapping[str, Tokenizer]
+        self,
+        types: Mapping[str, FieldType],
+        columns: Sequence[str] | None,
+        tokenizers: Mapping[str, Tokenizer],
+        chats: Sequence[Chat] = (),
     ) -> None:
+        """Chats add their fields while the input is read, as they may reject rows, so those count as read."""
         if columns is not None and not columns:
             raise UsageError("No columns are selected. Name at least one, or leave the option out to get all.")
         self._types, self._columns, self.tokenizers = types, columns, tokenizers
+        if both := [chat.name for chat in chats if chat.name in tokenizers]:
+            raise UsageError(f"--chat and --tokenize would both make {both[0] + SUFFIX!r}. Give one of the two.")
+        self.chats = chats
+        self.chat_types = {name: FieldType("json") for chat in chats for name in (chat.name, chat.tools)}
         self.made = {name + SUFFIX for name in tokenizers}
         self.read_types = {name: type for name, type in types.items() if name not in self.made}
-        self.read_columns = None if columns is None else (*(c for c in columns if c not in self.made), *tokenizers)
+        self._needed = (*(name for name in columns or () if name not in self.made), *tokenizers)
+        self.read_columns = None if columns is None else (*self._needed, *self.chat_types)
 
     def following(self, schema: Schema) -> Fields:
         """Return these fields with tokens of the types that they have in `schema`, unless others are declared."""
         types = {name: type for name, type in schema.items() if name in self.made and type.is_number}
-        return Fields(types | dict(self._types), self._columns, self.tokenizers)
+        return Fields(types | dict(self._types), self._columns, self.tokenizers, self.chats)
 
     def description(self) -> tuple[Any, ...]:
         """Return a value that is equal for conversions that would write the same fields."""
         vocabularies = [(name, tokenizer.fingerprint) for name, tokenizer in self.tokenizers.items()]
+        vocabularies += [(chat.name, chat.fingerprint) for chat in self.chats]
         return sorted(self._types.items()), self._columns, vocabularies
 
     def metadata(self) -> dict[str, dict[str, str]]:
         """Return the name and the digest of the tokenizer of each field that is made."""
-        made = {name + SUFFIX: tokenizer for name, tokenizer in self.tokenizers.items()}
+        made: dict[str, Tokenizer | Chat] = {name + SUFFIX: each for name, each in self.tokenizers.items()}
+        made |= {chat.name + SUFFIX: chat for chat in self.chats}
         names = {name: tokenizer.model for name, tokenizer in made.items()}
         return {TOKENIZERS: names, DIGESTS: {name: made[name].digest for name in made}} if made else {}
 
     def check_names(self, wanted: Iterable[str], found: Collection[str]) -> None:
         """Refuse a declared, selected or tokenized name that is not among the `found` fields and objects."""
-        for name in (*wanted, *(self.read_columns or ()), *self.tokenizers):
+        for name in (*(chat.name for chat in self.chats), *wanted, *self._needed):
             if name not in found:
                 raise UnknownFieldError(f"The input has no field {name!r}. {suggest(name, found)}")
 

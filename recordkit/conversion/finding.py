@@ -16,6 +16,7 @@ from recordkit.conversion import archives, folders
 from recordkit.conversion.compression import Counted, compression_of, split_ending
 from recordkit.conversion.lakehouse import TableError, doubts_about_table
 from recordkit.conversion.remarks import Remarks
+from recordkit.conversion.sources import megatron
 from recordkit.conversion.sources.base import Source
 from recordkit.conversion.sources.kinds import KINDS, NAMES, kind_by_extension
 from recordkit.conversion.spool import temporary_copy
@@ -102,6 +103,8 @@ class Finder:
 
     def _identified(self, source: Source, file: InputFile) -> list[Source]:
         head = file.read(0, min(file.size, HEAD_BYTES))
+        if self.kind in (None, "megatron") and not head.startswith(MAGIC) and (pair := megatron.paired(source, head)):
+            return [pair]
         # Native files may have any name, and the other dialects any that is not taken.
         if self.kind is None and (head.startswith(MAGIC) or (not _kind_by_name(source) and is_recordio(file))):
             return [dataclasses.replace(source, kind="recordio")]
@@ -143,6 +146,12 @@ class Finder:
         with source.open() as content:
             if content.read(len(MAGIC)) == MAGIC:
                 raise RecordKitError(f"{source.name} is RecordIO that was compressed as a whole. Decompress it first.")
+        if source.size and source.name.endswith(".bin"):
+            raise RecordKitError(
+                f"{source.name}: neither its name nor its content tells its format. If it is Megatron's, put an intact "
+                f"{source.name[:-4]}.idx beside it. If it holds only token ids, give --input-format tokens and their "
+                "type, as in --type tokens:uint16. Or else say what it is with --input-format."
+            )
         cause = "neither its name nor its content tells its format" if source.size else "it is empty"
         raise RecordKitError(
             f"{source.name}: {cause}. Say what it is with --input-format: {', '.join(NAMES)}, or a dialect."

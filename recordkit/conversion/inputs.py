@@ -17,7 +17,7 @@ from recordkit.conversion.flags import input_flags, kind_asked_for, warn_of_unus
 from recordkit.conversion.lakehouse import doubts_about_table
 from recordkit.conversion.options import Options
 from recordkit.conversion.partitions import with_partitions
-from recordkit.conversion.sources import kinds
+from recordkit.conversion.sources import kinds, megatron
 from recordkit.conversion.sources.base import Source
 from recordkit.conversion.sources.kinds import KINDS
 from recordkit.errors import UsageError, suggest
@@ -53,6 +53,7 @@ class Inputs:
             )
         if not sides:
             raise UsageError("There are no inputs. Give at least one file, or some records.")
+        sides = {name: megatron.without_twins(side) for name, side in sides.items()}
         if self._kind is None and implied:
             sides = _with_text_as(implied, sides)
         if len(sides) > 1:

@@ -37,6 +37,8 @@ class Options:
     """A CSV file's spaces are kept, and so are empty rows and lines."""
     escape: str | None = field(default=None, repr=False)
     """Within a CSV file's quotes, this character takes the meaning from a quote, or from itself."""
+    end_token: int | str | None = field(default=None, repr=False)
+    """A flat file of tokens is cut into records after each of these."""
 
     def description(self) -> list[object]:
         """Return all that decides the records. Options outside the `repr` count only where they are given."""

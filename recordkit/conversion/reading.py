@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
@@ -38,6 +39,7 @@ class Findings:
         self._common = CommonMetadata()
         self._notes: dict[str, str] = {}
         self.records = 0
+        self.chat_doubts: Counter[tuple[str, str]] = Counter()
 
     def add_metadata(self, metadata: Mapping[str, Any], name: str) -> None:
         """What inputs disagree about is left out, but class numbers must mean the same throughout."""
@@ -63,6 +65,7 @@ class Findings:
         self.growing.merge(later.growing)
         self.names |= later.names
         self.records += later.records
+        self.chat_doubts += later.chat_doubts
         self.add_metadata(later._input_metadata(), name)
 
     def check_names(self) -> None:
@@ -81,6 +84,11 @@ class Findings:
                 warn(f"{dispute}, so the folder's is kept. To change it, give it in metadata=.")
         if self.records:
             self.base.warn_of_slips({*filter(self.options.wants, self.names), *self.fields.made}, schema, self._types)
+
+    def warn_of_chats(self) -> None:
+        for (name, doubt), count in self.chat_doubts.items():
+            if count:
+                warn(f"Some conversations in {name!r}, {count:,} in all, {doubt}.")
 
     def output_metadata(self) -> dict[str, Any]:
         """Return the inputs' metadata, the tokenizers' names and the user's metadata. The later of those wins.
@@ -139,7 +147,10 @@ def read_inputs(
         streams[f"{name}={first.name}" if name else first.name] = named(side, first) if name else side
     is_settled = is_all and all(len(side) == 1 and not KINDS[side[0].kind].grows for side in sides.values())
     schema = None
-    for rows in side_by_side(streams) if len(streams) > 1 else next(iter(streams.values())):
+    joined = side_by_side(streams) if len(streams) > 1 else next(iter(streams.values()))
+    for chat in findings.fields.chats:  # They come before the schema grows, which may change how values are spelt.
+        joined = chat.with_tokens(joined, bad_rows.reject if bad_rows else stop_at, findings.chat_doubts)
+    for rows in joined:
         if rows.batch.schema != schema:
             schema = rows.batch.schema
             findings.names |= names_in(schema)

@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 HEAD_BYTES = 4096
+MEGATRON_MAGIC = b"MMIDIDX\x00\x00"
 
 
 class ForeignFormat(NamedTuple):
@@ -53,6 +54,7 @@ _FORMATS = (
     ForeignFormat("an Arrow stream", rb"\xff\xff\xff\xff.{3}\x00[^\x00]\x00{3}", "arrow"),
     ForeignFormat("a NumPy array", rb"\x93NUMPY", "npy", encloses=True),
     ForeignFormat("an IDX array", rb"\x00\x00[\x08\x09\x0b-\x0e][\x01-\x20]", "idx"),
+    ForeignFormat("a Megatron index", MEGATRON_MAGIC, "megatron"),
     ForeignFormat("a pickle", rb"\x80(?:[\x02\x03][](}c]|[\x04\x05]\x95)", remedy=_LOAD),
     ForeignFormat("a safetensors file", rb'.{3}\x00{5}\{"', remedy=_LOAD),
     ForeignFormat("HDF5", rb"\x89HDF\r\n|MATLAB 7\.3 MAT", remedy=_LOAD),

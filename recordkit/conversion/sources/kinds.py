@@ -28,6 +28,8 @@ KINDS = {
     "npy": Kind("arrays", (".npy",)),
     "npz": Kind("arrays", (".npz",), seeks=True),
     "idx": Kind("arrays"),
+    "megatron": Kind("megatron", seeks=True),
+    "tokens": Kind("flat_tokens"),
     "webdataset": Kind("webdataset", (".tar", ".tgz"), grows=True),
     "images": Kind("images", (*_PHOTOS, ".png", ".gif", ".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".pbm")),
     "recordio": Kind("recordio", seeks=True),
