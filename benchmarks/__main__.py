@@ -30,6 +30,7 @@ BENCHMARKS = {
     "curating": "views",
     "json_lines": "writing",
     "writer": "writing",
+    "tokenize": "writing",
     "cold": "access",
     "columns": "access",
     "random_access": "access",

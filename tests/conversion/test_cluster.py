@@ -12,6 +12,8 @@ from recordkit.conversion.ownership import Ownership
 from recordkit.storage import Storage
 from tests.conversion.helpers import contents, read_lines, records_in, reviews, write_lines
 from tests.conversion.killing import quick_processes
+from tests.conversion.test_token_files import PAIRS
+from tests.needs import need_module
 
 
 @pytest.fixture(autouse=True)
@@ -72,3 +74,22 @@ def test_both_folders_of_a_shuffle_have_one_owner(tmp_path, held):
             rk.convert("in", "out", shard_size=2000, shuffle=1, ray="auto", overwrite=True)
         assert contents(tmp_path) == before
     assert os.listdir() == ["in"]
+
+
+def test_workers_read_megatron_pairs():
+    pairs = [os.path.relpath(PAIRS / name) for name in ("uint16.idx", "sentences.bin")]
+    rk.convert(pairs, "spread.rio", ray="auto")
+    assert [each["sequence_lengths"] for each in records_in("spread.rio")][2:4] == [[2], [2, 1]]
+
+
+def test_workers_apply_a_chat_template_and_their_counts_add_up(tmp_path):
+    need_module("transformers")
+    question, answer = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes"}
+    for name in "ab":
+        write_lines(tmp_path / f"{name}.jsonl", [{"m": [question]}, {"m": []}, {"m": [question, answer]}])
+    with pytest.warns(rk.RecordKitWarning, match="2 in all, have no turn"):
+        summary = rk.convert(
+            "*.jsonl", "a.rio", chat="m=HuggingFaceTB/SmolLM2-135M-Instruct", bad_rows="bad", ray="auto"
+        )
+    assert [sum(each["m_mask"]) for each in records_in("a.rio")] == [0, 2, 0, 2]
+    assert (summary.bad_rows, list(summary.metadata["tokenizers"])) == (2, ["m_tokens"])

@@ -147,3 +147,41 @@ def test_one_tokenizer_is_known_under_any_name(tmp_path, model):
     rk.convert([{"text": "a", "text_tokens": [1]}], tmp_path / "undigested.rio", metadata=named)
     paths.append(tmp_path / "undigested.rio")
     assert rk.open(paths).metadata == rk.convert(paths, tmp_path / "all.rio").metadata == named
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("tokenizer_config.json", {"eos_token": "b"}),
+        ("special_tokens_map.json", {"eos_token": {"content": "b"}}),
+        ("config.json", {"eos_token_id": 2}),
+    ],
+)
+def test_eos_ends_each_text_once(tmp_path, model, name, settings):
+    (tmp_path / name).write_text(json.dumps(settings))
+    texts = [{"text": text} for text in ("a", "a b", "", None)]
+    rk.convert(texts, tmp_path / "a.rio", tokenize={"text": model}, eos=True)
+    assert [record["text_tokens"] for record in records_in(tmp_path / "a.rio")] == [[1, 2], [1, 2], [2], None]
+
+
+def test_an_end_token_that_is_not_known_must_be_named(tmp_path, model):
+    def convert(**options):
+        rk.convert([{"text": "a"}], tmp_path / "a.rio", tokenize={"text": model}, overwrite=True, **options)
+        return records_in(tmp_path / "a.rio")[0]["text_tokens"]
+
+    (tmp_path / "config.json").write_text('{"eos_token_id": [1, 2]}')
+    with pytest.raises(rk.RecordKitError, match="--end-token '</s>'"):
+        convert(eos=True)
+    with pytest.raises(rk.RecordKitError, match="has no token 3"):
+        convert(eos=True, end_token=3)
+    assert (convert(eos=True, end_token="b"), convert(eos=True, end_token=0)) == ([1, 2], [1, 0])
+    with pytest.warns(rk.RecordKitWarning, match="--end-token is ignored"):
+        assert convert(end_token="b") == [1]
+    with pytest.warns(rk.RecordKitWarning, match="--eos is ignored"):
+        rk.convert([{"text": "a"}], tmp_path / "b.rio", eos=True)
+
+
+def test_gpt2_gets_its_end_token_only_when_asked(tmp_path):
+    for eos, ids in ((False, [15496]), (True, [15496, 50256])):
+        rk.convert([{"t": "Hello"}], tmp_path / "a.rio", tokenize="t=openai-community/gpt2", eos=eos, overwrite=True)
+        assert records_in(tmp_path / "a.rio")[0]["t_tokens"] == ids
