@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -51,11 +52,16 @@ class Chat:
         settings = [plain.fingerprint, self._source, self._tokenizer.special_tokens_map, end_text]
         self.digest, self.fingerprint = plain.digest, hashlib.sha256(ascii(settings).encode()).hexdigest()
 
-    def with_tokens(self, read: Iterable[Rows], reject: Reject, doubts: Counter[tuple[str, str]]) -> Iterator[Rows]:
-        """Yield the rows that are not rejected. `doubts` counts, by field and cause, those to warn of."""
+    def with_tokens(
+        self, read: Iterable[Rows], reject: Reject, doubts: Counter[tuple[str, str]], replaces: bool
+    ) -> Iterator[Rows]:
+        """Yield the rows that are not rejected. `doubts` counts, by field and cause, those to warn of.
+
+        Unless this `replaces` them, an input must not have the fields that are made.
+        """
         for part in _in_parts(read):
-            if taken := [name for name in self.made if name in part.batch]:
-                raise UsageError(f"The input already has a field {taken[0]!r}. Convert it without that field first.")
+            if not replaces and (taken := [name for name in self.made if name in part.batch]):
+                raise UsageError(f"The input already has a field {taken[0]!r}. To replace it, give --columns.")
             good: dict[int, _Rendering | None] = {}
             pairs = zip(_values(part.batch, self.name), _values(part.batch, self.tools), strict=True)
             for row, (messages, tools) in enumerate(pairs):
@@ -65,7 +71,8 @@ class Chat:
                     text = part.text(row) if part.text else json_texts(part.batch[row : row + 1])[0]
                     reject(BadValueError(self.name, row, str(error), part.place(row)), text)
             kept = _only(part, list(good))
-            columns = [*columns_of(kept.batch), *self._columns(list(good.values()))]
+            columns = [column for column in columns_of(kept.batch) if column[0].name not in self.made]
+            columns += self._columns(list(good.values()))
             yield kept._replace(batch=batch_from_columns(columns, len(good)))
 
     def _rendered(self, messages: Any, tools: Any, doubts: Counter[tuple[str, str]]) -> _Rendering | None:
@@ -112,11 +119,15 @@ class Chat:
 def _loaded(model: str) -> Any:
     if is_url(model):
         raise UsageError(f"--chat takes a name on the hub or a folder on this machine. Download {model} first.")
+    logger = logging.getLogger("transformers")
+    logger.addFilter(_is_not_about_torch)
     try:
         import jinja2  # noqa: F401 - Without it, transformers fails only once it renders.
         import transformers
     except ModuleNotFoundError:
         raise UsageError("--chat needs transformers and jinja2: pip install transformers jinja2") from None
+    finally:
+        logger.removeFilter(_is_not_about_torch)
     folder = (os.path.dirname(model) or ".") if os.path.isfile(model) else model
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
@@ -133,6 +144,11 @@ def _loaded(model: str) -> Any:
     return tokenizer
 
 
+def _is_not_about_torch(record: logging.LogRecord) -> bool:
+    """The library says on import that PyTorch is missing, which would make users think that they need it."""
+    return "PyTorch" not in record.getMessage()
+
+
 def _in_parts(read: Iterable[Rows]) -> Iterator[Rows]:
     for rows in read:
         for start in range(0, max(len(rows.batch), 1), TEXTS_AT_ONCE):
@@ -144,17 +160,22 @@ def _values(batch: Batch, name: str) -> list[Any]:
 
     Typed columns, as in Parquet, spell a key that is absent as a null, which a template would print.
     """
-    columns = [(field, tensor) for field, tensor in columns_of(batch) if f"{field.name}.".startswith(f"{name}.")]
+    columns = [(field, tensor) for field, tensor in columns_of(batch) if _keys_to(name, field)]
     if not columns:
         return [None] * len(batch)
     field, values = columns[0][0], list[Any](nested_records(columns, len(batch)))
-    keys = next((count for count in range(len(field.path)) if ".".join(field.path[:count]) == name), len(field.path))
+    keys = _keys_to(name, field)
     if any(field.lists[: keys - 1]):
         raise UsageError(f"{name!r} lies within a list, and --chat needs one conversation for each record.")
     for key in field.path[:keys]:
         values = [value and value[key] for value in values]
     typed = {field.path[keys:] for field, _ in columns}
     return [_without_nulls(value, typed) for value in values]
+
+
+def _keys_to(name: str, field: Field) -> int:
+    """Return how many keys of the field's path spell `name`, or 0 if it is neither that field nor within it."""
+    return next((keys for keys in range(1, len(field.path) + 1) if ".".join(field.path[:keys]) == name), 0)
 
 
 def _without_nulls(value: Any, paths: set[tuple[str, ...]], path: tuple[str, ...] = ()) -> Any:

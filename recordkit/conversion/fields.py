@@ -60,7 +60,8 @@ class Fields:
         """Refuse a declared, selected or tokenized name that is not among the `found` fields and objects."""
         for name in (*(chat.name for chat in self.chats), *wanted, *self._needed):
             if name not in found:
-                raise UnknownFieldError(f"The input has no field {name!r}. {suggest(name, found)}")
+                own = [each for each in found if not any(each in chat.made for chat in self.chats)]
+                raise UnknownFieldError(f"The input has no field {name!r}. {suggest(name, own)}")
 
     def finish(self, rows: Rows) -> Rows:
         """Add the tokens to rows as they were read, and keep the selected columns in the order given."""

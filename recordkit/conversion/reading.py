@@ -149,7 +149,12 @@ def read_inputs(
     schema = None
     joined = side_by_side(streams) if len(streams) > 1 else next(iter(streams.values()))
     for chat in findings.fields.chats:  # They come before the schema grows, which may change how values are spelt.
-        joined = chat.with_tokens(joined, bad_rows.reject if bad_rows else stop_at, findings.chat_doubts)
+        joined = chat.with_tokens(
+            joined,
+            bad_rows.reject if bad_rows else stop_at,
+            findings.chat_doubts,
+            replaces=findings.options.columns is not None,
+        )
     for rows in joined:
         if rows.batch.schema != schema:
             schema = rows.batch.schema

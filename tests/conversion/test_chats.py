@@ -183,6 +183,13 @@ def test_a_misspelt_or_nested_field(tmp_path, model):
     assert rk.open(tmp_path / "converted.rio").take([0])["data.messages_mask"].data.sum() == 2
 
 
+def test_earlier_tokens_are_replaced_only_with_columns(tmp_path, model):
+    records, options = [{"messages": chat("a", "b"), "messages_mask": [7]}], {"chat": {"messages": model(PLAIN)}}
+    with pytest.raises(rk.RecordKitError, match="already has a field 'messages_mask'"):
+        converted(records, tmp_path, **options)
+    assert converted(records, tmp_path, columns="messages_mask", **options)[0]["messages_mask"][-4:] == [0, 1, 1, 0]
+
+
 def test_jobs_shuffles_and_appends(tmp_path, model):
     path = write_lines(tmp_path / "in.jsonl", [{"messages": chat("q", "a" * (n % 7))} for n in range(1100)])
     options = {"chat": f"messages={model(PLAIN)}", "shard_size": "50kB", "shuffle": 0}
