@@ -26,7 +26,9 @@ def main(folder: str) -> None:
     transformers.set_seed(0)
     tokenizer = transformers.AutoTokenizer.from_pretrained(chats.metadata["tokenizers"]["messages_tokens"])
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(len(tokenizer), tie_word_embeddings=True, **sizes))
+    model = transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(vocab_size=len(tokenizer), tie_word_embeddings=True, **sizes)
+    )
     args = transformers.TrainingArguments(
         folder,
         remove_unused_columns=False,

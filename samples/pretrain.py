@@ -33,7 +33,9 @@ def main() -> None:
     torch.manual_seed(0)
     tokenizer = transformers.AutoTokenizer.from_pretrained(rk.open(options.path).metadata["tokenizers"]["text_tokens"])
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(len(tokenizer), tie_word_embeddings=True, **sizes))
+    model = transformers.LlamaForCausalLM(
+        transformers.LlamaConfig(vocab_size=len(tokenizer), tie_word_embeddings=True, **sizes)
+    )
     optimizer, loader = torch.optim.AdamW(model.parameters(), lr=1e-2), batches(options.path, options.steps)
     for number in range(1, 6):  # Each loop goes on from the last.
         for batch in loader:
