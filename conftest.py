@@ -8,6 +8,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+collect_ignore = ["tests/torch/under_trainers.py"]  # It is a program, which test_trainers.py runs.
 SKIPPED = "recordkit/skipped"
 
 

@@ -89,12 +89,26 @@ class Chat:
             ids = self._tokenizer.apply_chat_template(messages, tools=tools, return_dict=False)
             if ids != self._encoded([text])[0].ids:
                 raise ChatError(f"A message spells a control token, which {self.model} would escape. Take it out.")
+        self._require_lists_shown(messages, tools)
         spans = self._template.spans(messages, tools, text)
         doubts[self.name, _SILENT] += not spans
         has_calls = any(message.get("tool_calls") for message in messages)
         is_unused = (tools and "tools" not in self._source) or (has_calls and "tool_calls" not in self._source)
         doubts[self.name, _TOOLS_UNUSED] += bool(is_unused)
         return _Rendering(text, spans)
+
+    def _require_lists_shown(self, messages: list[dict[str, Any]], tools: Any) -> None:
+        """Some templates show only a content that is text, and pass over a list of parts without a word."""
+        markers = {at: f"Part{at}Marker" for at, message in enumerate(messages) if _has_text_parts(message)}
+        marked = [
+            message | {"content": [{"type": "text", "text": markers[at]}]} if at in markers else message
+            for at, message in enumerate(messages)
+        ]
+        text = self._template.render(marked, tools) if markers else ""
+        for at in (at for at, marker in markers.items() if marker not in text):
+            raise ChatError(
+                f"The content of message {at} is a list, which the template leaves out. Make it plain text."
+            )
 
     def _encoded(self, texts: list[str]) -> list[Any]:
         """Encode as `apply_chat_template` does, but keep each token's place in its text."""
@@ -209,6 +223,11 @@ def _checked(messages: Any) -> list[dict[str, Any]]:
                 )
         raise ChatError(f"Message {number} is {message!r:.60}. Make it an object with a 'role' and a 'content'.")
     return messages
+
+
+def _has_text_parts(message: dict[str, Any]) -> bool:
+    parts = message.get("content")
+    return isinstance(parts, list) and any(isinstance(part, dict) and part.get("text") for part in parts)
 
 
 def _only(rows: Rows, kept: list[int]) -> Rows:

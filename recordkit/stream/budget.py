@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -141,11 +141,11 @@ def warn_of_too_long(views: Sequence[View], lengths: dict[str, list[np.ndarray]]
         f"The stream {too_long}s {count:,} of {sum(map(len, views)):,} records, which are longer than "
         f"max_tokens={budget}. That leaves out {' and '.join(losses)}."
     )
-    if too_long == "truncate" and len(lengths) == 1:
-        ((name, by_view),) = lengths.items()
+    if too_long == "truncate":
+        by_view = next(iter(lengths.values()))
         view, numbers, own = next(each for each in zip(views, over, by_view, strict=True) if len(each[1]))
-        if uncut := _equally_long(view, name, numbers[:_MOST_COMPARED], own):
-            message += f" {uncut} are as long, but stay uncut. To cut them too, pass length_of={[name, *uncut]}."
+        if uncut := _equally_long(view, lengths.keys(), numbers[:_MOST_COMPARED], own):
+            message += f" {uncut} are as long, but stay uncut. To cut them too, pass length_of={[*lengths, *uncut]}."
     warnings.warn(message, RecordKitWarning, stacklevel=2)
 
 
@@ -197,10 +197,10 @@ def _stated_lengths(view: View, numbers: np.ndarray, name: str) -> Measured:
     return Measured(lengths, lost)
 
 
-def _equally_long(view: View, name: str, numbers: np.ndarray, lengths: np.ndarray) -> list[str]:
+def _equally_long(view: View, cut: Collection[str], numbers: np.ndarray, lengths: np.ndarray) -> list[str]:
     """Return the other fields of numbers that have these lengths in those records, and in the first few."""
     numbers = np.union1d(numbers, np.arange(min(len(view), _MOST_COMPARED)))
-    others = [other for other, type in view.schema.items() if type.is_number and type.levels and other != name]
+    others = [other for other, type in view.schema.items() if type.is_number and type.levels and other not in cut]
     return [other for other in others if np.array_equal(view.lengths(numbers, other).lengths, lengths[numbers])]
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from recordkit.errors import RecordKitWarning, UsageError
 from recordkit.stream.cursor import Cursor
+from recordkit.stream.order import EpochOrder
 from recordkit.stream.state import Position, state_from_json
 from recordkit.stream.stream import Stream, cursor_of, share_of_loop, with_cursor
 
@@ -39,14 +40,24 @@ class Loops:
         self.steps = steps or self._cursor.plan(self._cursor.start).steps
         self.skipped_records = self._peeks = 0
         self._origin = _Mark(self._cursor.start, 0, self.steps)
-        self._move_to(self._origin)
+        self._start = self._latest = self._origin
+        """The next loop starts at the first of these, and the second lies after the latest batch."""
+        self._was_left = False
+        """Whether `_start` lies within a loop that has been left, so that the rest of that is to be skipped."""
+        self.is_new = True
+        """Whether it has neither given a batch nor been moved."""
+        if self._restarts:
+            _warn_of_unreached(planner.order)
 
     @property
     def loop(self) -> int:
         return self._latest.loop
 
-    def next_loop(self, function: Callable[[Any], Any] | None) -> Generator[Any, None, None]:
-        """Yield the next loop's batches, after one more `map` function if there is any."""
+    def next_loop(self, function: Callable[[Any], Any] | None, may_peek: bool) -> Generator[Any, None, None]:
+        """Yield the next loop's batches, after one more `map` function if there is any.
+
+        Without `may_peek`, the caller has used every batch that it takes, even if it takes only one.
+        """
         if self._was_left:
             self._move_to(self._start_of(self._start.loop + 1, self._start))
         start, count = self._start, 0
@@ -61,11 +72,14 @@ class Loops:
                 while count < start.left:
                     skipped, batch, count = cursor.skipped_records, next(batches), count + 1
                     self.skipped_records += cursor.skipped_records - skipped
-                    self._note(start._replace(position=cursor.position, left=start.left - count), count)
+                    mark = start._replace(position=cursor.position, left=start.left - count)
+                    self._latest, self.is_new = self._wrapped(mark), False
+                    if count > 1 or not mark.left or not may_peek:
+                        self._commit(mark, skips_rest=self._restarts or (count > 1 and not mark.is_replanned))
                     yield batch
             except GeneratorExit:
-                if count == 1 < start.left:
-                    self._note_peek()
+                if may_peek and count == 1 and mark.left and self._latest is mark:
+                    self._undo_peek()
                 raise
 
     def set_epoch(self, loop: int) -> None:
@@ -81,42 +95,49 @@ class Loops:
         return self._cursor.state_dict(position._replace(epochs_done=0)) | {"loop": own}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """A stream's state counts as one whose loop is its epoch."""
-        saved, cursor = state_from_json(state), self._cursor_at(self._origin.position, 1)
+        cursor = self._cursor_at(self._origin.position, 1)
         cursor.load_state_dict(state)
         position = cursor.start._replace(epochs_done=0)
-        rest = cursor.plan(position).steps - position.step
-        if "loop" not in state:
-            is_whole = position == cursor.start_of(position.epoch, position.version) or self._has_own_length
-            mark = _Mark(position, position.epoch, self.steps if is_whole else min(rest, self.steps))
+        rest_of_epoch = cursor.plan(position).steps - position.step
+        if "loop" in state:
+            mark = self._resumed(state, position, rest_of_epoch)
+        elif self._has_own_length:  # A stream's state has no loops, so they count from there.
+            mark = self._origin = _Mark(position, 0, self.steps)
         else:
-            loop, left, steps, is_replanned = _checked_loop(state["loop"])
-            mark = _Mark(position, loop, left, is_replanned)
-            if steps != self.steps or saved.batching != cursor.batching:
-                version, epoch, ranges, step, _ = saved.position
-                was_to_the_end = (
-                    left < steps and left == cursor.planner.plan(version, epoch, ranges, saved.batching).steps - step
-                )
-                left = rest if was_to_the_end and not self._has_own_length else -(-left * self.steps // max(steps, 1))
-                mark = mark._replace(left=min(left, self.steps), is_replanned=mark.left < steps)
+            is_whole = position == cursor.start_of(position.epoch, position.version)
+            mark = _Mark(position, position.epoch, self.steps if is_whole else min(rest_of_epoch, self.steps))
         self._move_to(self._wrapped(mark))
+
+    def _resumed(self, state: Mapping[str, Any], position: Position, rest_of_epoch: int) -> _Mark:
+        """Return the point of a loader's state. How much of its loop is left depends on what has changed since."""
+        saved, (loop, left, steps, is_replanned) = state_from_json(state), _checked_loop(state["loop"])
+        if steps == self.steps and saved.batching == self._cursor.batching:
+            return _Mark(position, loop, left, is_replanned)
+        version, epoch, ranges, step, _ = saved.position
+        done, same_share = steps - left, -(-left * self.steps // max(steps, 1))
+        if self._has_own_length:  # The run was made longer, or has more or fewer batches to a step.
+            left = max(self.steps - done, same_share)
+        elif done and left == self._cursor.planner.plan(version, epoch, ranges, saved.batching).steps - step:
+            left = rest_of_epoch
+        else:
+            left = same_share
+        return _Mark(position, loop, min(left, self.steps), is_replanned=done > 0)
 
     def _move_to(self, mark: _Mark) -> None:
         self._start = self._latest = mark
-        self._was_left = False
+        self._was_left = self.is_new = False
 
-    def _note(self, mark: _Mark, count: int) -> None:
-        """Note that a loop has delivered so many batches. It counts from its second, since one may be only a peek."""
-        self._latest = self._wrapped(mark)
-        if count > 1 or not mark.left:
-            self._start, self._peeks = self._latest, 0
-            # Where a trainer's count is wrong, it leaves the loop early by mistake, and the rest must not be lost.
-            self._was_left = mark.left > 0 and (self._restarts or not mark.is_replanned)
-            if mark.left and not self._was_left:
-                self._start = _Mark(mark.position, mark.loop + 1, self.steps)
+    def _commit(self, mark: _Mark, skips_rest: bool) -> None:
+        """Say where the next loop starts, should this one be left at that mark.
 
-    def _note_peek(self) -> None:
-        self._peeks += 1
+        A trainer whose own count is wrong leaves a loop by mistake, and then the rest must not be skipped.
+        """
+        self._start, self._was_left, self._peeks = self._latest, bool(mark.left) and skips_rest, 0
+        if mark.left and not skips_rest:
+            self._start = _Mark(mark.position, mark.loop + 1, self.steps)
+
+    def _undo_peek(self) -> None:
+        self._latest, self._peeks = self._start, self._peeks + 1
         if self._peeks == 2 and not self._restarts:
             warnings.warn(
                 "This loader was left after one batch twice in a row. That counts as a peek, so the same batch will "
@@ -140,6 +161,17 @@ class Loops:
         cursor = Cursor(self._cursor.planner, self._cursor.batching, epochs)
         cursor.move_to(position._replace(epochs_done=0))
         return cursor
+
+
+def _warn_of_unreached(order: EpochOrder) -> None:
+    given = order.counts_before(order.ordering.epoch_size)
+    if unreached := sum(max(len(view) - count, 0) for view, count in zip(order.views, given, strict=True)):
+        warnings.warn(
+            f"An unshuffled loader starts each loop afresh, so {unreached:,} records of this mix never come. To go on "
+            "from loop to loop, pass steps= or shuffle=True.",
+            RecordKitWarning,
+            stacklevel=2,
+        )
 
 
 def _checked_loop(saved: Any) -> tuple[int, int, int, bool]:

@@ -13,6 +13,8 @@ from recordkit.errors import BadValueError, UsageError
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.lod import LoDTensor, first_null
 from recordkit.tensor.offsets import join_ranges, row_offsets
+from recordkit.tensor.types import FieldType
+from recordkit.tensor.values.cast import cast
 
 _IGNORED = -100
 
@@ -86,6 +88,8 @@ class CausalLM:
                 f"CausalLM was given no records with the field {name!r}, but {batch!r:.80}. Trainer hands a collator "
                 "only the names of the fields, unless it has TrainingArguments(remove_unused_columns=False)."
             )
+        if len(field.type.shape) == 1 and not field.type.levels:  # Rows of one fixed length are sequences too.
+            field = cast(field, FieldType.of(field.type.element, 1), name)
         if not field.type.levels or field.type.shape or field.type.is_blob or field.dtype.kind not in "biu":
             raise UsageError(f"CausalLM takes sequences of whole numbers, but {name!r} is {field.type}.")
         if (row := first_null(field)) is not None:

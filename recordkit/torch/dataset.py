@@ -13,12 +13,10 @@ from recordkit.arguments import whole_number
 from recordkit.errors import RecordKitWarning, UsageError
 from recordkit.stream.state import Position
 from recordkit.stream.stream import Stream, cursor_of, has_ranks, is_mapped
-from recordkit.torch.callers import has_accelerator, is_called_from
+from recordkit.torch.callers import LIGHTNING_TRAINING, has_accelerator, is_called_from
 from recordkit.torch.iterators import OwnLoop, WorkerShare
 from recordkit.torch.tensors import collate_own, converted, map_tensors
 from recordkit.torch.workers import WorkerLink
-
-_LIGHTNING_TRAINING = "lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop"
 
 
 class StreamDataset(torch.utils.data.IterableDataset[Any]):
@@ -121,7 +119,7 @@ class StreamDataset(torch.utils.data.IterableDataset[Any]):
             warnings.warn(message, RecordKitWarning, stacklevel=3)
 
     def _warn_of_lightning(self) -> None:
-        if not is_called_from(*_LIGHTNING_TRAINING):
+        if not is_called_from(*LIGHTNING_TRAINING):
             return
         if is_called_from("torch.utils.data.dataloader"):
             problem = "does not save the position of a dataset inside a DataLoader, so a resume starts at epoch 0"

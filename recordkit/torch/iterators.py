@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
 import torch
 
-from recordkit.errors import BadValueError, CorruptionError, RecordKitError, UsageError
+from recordkit.errors import BadValueError, CorruptionError, RecordKitError, RecordKitWarning, UsageError
 from recordkit.stream.cursor import Cursor
 from recordkit.stream.state import Position, state_from_json
 from recordkit.stream.stream import Stream, cursor_of, share_of_loop
@@ -69,6 +70,13 @@ class WorkerShare:
             return self._batches(worker, workers, None)
         sent, next_epoch = link.start_loop_in(worker, may_go_on=True), link.next_epoch_in(worker)
         sent = sent or self._sent_before_fork
+        if worker == 0 and next_epoch is not None and not is_resumed and link.is_unfinished(worker):
+            warnings.warn(
+                "The last loop was left early, and DataLoader workers go on with the next epoch, so the rest of that "
+                "one is skipped. Call set_epoch() before each loop, or use stream.to_loader().",
+                RecordKitWarning,
+                stacklevel=2,
+            )
         if not is_resumed:
             cursor.move_to(sent if next_epoch is None else cursor.start_of(next_epoch, sent.version))
         self._start, end = cursor.start, cursor.start.epoch if self._is_empty else _next_epoch(cursor)
@@ -90,6 +98,7 @@ class WorkerShare:
                 link.report(worker, cursor.start.epoch != self._start.epoch, cursor.skipped_records - skipped)
                 skipped, self._steps = cursor.skipped_records, self._steps + 1
                 yield converted(batch)  # Pinned memory cannot pass between processes.
+            link.note_end(worker)
         except (CorruptionError, BadValueError) as error:
             # DataLoader makes a RuntimeError of any kind that it cannot build again from a message alone.
             raise RecordKitError(str(error)) from None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
@@ -13,6 +14,7 @@ from recordkit.arguments import count_or_none, whole_number
 from recordkit.errors import UsageError
 from recordkit.stream.loops import Loops
 from recordkit.stream.stream import Stream, cursor_of, has_ranks, is_mapped
+from recordkit.torch.callers import LIGHTNING_TRAINING, is_called_from, state_left_by_lightning
 from recordkit.torch.tensors import collate_own, converted, map_tensors
 
 
@@ -35,6 +37,7 @@ class Loader:
         self._device = None if device is None else torch.device(device)
         self._ranks: tuple[int | None, int | None] = None, None
         self._made: Loops | None = None
+        self.sampler = _EpochListener(self)
         # Until a batch is read, this is kept to be loaded again, since the ranks may not have started yet.
         self._loaded = (
             None if cursor.start == cursor.start_of(0, cursor.start.version) else cursor.state_dict(cursor.start)
@@ -42,7 +45,7 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        """The number of the loop that the next batch belongs to."""
+        """The number of the loop that is under way or was left, or else of the next."""
         return self._loops().loop
 
     @property
@@ -56,16 +59,17 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         loops, device = self._loops(), self._device
         is_moved = device is not None and device.type != "cpu"
+        mover, may_peek = _Mover(device) if device and is_moved else None, not is_called_from(*LIGHTNING_TRAINING)
         convert = _received if is_moved else converted if is_mapped(self._stream) else collate_own
-        with contextlib.closing(loops.next_loop(_Mover(device) if device and is_moved else None)) as batches:
+        with contextlib.closing(loops.next_loop(mover, may_peek)) as batches:
             for batch in batches:
                 self._loaded = None
                 yield convert(batch)
 
-    def __getitems__(self, _: Any) -> NoReturn:
+    def __getitem__(self, _: Any) -> NoReturn:
         raise UsageError(
-            "A loader takes the place of a DataLoader, so it cannot be a dataset. Iterate it, or have the trainer "
-            "use it as it is: trainer.get_train_dataloader = lambda: loader"
+            "A loader takes the place of a DataLoader, so it cannot be a dataset. Iterate it, or hand it to Trainer: "
+            "trainer.get_train_dataloader = lambda: loader, or trainer.get_eval_dataloader = lambda *_: loader"
         )
 
     def set_epoch(self, epoch: int) -> None:
@@ -102,17 +106,31 @@ class Loader:
         return self._made
 
 
+class _EpochListener:
+    """Lightning tells a loader's `sampler` of each epoch. A loader that it has made or resumed late then catches up."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+
+    def set_epoch(self, epoch: int) -> None:
+        loader = self._loader
+        if epoch and loader._loops().is_new:
+            if state := state_left_by_lightning(loader):
+                loader.load_state_dict(state)
+            loader.set_epoch(max(epoch, loader.epoch))
+
+
 class _Mover:
     """Copies batches to a device, on the threads of `Stream.map`."""
 
     def __init__(self, device: torch.device) -> None:
-        # Each thread has a current GPU of its own, so the caller's is noted now.
-        self._copies = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._device = self._copies.device if self._copies else device
+        if device.type == "cuda" and device.index is None:  # Each thread has a current GPU of its own.
+            device = torch.device("cuda", torch.cuda.current_device())
+        self._device, self._copies = device, _copy_stream(device) if device.type == "cuda" else None
 
     def __call__(self, batch: Any) -> Any:
         batch = converted(batch)
-        if not self._copies:
+        if self._copies is None:
             return map_tensors(lambda tensor: tensor.to(self._device), batch)
         with torch.cuda.stream(self._copies):
             moved = map_tensors(self._copy, batch)
@@ -121,6 +139,12 @@ class _Mover:
 
     def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
         return (tensor.pin_memory() if tensor.is_cpu else tensor).to(self._device, non_blocking=True)
+
+
+@functools.cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    """Return the one stream that copies to a GPU, since the allocator keeps memory apart for each."""
+    return torch.cuda.Stream(device)
 
 
 def _received(batch: Any) -> Any:

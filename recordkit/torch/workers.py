@@ -20,8 +20,8 @@ class WorkerLink:
     """
 
     _SENT, _SIZE, _USED, _BEGUN, _FINISHED, _CHOSEN, _DONE_BEFORE, _IS_EMPTY, _BY_WORKER = range(9)
-    _SKIPPED, _LOOPED_UNDER, _NEXT_EPOCH = range(3)
-    _WORDS, _POSITION_BYTES = _BY_WORKER + 3 * 1024, 256 << 10
+    _SKIPPED, _LOOPED_UNDER, _NEXT_EPOCH, _IS_UNFINISHED = range(4)
+    _WORDS, _POSITION_BYTES = _BY_WORKER + 4 * 1024, 256 << 10
 
     def __init__(self) -> None:
         self._memory = torch.zeros(8 * self._WORDS + self._POSITION_BYTES, dtype=torch.uint8, device="cpu")
@@ -55,13 +55,19 @@ class WorkerLink:
 
     def next_epoch_in(self, worker: int) -> int | None:
         """Return the epoch after this worker's last loop, unless the cursor has moved since."""
-        _, number, epoch = self._by_worker[worker].tolist()
+        _, number, epoch, _ = self._by_worker[worker].tolist()
         return epoch if number == self._words[self._SENT] else None
+
+    def is_unfinished(self, worker: int) -> bool:
+        return bool(self._by_worker[worker, self._IS_UNFINISHED])
+
+    def note_end(self, worker: int) -> None:
+        self._by_worker[worker, self._IS_UNFINISHED] = 0
 
     def note_loop(self, worker: int | None, next_epoch: int, is_resumed: bool) -> None:
         """Note that a StatefulDataLoader has begun a loop that ends before that epoch."""
         if worker is not None:
-            self._by_worker[worker, self._LOOPED_UNDER :] = self._words[self._SENT], next_epoch
+            self._by_worker[worker, self._LOOPED_UNDER :] = self._words[self._SENT], next_epoch, not is_resumed
         if is_resumed or self._words[self._DONE_BEFORE]:
             self._words[self._DONE_BEFORE] = next_epoch
 
@@ -120,4 +126,4 @@ class WorkerLink:
     def _map(self) -> None:
         memory = self._memory.share_memory_().numpy()
         self._words, self._position = memory[: 8 * self._WORDS].view(np.int64), memory[8 * self._WORDS :]
-        self._by_worker = self._words[self._BY_WORKER :].reshape(-1, 3)
+        self._by_worker = self._words[self._BY_WORKER :].reshape(-1, 4)

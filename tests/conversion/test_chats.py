@@ -203,3 +203,9 @@ def test_jobs_shuffles_and_appends(tmp_path, model):
         rk.convert(path, tmp_path / "1", append=True, chat={"messages": SMOL})
     with pytest.warns(rk.RecordKitWarning, match="give --chat messages="):
         rk.convert([{"messages": chat("q", "a")}], tmp_path / "1", append=True)
+
+
+def test_a_content_list_that_the_template_drops_is_refused(tmp_path, model):
+    folder = model(each("<s>{{ m.role }}:{{ m.content if m.content is string }}</s> "))
+    with pytest.raises(rk.RecordKitError, match="message 0 is a list, which the template leaves out"):
+        spoken(tmp_path, folder, [{"messages": chat([{"type": "text", "text": "Why?"}], "So.")}])

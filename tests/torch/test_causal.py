@@ -59,6 +59,10 @@ def test_the_arguments_describe_pieces_and_padding():
     assert "attention_mask" not in inputs and inputs["use_cache"] is False
 
 
+def test_rows_of_a_fixed_length_are_pieces():
+    assert CausalLM("t")(rk.Batch({"t": np.array([[1, 2], [3, 4]])}))["labels"].tolist() == [[-100, 2, -100, 4]]
+
+
 def test_an_empty_batch_is_one_token_of_padding(dataset):
     for empty in dataset.take([]), dataset.pack(30, "t").take([]):
         assert CausalLM("t")(empty)["labels"].tolist() == [[-100]]

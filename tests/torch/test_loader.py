@@ -1,5 +1,6 @@
 """The loader's rules, on one process. test_trainers.py has it under real trainers."""
 
+import contextlib
 import itertools
 import json
 import pickle
@@ -60,9 +61,11 @@ def test_loops_are_equal_parts_of_the_epochs_end_to_end(stream, batching, steps,
             count = end - at if action == "loop" else min(number + (action == "resume"), end - at)
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "This loader was left")
-                assert ids(loader, None if action == "loop" else count) == line[at : at + count]
+                with contextlib.closing(iter(loader)) as batches:
+                    assert ids(batches, None if action == "loop" else count) == line[at : at + count]
+                    state = loader.state_dict()
             if action == "resume":
-                loader, at = reloaded(stream(**batching).to_loader(steps=steps), loader.state_dict()), at + count
+                loader, at = reloaded(stream(**batching).to_loader(steps=steps), state), at + count
             elif count > 1 or at + count == end:
                 at = end
         assert len(loader) == length
@@ -72,7 +75,7 @@ def test_a_second_peek_in_a_row_warns(stream, recwarn):
     loader = stream(batch_size=4).to_loader()
     iter(loader)
     first = ids(loader, 1)
-    assert not recwarn
+    assert not recwarn and loader.state_dict() == stream(batch_size=4).to_loader().state_dict()
     with pytest.warns(rk.RecordKitWarning, match="twice in a row"):
         assert ids(loader, 1) == first
 
@@ -111,6 +114,20 @@ def test_a_trainer_that_miscounts_a_replanned_loop_loses_nothing(stream):
     seen = flat(flat(ids(loader, 3) for loader in old))
     new = reloaded(stream(batch_size=4).to_loader(), old[0].state_dict())
     assert sorted(seen + flat(ids(new, 4) + ids(new, 6))) == list(range(61))
+
+
+@pytest.mark.parametrize(("steps", "left"), [(16, 13), (4, 3)])
+def test_a_run_of_another_length_is_given_enough_batches(stream, steps, left):
+    old = stream(batch_size=2).to_loader(steps=8)
+    ids(old, 3)
+    new = reloaded(stream(batch_size=2).to_loader(steps=steps), old.state_dict())
+    assert ids(new) == ids(stream(batch_size=2))[3 : 3 + left]
+
+
+def test_an_unshuffled_mix_that_leaves_records_out_is_warned_of(tmp_path):
+    dataset = numbered(tmp_path / "a.rio", 40)
+    with pytest.warns(rk.RecordKitWarning, match="10 records of this mix never come"):
+        len(rk.mix([dataset[:10], dataset[10:]], [1, 1]).stream(batch_size=8).to_loader())
 
 
 def test_a_resume_reads_no_earlier_record(stream):

@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import warnings
 
 import pytest
 
@@ -68,6 +69,17 @@ def test_a_loop_of_several_epochs_resumes_twice(stream, workers, options):
         seen += ids(itertools.islice(loader, count))
         state = loader.state_dict()
     assert seen == ids(itertools.islice(stream(**options), 10))
+
+
+def test_workers_warn_that_the_rest_of_a_loop_is_skipped(stream):
+    def strict(_):
+        warnings.simplefilter("error", rk.RecordKitWarning)
+
+    loader = StatefulDataLoader(stream(batch_size=1).to_torch(), batch_size=None, num_workers=1, worker_init_fn=strict)
+    assert len(list(loader) + list(loader)) == 38
+    next(iter(loader))
+    with pytest.raises(rk.RecordKitWarning, match="left early"):
+        list(loader)
 
 
 def test_workers_refuse_another_world_size(stream):

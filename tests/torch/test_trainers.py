@@ -56,6 +56,17 @@ def test_a_resume_on_another_world_size_loses_and_repeats_nothing(results, train
 
 
 @each_world
+@pytest.mark.parametrize("case", ["epochs", "steps", "reloaded"])
+def test_lightning_goes_on_from_the_end_of_an_epoch(results, world, case):
+    assert all(rank["ends"][case] == rank["ends"]["line"] for rank in results[world])
+
+
+def test_lightning_goes_on_from_the_end_of_an_epoch_on_another_world_size(results):
+    before, after = flat(rank["ends"]["line"][:8] for rank in results[2]), results[1][0]["ends"]["moved"]
+    assert len(after) == 16 and sorted(flat(before + after)[:RECORDS]) == list(range(RECORDS))
+
+
+@each_world
 def test_a_packed_dataset_works_through_trainers_own_sampler(results, world):
     ranks = [rank["sampler"] for rank in results[world]]
     counts = collections.Counter(flat(flat(rank["whole"] for rank in ranks)))

@@ -100,16 +100,18 @@ def under_trainer(stream, folder, at):
     args = arguments(folder, max_steps=steps, gradient_accumulation_steps=2, ignore_data_skip=True, **saving)
     loader = stream().to_loader(steps=args.max_steps * args.gradient_accumulation_steps)
 
-    class SavePosition(transformers.TrainerCallback):
+    class KeepPosition(transformers.TrainerCallback):
         def on_save(self, args, state, control, **_):
             if args.should_save:
                 torch.save(loader.state_dict(), f"{args.output_dir}/checkpoint-{state.global_step}/loader.pt")
 
-    trainer = transformers.Trainer(model, args, callbacks=[SavePosition()])
+        def on_train_begin(self, args, state, control, **_):
+            if state.global_step:
+                loader.load_state_dict(torch.load(f"{args.output_dir}/checkpoint-{state.global_step}/loader.pt"))
+
+    trainer = transformers.Trainer(model, args, callbacks=[KeepPosition()])
     trainer.get_train_dataloader = lambda: loader
     checkpoint = None if at else min(folder.glob("checkpoint-*"), key=lambda path: int(path.name.partition("-")[2]))
-    if checkpoint:
-        loader.load_state_dict(torch.load(f"{checkpoint}/loader.pt"))
     trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
     trainer.accelerator.wait_for_everyone()
     return model.seen
@@ -128,6 +130,23 @@ def under_torchdata(stream, folder, at):
             if len(seen) == at:
                 torch.save(loader.state_dict(), path)
     return seen
+
+
+def from_lightnings_default_checkpoint(folder, first, then, steps=None):
+    """Return the batches of a run, if there is one, and of a longer one that resumes from its last checkpoint."""
+    model = Model()
+    if first:
+        saving = lightning.pytorch.callbacks.ModelCheckpoint(folder, save_last=True)
+        lightning_trainer(callbacks=[saving], **first).fit(model, STREAMS["budget"]().to_loader(steps=steps))
+    lightning_trainer(**then).fit(model, STREAMS["budget"]().to_loader(steps=steps), ckpt_path=folder / "last.ckpt")
+    return model.seen
+
+
+def with_a_new_loader_each_epoch():
+    model = Model()
+    model.train_dataloader = lambda: STREAMS["budget"]().to_loader()
+    lightning_trainer(max_epochs=3, reload_dataloaders_every_n_epochs=1).fit(model)
+    return model.seen
 
 
 def by_trainers_own_sampler(checkpoint=None, **options):
@@ -193,6 +212,14 @@ def main():
             result["resumed"] = train(stream, FOLDER / f"{WORLD}-{name}", None)
             if sys.argv[2:] and train is not under_torchdata:
                 result["moved"] = train(stream, FOLDER / f"{sys.argv[2]}-{name}", None)
+    ends = results["ends"] = {
+        "epochs": from_lightnings_default_checkpoint(FOLDER / f"{WORLD}-e", {"max_epochs": 2}, {"max_epochs": 5}, 4),
+        "steps": from_lightnings_default_checkpoint(FOLDER / f"{WORLD}-s", {"max_steps": 8}, {"max_steps": 20}, 4),
+        "reloaded": with_a_new_loader_each_epoch()[:20],
+        "line": [ids_of(batch) for batch in STREAMS["budget"]().to_loader(steps=20)],
+    }
+    if sys.argv[2:]:
+        ends["moved"] = from_lightnings_default_checkpoint(FOLDER / f"{sys.argv[2]}-e", None, {"max_epochs": 6}, 4)
     whole = by_trainers_own_sampler()
     resumed = by_trainers_own_sampler(str(FOLDER / f"{WORLD}-sampler" / "checkpoint-11"), save_strategy="no")
     results |= {"sampler": {"whole": whole, "resumed": resumed}, "complaints": complaints_about_to_torch()}
