@@ -195,8 +195,8 @@ def test_an_empty_dataset_has_no_batches_and_no_endless_loop(dataset_of):
         {"seed": None},
         {"on_damage": "ignore"},
         {"length_of": "tokens"},
-        {"length_of": "id", "max_tokens": 9},
-        {"length_of": ["tokens"], "max_tokens": 9},
+        {"length_of": 5, "max_tokens": 9},
+        {"length_of": [], "max_tokens": 9},
         {"too_long": "cut", "max_tokens": 9},
     ],
 )
