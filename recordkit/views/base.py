@@ -47,6 +47,8 @@ class View(ABC):
     """The mean size of a record, in all its fields."""
     picks_per_chunk: float
     """About this many records can be picked in the time that it takes to load a chunk."""
+    chunks_per_task = 7
+    """Loading this many local chunks at once spreads the cost of a call, and still keeps every thread busy."""
 
     @abstractmethod
     def identity(self) -> bytes:

@@ -26,6 +26,8 @@ class Derived(View):
     Picking consecutive records decodes each page once, so loading needs no way of its own.
     """
 
+    chunks_per_task = 12  # A call costs more Python than one to a file.
+
     @abstractmethod
     def build(self, numbers: np.ndarray, cuts: np.ndarray) -> list[Batch] | Lost:
         """Return the batches that `pick` asks for, or else some of their records that damage has cost."""

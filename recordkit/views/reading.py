@@ -27,7 +27,6 @@ from recordkit.views.base import View
 BATCH_BYTES = 4 << 20
 """A pass over a whole view reads about this much at a time."""
 
-_CHUNKS_PER_TASK = 7  # This is enough to spread the cost of a call, and few enough to keep every thread busy.
 _REMOTE_CHUNKS_PER_TASK = 8
 _PICK_TASK_BYTES = 2 << 20  # Less work than loading this much is done sooner than another thread starts.
 _LONG_RECORD_BYTES = 32 << 10
@@ -44,7 +43,7 @@ def loading_pool(views: Sequence[View], threads: int | None = None) -> ThreadPoo
 
 def tasks_of(view: View, chunks: np.ndarray, most: int | None = None) -> list[np.ndarray]:
     """Cut ascending chunks into groups that are each fit for one call of `View.load`, and worth a thread's while."""
-    most = most or (_REMOTE_CHUNKS_PER_TASK if view.is_remote else _CHUNKS_PER_TASK)
+    most = most or (_REMOTE_CHUNKS_PER_TASK if view.is_remote else view.chunks_per_task)
     # A chunk counts as many times as it is larger than usual, so that long records still make several tasks.
     weights = np.maximum(view.sizes[chunks] // CHUNK_BYTES, 1)
     tasks = []
@@ -140,12 +139,18 @@ def one_value_each(view: View, function: Callable[[Batch], np.ndarray], dtype: t
 
 
 def take(view: View, numbers: np.ndarray) -> Batch:
-    """Return the records with those numbers, in that order. The work is shared between threads by chunk."""
+    """Return the records with those numbers, in that order. The work is shared between threads."""
     notes = NOTES_PER_FIELD * len(view.schema)
     is_little = len(numbers) * max(view.pick_bytes, notes) < 2 * _PICK_TASK_BYTES
     # Joining the threads' parts of long records would be as much work as reading them.
     if is_little or (view.record_bytes > max(_LONG_RECORD_BYTES, notes) and not view.is_remote):
         return _batch(view, numbers)
+    if (
+        2 * len(numbers) < len(view.counts) and not view.is_remote
+    ):  # Few share a chunk, so any division of them will do.
+        with loading_pool([view]) as pool:
+            count = int(min(pool.threads, len(numbers), len(numbers) * view.pick_bytes // _PICK_TASK_BYTES + 1))
+            return concat_batches(pool.share(functools.partial(_batch, view), np.array_split(numbers, count)))
     chunks, owners, counts = np.unique(view.chunks_of(numbers), return_inverse=True, return_counts=True)
     # Picking has a cost for each field of each record, which outweighs a second copy only if the fields are short.
     loads = view.record_bytes < notes and is_worth_loading(view, len(chunks), len(numbers))

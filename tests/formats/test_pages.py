@@ -169,6 +169,12 @@ def test_the_kernel_is_given_only_so_many_fields_of_records_at_a_time(tmp_path, 
     assert [len(call.args[2]) for call in picked.call_args_list] == ([7] * 5 + [5] if count == 40 else [])
 
 
+def test_a_sparse_take_is_shared_between_threads_in_order(tmp_path):
+    dataset, numbers = numbered(tmp_path / "a.rio", 400), [399, 3, 200, 3, 77]
+    with mock.patch("recordkit.views.reading._PICK_TASK_BYTES", 1):
+        assert ids([dataset.take(numbers)]) == [numbers]
+
+
 def test_a_file_that_shrinks_is_an_error_for_take(tmp_path):
     dataset = numbered(tmp_path / "a.rio", 400)
     assert ids([dataset.take([399])]) == [[399]]
