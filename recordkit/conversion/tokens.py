@@ -56,7 +56,7 @@ class Tokenizer:
             ) from None
         description = loaded.to_str()
         self.model, self.fingerprint = model, hashlib.sha256(description.encode()).hexdigest()
-        self._ids_by_token = _vocabulary_of(json.loads(description))
+        self._ids_by_token = _vocabulary_of(json.loads(description), self._encoder)
         self.digest, self._end_id = self._digest(), None
         if eos:
             if (token := stated_end_token(model, storage) if end_token is None else end_token) is None:
@@ -137,11 +137,13 @@ class Tokenizer:
                 raise BadValueError(field.name, record_of(texts, field.type.levels, entry), problem) from None
 
 
-def _vocabulary_of(description: dict[str, Any]) -> dict[str, int]:
+def _vocabulary_of(description: dict[str, Any], encoder: Any) -> dict[str, int]:
     vocabulary = description["model"].get("vocab", {})
     if isinstance(vocabulary, list):  # A Unigram model lists its tokens in order, each with a score.
         vocabulary = {token: number for number, (token, _) in enumerate(vocabulary)}
-    return vocabulary | {token["content"]: token["id"] for token in description.get("added_tokens", [])}
+    # The description's ids for added tokens may be placeholders.
+    added = (token["content"] for token in description.get("added_tokens", []))
+    return vocabulary | {text: encoder.token_to_id(text) for text in added}
 
 
 def _without_padding(tokenizer: Any) -> Any:
