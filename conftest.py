@@ -8,7 +8,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-collect_ignore = ["tests/torch/under_trainers.py"]  # It is a program, which test_trainers.py runs.
+collect_ignore = ["tests/torch/under_trainers.py", "tests/data"]  # These hold programs, and no tests.
 SKIPPED = "recordkit/skipped"
 
 
