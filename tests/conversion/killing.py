@@ -39,3 +39,11 @@ def convert_until(last_step, inputs, output, options):
     ):
         rk.convert(inputs, output, **options)
     return next(steps)
+
+
+def convert_and_kill(last_step, inputs, output, options):
+    """Runs `convert_until` in a process of its own, which must not outlive that step."""
+    process = quick_processes().Process(target=convert_until, args=(last_step, inputs, output, options))
+    process.start()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL, f"The conversion ended with {process.exitcode}."

@@ -1,6 +1,5 @@
 import itertools
 import os
-import signal
 import warnings
 
 import numpy as np
@@ -17,7 +16,7 @@ from recordkit.storage import Storage
 from recordkit.storage.atomic import AtomicOutput
 from recordkit_cli.main import recordkit
 from tests.conversion.helpers import contents, make_files, quoted_in, read_lines, records_in, reviews, write_lines
-from tests.conversion.killing import convert_until, quick_processes
+from tests.conversion.killing import convert_and_kill, convert_until
 from tests.storage.conftest import quick_retries_and_dummy_credentials, s3_folder, s3_options  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("error::recordkit.RecordKitWarning")
@@ -325,10 +324,7 @@ def test_killed_at_any_moment_and_run_again_has_each_record_once(tmp_path, has_o
     expected, were_added = records_in(whole), []
     assert len(expected) == 61 + 40 * has_old
     for step in [*range(0, steps - 10, 4), *range(steps - 10, steps)]:
-        process = quick_processes().Process(target=convert_until, args=(step, inputs, out := start(f"{step}"), options))
-        process.start()
-        process.join()
-        assert process.exitcode == -signal.SIGKILL
+        convert_and_kill(step, inputs, out := start(f"{step}"), options)
         if has_old or (out / MANIFEST).exists():
             assert records_in(out) in (OLD, expected)
             were_added.append(records_in(out) == expected)

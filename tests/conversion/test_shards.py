@@ -3,7 +3,6 @@ import json
 import os
 import random
 import shutil
-import signal
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ from recordkit.storage.atomic import AtomicOutput
 from recordkit.storage.local import LocalStore
 from tests.builders import flip
 from tests.conversion.helpers import contents, make_files, read_lines, records_in, reviews, write_lines
-from tests.conversion.killing import convert_until, quick_processes
+from tests.conversion.killing import convert_and_kill, convert_until
 from tests.storage.conftest import quick_retries_and_dummy_credentials, s3_folder, s3_options, web  # noqa: F401
 
 # A float and a late field, so that the early shards are not in the final schema.
@@ -90,10 +89,7 @@ def test_killed_at_twenty_moments_and_restarted_gives_the_same_files(tmp_path, i
     steps = convert_until(None, inputs, whole := start("whole"), options)
     new, kept = records_in(whole), []
     for step in [*random.Random(0).sample(range(steps - 5), 15), *range(steps - 5, steps)]:
-        process = quick_processes().Process(target=convert_until, args=(step, inputs, out := start(f"{step}"), options))
-        process.start()
-        process.join()
-        assert process.exitcode == -signal.SIGKILL
+        convert_and_kill(step, inputs, out := start(f"{step}"), options)
         if has_old or (out / MANIFEST).exists():
             assert records_in(out) in (OLD, new)
         else:
