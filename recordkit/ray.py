@@ -26,10 +26,11 @@ from recordkit.errors import BadValueError, RecordKitError, UsageError, suggest
 from recordkit.storage import Storage
 from recordkit.storage.paths import AnyPath, path_text
 from recordkit.tensor.arrow.from_batch import arrow_from_batch
-from recordkit.tensor.arrow.to_batch import NOTES_KEY, arrow_notes, batch_from_arrow
+from recordkit.tensor.arrow.to_batch import arrow_notes, batch_from_arrow
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.lod import LoDTensor
 from recordkit.tensor.offsets import offsets_from_lengths
+from recordkit.tensor.schema import NOTES_KEY
 from recordkit.tensor.values.growth import GrowingSchema
 from recordkit.views.base import View
 from recordkit.views.reading import read_chunks

@@ -14,13 +14,11 @@ from recordkit.errors import BadValueError, Place, RecordKitError
 from recordkit.tensor.batch import Batch, columns_of
 from recordkit.tensor.lod import LoDTensor
 from recordkit.tensor.nesting import Column
-from recordkit.tensor.schema import Field, Schema
+from recordkit.tensor.schema import NOTES_KEY, Field, Schema
 from recordkit.tensor.types import FieldType
 from recordkit.tensor.values.cast import cast
 from recordkit.tensor.values.conform import with_types
 from recordkit.tensor.values.growth import GrowingSchema, tree_of, unify
-
-NOTES_KEY = "arrow_types"  # Importing this from the Arrow bridge would make every conversion load pyarrow.
 
 
 @dataclasses.dataclass(frozen=True)

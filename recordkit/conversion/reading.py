@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from recordkit.conversion.bad_rows import BadRows, admit_good_rows
-from recordkit.conversion.base_dataset import NOTES_KEY, BaseDataset
+from recordkit.conversion.base_dataset import BaseDataset
 from recordkit.conversion.fields import Fields, names_in, selected
 from recordkit.conversion.inputs import Sides
 from recordkit.conversion.joining import named, side_by_side
@@ -20,7 +20,7 @@ from recordkit.conversion.sources.kinds import KINDS, module_of
 from recordkit.dataset.metadata import BY_FIELD, CommonMetadata, by_field
 from recordkit.errors import BadValueError, RecordKitError
 from recordkit.formats.base import Progress
-from recordkit.tensor.schema import Schema
+from recordkit.tensor.schema import NOTES_KEY, Schema
 from recordkit.tensor.values.growth import GrowingSchema
 from recordkit.tensor.values.tree import json_remedy
 

@@ -16,7 +16,7 @@ from recordkit.stream.stream import Mixture, Streamable
 from recordkit.tensor.batch import Batch, columns_of, empty_batch
 from recordkit.tensor.lod import checked_index, checked_indices
 from recordkit.tensor.nesting import nested_records
-from recordkit.tensor.schema import Schema
+from recordkit.tensor.schema import NOTES_KEY, Schema
 from recordkit.views import reading
 from recordkit.views.base import View
 from recordkit.views.filtering import filtered
@@ -129,7 +129,7 @@ class Dataset(Streamable):
         """Let Arrow, DuckDB or Polars read the records, a few megabytes at a time, and as often as they like."""
         import pyarrow as pa
 
-        from recordkit.tensor.arrow import NOTES_KEY, arrow_from_batch
+        from recordkit.tensor.arrow import arrow_from_batch
 
         to_arrow = functools.partial(arrow_from_batch, notes=by_field(self.metadata, NOTES_KEY))
         batches = map(to_arrow, batches_in_order(self._view, reading.BATCH_BYTES))

@@ -10,6 +10,9 @@ from recordkit.errors import RecordKitError, UnknownFieldError, UsageError, sugg
 from recordkit.limits import MAX_FIELDS, MAX_NESTING
 from recordkit.tensor.types import FieldType
 
+NOTES_KEY = "arrow_types"
+"""Where a dataset's metadata keeps its `arrow_notes`. It stands here so that using it does not load pyarrow."""
+
 
 class Field(NamedTuple):
     """One leaf of a record.

@@ -74,8 +74,9 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Make loop number `epoch` the next. A loaded position that lies in it is kept."""
-        before = (loops := self._loops()).state_dict() if self._loaded else None
-        self._loops().set_epoch(whole_number("epoch", epoch, least=0))
+        loops = self._loops()
+        before = loops.state_dict() if self._loaded else None
+        loops.set_epoch(whole_number("epoch", epoch, least=0))
         if before and loops.state_dict() != before:
             self._loaded = None
 

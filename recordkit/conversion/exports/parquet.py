@@ -13,8 +13,9 @@ import pyarrow.parquet
 from recordkit.conversion.exports.base import Export
 from recordkit.conversion.sources.tables import METADATA_KEY
 from recordkit.errors import RecordKitError
-from recordkit.tensor.arrow import NOTES_KEY, arrow_from_batch
+from recordkit.tensor.arrow import arrow_from_batch
 from recordkit.tensor.batch import Batch, empty_batch
+from recordkit.tensor.schema import NOTES_KEY
 
 ROW_GROUP_BYTES = 64 << 20
 

@@ -12,9 +12,10 @@ import pyarrow as pa
 from recordkit.conversion.sources.base import Reading, Rows, Source, batch_from_columns, in_pieces, numbered
 from recordkit.conversion.sources.table_quirks import index_name
 from recordkit.errors import RecordKitError
-from recordkit.tensor.arrow import NOTES_KEY, arrow_notes, batch_from_arrow
+from recordkit.tensor.arrow import arrow_notes, batch_from_arrow
 from recordkit.tensor.arrow.selection import without_obstacles
 from recordkit.tensor.batch import Batch, columns_of
+from recordkit.tensor.schema import NOTES_KEY
 from recordkit.tensor.values.from_python import batch_from_records
 
 

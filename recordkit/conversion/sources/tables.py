@@ -13,11 +13,11 @@ from recordkit.conversion.sources import huggingface, ipc, parquet
 from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Rows, Source
 from recordkit.errors import RecordKitError
 from recordkit.limits import MAX_RECORD_BYTES
-from recordkit.tensor.arrow import NOTES_KEY, arrow_notes, batch_from_arrow
+from recordkit.tensor.arrow import arrow_notes, batch_from_arrow
 from recordkit.tensor.arrow.nesting import is_encoded, types_in
 from recordkit.tensor.arrow.selection import without_obstacles
 from recordkit.tensor.arrow.sizes import slices_of
-from recordkit.tensor.schema import width_factor
+from recordkit.tensor.schema import NOTES_KEY, width_factor
 from recordkit.threads import usable_cores
 
 METADATA_KEY = b"recordkit"

@@ -5,6 +5,6 @@ as a duration, a time in a zone as UTC, a map as a list of keys and values. `arr
 """
 
 from recordkit.tensor.arrow.from_batch import arrow_from_batch
-from recordkit.tensor.arrow.to_batch import NOTES_KEY, arrow_notes, batch_from_arrow
+from recordkit.tensor.arrow.to_batch import arrow_notes, batch_from_arrow
 
-__all__ = ["NOTES_KEY", "arrow_from_batch", "arrow_notes", "batch_from_arrow"]
+__all__ = ["arrow_from_batch", "arrow_notes", "batch_from_arrow"]

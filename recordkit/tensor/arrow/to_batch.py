@@ -21,9 +21,6 @@ from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Field, Schema
 from recordkit.tensor.types import FieldType
 
-NOTES_KEY = "arrow_types"
-"""Where a dataset's metadata keeps its `arrow_notes`."""
-
 
 def batch_from_arrow(table: pa.Table | pa.RecordBatch) -> Batch:
     """The same records. The batch may share the table's memory, read-only.

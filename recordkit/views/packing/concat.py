@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import groupby
 
 import numpy as np
@@ -27,9 +28,7 @@ class Concat(Strategy):
         view = self.view
         totals, *others = (view.known_totals(name) for name in self.names)
         is_unknown = np.logical_or.reduce([totals < 0, *(other != totals for other in others)])
-        totals[is_unknown] = 0
-        for task, lengths in measured_in_parts(view, np.flatnonzero(is_unknown), self._intact_lengths):
-            totals[task] = np.add.reduceat(lengths, offsets_from_lengths(view.counts[task])[:-1])
+        totals[is_unknown] = self._chunk_sums(np.flatnonzero(is_unknown), self._intact_lengths)
         self._tokens_before = offsets_from_lengths(totals)
         # Records without any tokens still make a row.
         self._rows = max(-(-int(self._tokens_before[-1]) // self.length), min(len(view), 1))
@@ -51,10 +50,15 @@ class Concat(Strategy):
         def measure(numbers: np.ndarray) -> np.ndarray:
             return self._uncut_bytes(numbers) * self._measure(numbers).lengths // self.length
 
-        repeated = np.zeros_like(sizes)
-        for task, each in measured_in_parts(view, np.arange(len(totals)), measure):
-            repeated[task] = np.add.reduceat(each, offsets_from_lengths(view.counts[task])[:-1])
+        repeated = self._chunk_sums(np.arange(len(totals)), measure)
         return sizes + repeated if self._weighs(int(repeated.sum())) else sizes
+
+    def _chunk_sums(self, chunks: np.ndarray, measure: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Return, for each of those chunks, the sum of what `measure` gives for its records."""
+        sums = np.zeros(len(self.view.counts), np.int64)
+        for task, each in measured_in_parts(self.view, chunks, measure):
+            sums[task] = np.add.reduceat(each, offsets_from_lengths(self.view.counts[task])[:-1])
+        return sums[chunks]
 
     def pieces(self, rows: np.ndarray) -> Pieces | Lost:
         begins = rows * self.length
