@@ -28,6 +28,8 @@ BENCHMARKS = {
     "planning": "planning",
     "packing": "views",
     "curating": "views",
+    "decoding": "model_inputs",
+    "click_log": "model_inputs",
     "json_lines": "writing",
     "writer": "writing",
     "tokenize": "writing",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -76,7 +77,7 @@ def _delimiter(_: click.Context, __: click.Parameter, text: str | None) -> str |
     "--input-format",
     metavar="NAME",
     help="What the inputs are, if neither name nor content tells: jsonl, json, csv, tsv, text, libsvm, parquet, "
-    "arrow, npy, npz, idx, megatron, tokens, webdataset, images or recordio.",
+    "arrow, npy, npz, idx, megatron, tokens, webdataset, images, audio or recordio.",
 )
 @options.payload
 @click.option("--encoding", metavar="NAME", help="The encoding of text input, such as cp1252. By default, UTF-8.")
@@ -120,10 +121,24 @@ def _delimiter(_: click.Context, __: click.Parameter, text: str | None) -> str |
     callback=_token,
     help="The end token's id or text: where to cut a flat file of tokens, or in place of the model's own.",
 )
+@click.option("--load", metavar="FIELD", multiple=True, help="Add FIELD_bytes, the file whose path the field holds.")
+@click.option(
+    "--root", metavar="DIR", help="Where those paths start. None may leave it. By default the input's folder."
+)
+@click.option(
+    "--resize", metavar="N", type=click.IntRange(1), help="Shrink images to this shorter side, and store them as JPEG."
+)
+@click.option("--check-media", is_flag=True, help="Decode each image and sound, so that a broken one is a bad row.")
+@click.option(
+    "--classes",
+    metavar="FIELD[=DATASET]",
+    multiple=True,
+    help="Turn a field's names into class numbers: by the sorted names found, or by those of another dataset.",
+)
 @options.storage
 def convert(inputs: tuple[str, ...], output: str, **settings: Any) -> None:
-    """Convert JSON Lines, CSV, Parquet, Arrow, NumPy, IDX, text, LibSVM, token files, image folders, WebDataset or
-    any RecordIO dialect. The output's extension chooses its format, and it appears whole or not at all.
+    """Convert JSON Lines, CSV, Parquet, Arrow, NumPy, IDX, text, LibSVM, token files, folders of images or audio,
+    WebDataset or any RecordIO dialect. The output's extension chooses its format, and it appears whole or not at all.
 
     An INPUT is a file, folder, zip, tar, glob or URL, or - for standard input. Several follow one another, and
     inputs written NAME=PATH are joined side by side.
@@ -137,6 +152,8 @@ def convert(inputs: tuple[str, ...], output: str, **settings: Any) -> None:
     """
     with ProgressBar("Converting") as bar:
         summary = rk.convert(list(inputs), output, progress=bar.update, **settings)
+    if settings["load"]:  # The size of the tables alone would mislead.
+        summary = dataclasses.replace(summary, input_bytes=None)
     tell(*_describe(summary, settings["bad_rows"], settings["append"]))
 
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import json
+import textwrap
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import click
 
+from recordkit.dataset.answers import answers, padding_share, tally
 from recordkit.dataset.dataset import view_of
 from recordkit.dataset.display import counted, number_text, shortened, size_text
 from recordkit.dataset.statistics import PERCENTILES, overview, statistics
@@ -17,10 +21,12 @@ from . import options
 from .progress import ProgressBar
 from .terminal import show, show_json, sparkline, table, tell
 
+_MOST_TALLIED, _WIDTH = 30, 90
+
 
 @click.command(short_help="Show the dialect, schema, counts and sizes.")
 @options.paths
-@click.option("--stats", is_flag=True, help="Read it all, and add each field's nulls, range, lengths and padding.")
+@click.option("--stats", is_flag=True, help="Read it all, and add each field's range, lengths, counts and media.")
 @options.as_json
 @click.option("--html", metavar="FILE", help="Write a page with plots, sample records and a map of the chunks.")
 @click.option(
@@ -46,7 +52,7 @@ def info(paths: tuple[str, ...], stats: bool, as_json: bool, html: str | None, b
     facts = {"path": " ".join(paths), **overview(view_of(dataset)), "metadata": dataset.metadata}
     if stats or html:
         with ProgressBar("Reading") as bar:
-            facts["stats"] = statistics(view_of(dataset), batch_size, bar.update)
+            facts["stats"] = statistics(view_of(dataset), dataset.metadata, batch_size, bar.update)
     if html:
         from recordkit.dataset.report import page_html
 
@@ -105,9 +111,28 @@ def _statistics_lines(facts: dict[str, Any]) -> list[str]:
             summary = ", ".join(f"{key} {number_text(lengths[key])}" for key in keys)
             rows.append(("lengths", f"{summary} ({lengths['unit']})"))
             rows += _histogram_rows(lengths)
-            rows.append(("padding", f"{lengths['padding_share']:.1%} of a padded batch of {lengths['batch_size']:,}"))
+            if (share := padding_share(field)) is not None:
+                rows.append(("padding", f"{share:.1%} of a padded batch of {lengths['batch_size']:,}"))
+        title, counts = tally(field, _MOST_TALLIED)
+        for heading, text in answers(field):
+            rows += zip(_first(heading), textwrap.wrap(text, _WIDTH), strict=False)
+        rows += zip(_first(title), _in_lines(f"{value} ({count:,})" for value, count in counts), strict=False)
         lines += [f"{name}: {facts['schema'][name]}", *table(rows), ""]
     return lines[:-1]
+
+
+def _first(heading: str) -> Iterator[str]:
+    return itertools.chain([heading], itertools.repeat(""))
+
+
+def _in_lines(items: Iterable[str]) -> list[str]:
+    lines: list[str] = []
+    for item in items:
+        if lines and len(lines[-1]) + len(item) < _WIDTH:
+            lines[-1] += f", {item}"
+        else:
+            lines.append(item)
+    return lines
 
 
 def _histogram_rows(distribution: dict[str, Any]) -> list[tuple[str, str]]:

@@ -13,9 +13,12 @@ import recordkit as rk
 from benchmarks import fresh
 from benchmarks.fresh import Contender, Timing, race, time_epoch
 from benchmarks.harness import Row
+from benchmarks.model_inputs import read_folder, read_photos
 from benchmarks.peers import LONG_RECORD, MEMMAP, PEERS
 from benchmarks.workloads import Workload, save
+from tests.conversion.helpers import make_files
 from tests.isolated import ROOT
+from tests.needs import need_module
 
 
 @pytest.fixture(scope="module")
@@ -112,3 +115,12 @@ def test_the_command_prints_a_table(tmp_path):
     table = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
     assert table.count(b"| Shuffled epoch") == table.count(b"| Shuffled epoch, clicks | memmap + NumPy |") == 1
     assert b"5,000,000 records in 50 shards, memory" in table
+
+
+def test_both_sides_of_the_decoding_benchmark_make_the_same_kind_of_batch(tmp_path):
+    torch, files = need_module("torch"), need_module("tests.media.files")
+    make_files(tmp_path / "in", {f"{n % 2}/{n}.jpg": files.jpeg(seed=n) for n in range(6)})
+    rk.convert(tmp_path / "in", tmp_path / "a.rio")
+    for (batch,) in read_photos(tmp_path / "a.rio", 6), read_folder(tmp_path / "in", 6):
+        assert (batch["image"].shape, batch["image"].dtype) == ((6, 3, 224, 224), torch.uint8)
+        assert sorted(batch["label"].tolist()) == [0, 0, 0, 1, 1, 1]

@@ -48,7 +48,9 @@ def test_the_examples_run(page, tmp_path):
     result = subprocess.run(
         [sys.executable, "examples.py"], cwd=tmp_path, env={**os.environ, "PATH": path}, capture_output=True, text=True
     )
-    if absent := re.search(r"No module named '(torch|ray|duckdb|polars)'", result.stderr):
+    if absent := re.search(
+        r"No module named '(torch|ray|duckdb|polars|PIL|cykooz_resizer|simplejpeg|soundfile|soxr)'", result.stderr
+    ):
         missing(f"the module {absent[1]}")
     assert result.returncode == 0, result.stderr
 

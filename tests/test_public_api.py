@@ -10,7 +10,10 @@ import pytest
 from tests.needs import need_module
 
 GOLDEN = Path(__file__).parent / "golden" / "public-api.txt"
-MODULES = ["recordkit", *(f"recordkit.{name}" for name in ("runtime", "ops", "optim", "layers", "torch", "ray"))]
+MODULES = [
+    "recordkit",
+    *(f"recordkit.{name}" for name in ("runtime", "ops", "optim", "layers", "media", "torch", "ray")),
+]
 ONLY_RETURNED = {"Dataset", "Stream", "Reader", "Symbol", "Parameter", "Variable", "StreamDataset", "Loader"}
 
 

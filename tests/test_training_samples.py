@@ -39,8 +39,9 @@ def test_the_text_sample_learns(tmp_path):
     assert final_accuracy("train_text.py", "--data", tmp_path) > 0.9
 
 
-def output_of_its_own_commands(sample, folder, options):
-    need_module("torch"), need_module("transformers")
+def output_of_its_own_commands(sample, folder, options="", needs=("torch", "transformers")):
+    for module in needs:
+        need_module(module)
     (folder / "samples").symlink_to(SAMPLES)
     commands = [line.strip() for line in (SAMPLES / sample).read_text().split('"""')[1].splitlines()[2:]]
     script = f"PATH={Path(sys.executable).parent}:$PATH; {' && '.join(commands)} {options}"
@@ -57,3 +58,12 @@ def test_the_chat_sample_learns_to_answer_and_to_stop(tmp_path):
     assert re.search(
         r"opposite of hot\? It is \w+\.\n\Z", output_of_its_own_commands("finetune_chat.py", tmp_path, "--steps 70")
     )
+
+
+def test_the_photo_sample_learns(tmp_path):
+    output = output_of_its_own_commands("train_images.py", tmp_path, needs=["torch", "simplejpeg", "cykooz_resizer"])
+    assert float(output.split()[-1]) > 0.9
+
+
+def test_the_click_sample_learns(tmp_path):
+    assert float(output_of_its_own_commands("train_clicks.py", tmp_path, needs=()).split()[-1]) > 0.75

@@ -20,7 +20,7 @@ from recordkit.conversion.compression import split_ending, uncounted
 from recordkit.conversion.folders import is_input
 from recordkit.conversion.sources.base import Source
 from recordkit.conversion.sources.concatenation import another_file
-from recordkit.conversion.sources.kinds import TABLE_KINDS, kind_by_extension
+from recordkit.conversion.sources.kinds import MEDIA_FIELDS, TABLE_KINDS, kind_by_extension
 from recordkit.conversion.tars import content_of, files_in_tar
 from recordkit.errors import RecordKitError, StorageError
 from recordkit.formats.registry import has_recordio_name
@@ -93,7 +93,7 @@ def _holds_records(name: str) -> bool:
 
 def _is_one_document(names: list[str]) -> bool:
     """Tell whether there is just one file, which could be converted by itself and is not numbered as samples are."""
-    if len(names) != 1 or kind_by_extension(split_ending(names[0])[0]) in (None, "images"):
+    if len(names) != 1 or kind_by_extension(split_ending(names[0])[0]) in (None, *MEDIA_FIELDS):
         return False
     return not re.search(r"(?:(?:\A|/)\d+|\d{3})\.[^/]*\Z", names[0])
 

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from recordkit.conversion.exports.jsonl import json_texts
-from recordkit.conversion.sources.base import Reject, Rows
+from recordkit.conversion.sources.base import Reject, Rows, batch_from_columns
 from recordkit.errors import BadValueError
+from recordkit.tensor.batch import columns_of
 from recordkit.tensor.values.growth import GrowingSchema
 
 
@@ -27,6 +28,13 @@ class BadRows:
     def add(self, lines: list[bytes]) -> None:
         self._write(b"".join(lines))
         self.count += len(lines)
+
+
+def reject_row(rows: Rows, row: int, field: str, problem: str, reject: Reject) -> None:
+    """Reject a row for a value that was read well, but turns out to be of no use. The log leaves out its files."""
+    columns = [column for column in columns_of(rows.batch[row : row + 1]) if column[0].type.element != "bytes"]
+    text = rows.text(row) if rows.text else json_texts(batch_from_columns(columns, 1))[0] if columns else None
+    reject(BadValueError(field, row, problem, rows.place(row)), text)
 
 
 def admit_good_rows(rows: Rows, schema: GrowingSchema, reject: Reject) -> Iterator[Rows]:

@@ -17,7 +17,7 @@ from recordkit.tensor.nesting import Column
 from recordkit.tensor.schema import NOTES_KEY, Field, Schema
 from recordkit.tensor.types import FieldType
 from recordkit.tensor.values.cast import cast
-from recordkit.tensor.values.conform import with_types
+from recordkit.tensor.values.conform import types_for, with_types
 from recordkit.tensor.values.growth import GrowingSchema, tree_of, unify
 
 
@@ -122,6 +122,7 @@ class _FittingSchema(GrowingSchema):
 
     def __init__(self, start: Schema, declared: Mapping[str, FieldType]) -> None:
         super().__init__({name: type for name, type in start.items() if type.element == "json"} | dict(declared))
+        declared = types_for(start, declared)
         self._wanted = {name: type for name, type in start.items() if name not in declared}
 
     def admit(self, batch: Batch, place: Place) -> Batch:

@@ -6,17 +6,16 @@ import hashlib
 import json
 import logging
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from recordkit.conversion.bad_rows import reject_row
 from recordkit.conversion.chat_template import ChatError, ChatTemplate, Span
-from recordkit.conversion.exports.jsonl import json_texts
-from recordkit.conversion.sources.base import Reject, Rows, batch_from_columns
+from recordkit.conversion.sources.base import Doubts, Reject, Rows, batch_from_columns
 from recordkit.conversion.tokens import MASK_SUFFIX, SUFFIX, TEXTS_AT_ONCE, Tokenizer
-from recordkit.errors import BadValueError, RecordKitError, UsageError
+from recordkit.errors import RecordKitError, UsageError
 from recordkit.storage import Storage, is_url
 from recordkit.tensor.batch import Batch, columns_of
 from recordkit.tensor.lod import NULL, assemble
@@ -38,7 +37,7 @@ class Chat:
     """It adds `FIELD_tokens` and `FIELD_mask` to rows. It pickles with its tokenizer and template."""
 
     def __init__(self, name: str, model: str, storage: Storage, end_token: int | str | None) -> None:
-        self.name, self.model = name, model
+        self.name, self.model, self._subject = name, model, f"conversations in {name!r}"
         self.tools = ".".join([*name.split(".")[:-1], "tools"])
         self.made = (name + SUFFIX, name + MASK_SUFFIX)
         self._tokenizer = _loaded(model)
@@ -52,10 +51,8 @@ class Chat:
         settings = [plain.fingerprint, self._source, self._tokenizer.special_tokens_map, end_text]
         self.digest, self.fingerprint = plain.digest, hashlib.sha256(ascii(settings).encode()).hexdigest()
 
-    def with_tokens(
-        self, read: Iterable[Rows], reject: Reject, doubts: Counter[tuple[str, str]], replaces: bool
-    ) -> Iterator[Rows]:
-        """Yield the rows that are not rejected. `doubts` counts, by field and cause, those to warn of.
+    def with_tokens(self, read: Iterable[Rows], reject: Reject, doubts: Doubts, replaces: bool) -> Iterator[Rows]:
+        """Yield the rows that are not rejected.
 
         Unless this `replaces` them, an input must not have the fields that are made.
         """
@@ -68,16 +65,15 @@ class Chat:
                 try:
                     good[row] = self._rendered(messages, tools, doubts)
                 except ChatError as error:
-                    text = part.text(row) if part.text else json_texts(part.batch[row : row + 1])[0]
-                    reject(BadValueError(self.name, row, str(error), part.place(row)), text)
-            kept = _only(part, list(good))
+                    reject_row(part, row, self.name, str(error), reject)
+            kept = part.only(list(good))
             columns = [column for column in columns_of(kept.batch) if column[0].name not in self.made]
             columns += self._columns(list(good.values()))
             yield kept._replace(batch=batch_from_columns(columns, len(good)))
 
-    def _rendered(self, messages: Any, tools: Any, doubts: Counter[tuple[str, str]]) -> _Rendering | None:
+    def _rendered(self, messages: Any, tools: Any, doubts: Doubts) -> _Rendering | None:
         if messages is None:
-            doubts[self.name, _ABSENT] += 1
+            doubts[self._subject, _ABSENT] += 1
             return None
         messages, tools = _checked(_parsed(messages, "The conversation")), _parsed(tools or None, "The field 'tools'")
         text = self._template.render(messages, tools)
@@ -91,10 +87,10 @@ class Chat:
                 raise ChatError(f"A message spells a control token, which {self.model} would escape. Take it out.")
         self._require_lists_shown(messages, tools)
         spans = self._template.spans(messages, tools, text)
-        doubts[self.name, _SILENT] += not spans
+        doubts[self._subject, _SILENT] += not spans
         has_calls = any(message.get("tool_calls") for message in messages)
         is_unused = (tools and "tools" not in self._source) or (has_calls and "tool_calls" not in self._source)
-        doubts[self.name, _TOOLS_UNUSED] += bool(is_unused)
+        doubts[self._subject, _TOOLS_UNUSED] += bool(is_unused)
         return _Rendering(text, spans)
 
     def _require_lists_shown(self, messages: list[dict[str, Any]], tools: Any) -> None:
@@ -228,10 +224,3 @@ def _checked(messages: Any) -> list[dict[str, Any]]:
 def _has_text_parts(message: dict[str, Any]) -> bool:
     parts = message.get("content")
     return isinstance(parts, list) and any(isinstance(part, dict) and part.get("text") for part in parts)
-
-
-def _only(rows: Rows, kept: list[int]) -> Rows:
-    batch, place, text = rows
-    if len(kept) == len(batch):
-        return rows
-    return Rows(batch.take(kept), lambda row: place(kept[row]), text and (lambda row: text(kept[row])))

@@ -12,12 +12,14 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from recordkit.arguments import one_of, whole_number
+from recordkit.arguments import count_or_none, one_of, whole_number
 from recordkit.conversion import cluster
 from recordkit.conversion.appending import SHARD_BYTES, AppendedFolder, AppendTarget, check_is_no_file, find_base
 from recordkit.conversion.bad_rows import BadRows
 from recordkit.conversion.base_dataset import BaseDataset
 from recordkit.conversion.chats import Chat
+from recordkit.conversion.classes import checked_classes, in_sorted_classes
+from recordkit.conversion.descriptions import is_described
 from recordkit.conversion.exporting import ExportFile, ExportFolder
 from recordkit.conversion.fields import Fields
 from recordkit.conversion.handover import consume_behind
@@ -26,6 +28,7 @@ from recordkit.conversion.options import Options
 from recordkit.conversion.ownership import Ownership
 from recordkit.conversion.protection import protect_inputs, refuse_own_shards
 from recordkit.conversion.reading import Findings, read_inputs, survey_inputs
+from recordkit.conversion.recoding import Recoding
 from recordkit.conversion.shard_folder import ShardFolder, ShardTarget
 from recordkit.conversion.shard_writer import after
 from recordkit.conversion.shuffle import shuffled
@@ -36,11 +39,11 @@ from recordkit.conversion.spool import Spool, scratch_folder
 from recordkit.conversion.targets import Format, RecordFile, Target, choose_format
 from recordkit.conversion.tokens import Tokenizer
 from recordkit.conversion.unlisted_folder import UnlistedFolder
-from recordkit.dataset.metadata import shown
+from recordkit.dataset.metadata import class_names_key, shown
 from recordkit.dataset.shards import MANIFEST
 from recordkit.dataset.writer import checked_metadata
 from recordkit.errors import UsageError
-from recordkit.storage import Storage, base_name, join
+from recordkit.storage import Storage, base_name, is_url, join
 from recordkit.storage.failures import ExistingFileError, existing
 from recordkit.storage.files import OutputFile
 from recordkit.storage.paths import AnyPath, path_text
@@ -107,6 +110,11 @@ def convert(
     eos: bool = False,
     chat: Mapping[str, AnyPath] | str | Sequence[str] | None = None,
     end_token: int | str | None = None,
+    load: str | Sequence[str] | None = None,
+    root: AnyPath | None = None,
+    resize: int | None = None,
+    check_media: bool = False,
+    classes: Mapping[str, Any] | str | Sequence[str] | None = None,
 ) -> Summary:
     """Convert a dataset from one format to another, in bounded memory. The output appears whole or not at all.
 
@@ -114,8 +122,8 @@ def convert(
         inputs: A file, folder, glob or URL, "-" for standard input, or a list of those. Or an iterable of dicts, an
             Arrow table, a pandas frame or a Dataset. A dict from names to inputs joins them side by side.
         output: A file whose extension chooses the format or, with `shard_size` or `append`, a folder.
-        types: The types of some or all fields, such as `{"tokens": "int32[*]"}`.
-        columns: The fields to keep.
+        types: The types of some or all fields, such as `{"tokens": "int32[*]"}`. In a name, `*` is any text.
+        columns: The fields to keep, also with `*`.
         codec: The output's compression. None is its format's default.
         format: The output's format: a RecordIO dialect, "jsonl", "json", "csv", "tsv", "parquet" or "files".
         overwrite: Whether to replace an output that is there. It is untouched until the new one is whole.
@@ -142,6 +150,12 @@ def convert(
         chat: A model, as a folder or a name on the hub, for each field of conversations. By its chat template,
             `messages` gets `messages_tokens` and `messages_mask`, which is 1 on what the assistant says.
         end_token: The id or the text of the end token, in place of the model's. A flat file of tokens is cut after it.
+        load: Fields that name files. `path` gets `path_bytes`.
+        root: The folder from which those paths start, and which none may leave. By default that of the input.
+        resize: The shorter side to which images shrink. They are stored as JPEG.
+        check_media: Whether to decode each image and sound, so that a broken one is a bad row.
+        classes: Fields whose names become class numbers, by the sorted names found. A dict has for each the dataset,
+            its path or the list of names to go by instead.
     """
     storage, output = Storage(storage_options), path_text(output)
     if append and overwrite:
@@ -156,7 +170,16 @@ def convert(
     }
     chats = [Chat(name, model, storage, end_token) for name, model in _models("chat", chat).items()]
     declared = as_sequences(checked_types(types)) if input_format == "tokens" else checked_types(types)
-    fields = Fields(declared, None if columns is None else _texts("columns", columns), tokenizers, chats)
+    metadata, resize = checked_metadata(metadata), count_or_none("resize", resize)
+    fields = Fields(
+        types=declared,
+        columns=None if columns is None else _texts("columns", columns),
+        tokenizers=tokenizers,
+        chats=chats,
+        loads=tuple(dict.fromkeys(_texts("load", load or ()))),
+        classes=checked_classes(_class_sources(classes), metadata, storage),
+        recoding=Recoding(resize, bool(check_media)) if resize or check_media else None,
+    )
     options = Options(
         types=fields.read_types,
         columns=fields.read_columns,
@@ -174,6 +197,7 @@ def convert(
         verbatim=bool(verbatim),
         escape=escape,
         end_token=end_token if input_format == "tokens" else None,
+        root=None if root is None else _checked_root(path_text(root)),
     )
     if isinstance(shuffle, bool):
         raise UsageError("shuffle takes a seed, such as shuffle=0. Leave it out to keep the order.")
@@ -184,7 +208,7 @@ def convert(
         overwrite=overwrite,
         fields=fields,
         options=options,
-        metadata=checked_metadata(metadata),
+        metadata=metadata,
         input_format=input_format,
         bad_rows=None if bad_rows is None else path_text(bad_rows),
         shard_size=None if shard_size is None else parse_size(shard_size),
@@ -228,7 +252,7 @@ class _Conversion:
     def run(self, inputs: Any) -> Summary:
         with contextlib.ExitStack() as stack:
             finder = Inputs(self.storage, self.input_format, self.output, stack)
-            sides = finder.sides(inputs, self.options, self.format.name)
+            sides = finder.sides(inputs, self.options, self.format.name, bool(self.fields.loads))
             sources = [source for side in sides.values() for source in side]
             is_files, is_sharded = self.format.name == "files", self.shard_size is not None
             if self.append:
@@ -237,13 +261,15 @@ class _Conversion:
             protect_inputs(sources, self.storage, self.output, self.bad_rows, is_files=is_files, is_sharded=is_sharded)
             if self.ray is not None:
                 cluster.check_spreadable(sides)
-            conversion = self
+            if self.options.root and not (self.fields.loads or any(map(is_described, sources))):
+                warn("--root is ignored without --load or a folder's metadata file. Leave it out, or give --load too.")
+            conversion = dataclasses.replace(self, fields=self.fields.without_classes_of_folders(sources))
             if self.fields.chats:  # Only as json do messages stay as they were written.
                 sides = with_default_types(sides, lambda _: self.fields.chat_types)
             if self.append:
-                conversion = self._following_folder(self.append, stack)
+                conversion = conversion._following_folder(self.append, stack)
                 sides = with_default_types(sides, functools.cache(conversion.base.types_to_parse))
-            if self.ray is not None and (not is_sharded or self.shuffle is not None):
+            if self.ray is not None and (not is_sharded or self.shuffle is not None or conversion.fields.open_classes):
                 return conversion._in_two_passes(sides, sources)
             return conversion._in_one_pass(sides, sources)
 
@@ -253,7 +279,13 @@ class _Conversion:
         base, format = find_base(ownership, *append)
         base.check_metadata(self.fields.metadata(), "--chat" if self.fields.chats else "--tokenize")
         base.check_metadata(self.metadata, "--metadata")
-        fields = self.fields.following(base.schema)
+        given = {class_names_key(each.field): list(each.names) for each in self.fields.classes if each.giver}
+        base.check_metadata(given, "--classes")
+        fields = self.fields.following(base.schema, base.manifest.metadata)
+        if self.ray is not None and base.manifest.shards and (classes := fields.open_classes):
+            raise UsageError(
+                f"With --ray, an append cannot add classes. Give --classes {classes[0].field}={self.output}."
+            )
         return dataclasses.replace(self, ownership=ownership, base=base, format=format, fields=fields)
 
     def _in_one_pass(self, sides: Sides, sources: list[Source]) -> Summary:
@@ -266,6 +298,9 @@ class _Conversion:
 
             if self.ray is None:
                 rows = read_inputs(sides, survey_inputs(sides, bad_rows, self.base), findings, bad_rows, meter.advance)
+                stack.enter_context(contextlib.closing(rows))
+                if unsorted := [each for each in findings.numberings if not each.classes.giver]:
+                    rows = in_sorted_classes(rows, unsorted, scratch_folder(self.output), self.output)
                 self._write(stack.enter_context(contextlib.closing(rows)), findings, target)
             else:
                 assert isinstance(target, ShardTarget)
@@ -274,7 +309,7 @@ class _Conversion:
             schema, metadata = findings.output_schema(), findings.output_metadata()
             target.finish(schema, metadata)
             findings.warn_of_differences(schema)
-            findings.warn_of_chats()
+            findings.warn_of_doubts()
             if bad_file is not None:
                 bad_file.commit()
             files, size = target.commit()
@@ -299,9 +334,11 @@ class _Conversion:
             raise existing(self.output)
         native = choose_format(folder, "native", None, is_sharded=True)
         spread = dataclasses.replace(self, output=folder, format=native, shard_size=1 << 30, shuffle=None, append=None)
+        fields, last_fields = self.fields.before_and_after_sorting_classes()
+        spread = dataclasses.replace(spread, fields=fields)
         delimiter = self.options.delimiter if self.format.name == "csv" else None
         options = Options(jobs=self.options.jobs, delimiter=delimiter)
-        local = dataclasses.replace(self, fields=Fields({}, None, {}), options=options, input_format=None)
+        local = dataclasses.replace(self, fields=last_fields, options=options, input_format=None)
         with contextlib.ExitStack() as stack:
             # A folder that is taken is refused before the cluster does any work.
             if self.shard_size is not None and self.ownership is None:
@@ -310,6 +347,7 @@ class _Conversion:
             first = dataclasses.replace(spread, ownership=ownership)._in_one_pass(sides, sources)
             if self.append:  # The first pass has settled the types, with those that were declared.
                 types = {name: type for name, type in first.schema.items() if not type.is_placeholder}
+                types = {name: type for name, type in types.items() if name not in last_fields.class_fields}
                 local = dataclasses.replace(local, options=dataclasses.replace(options, types=types))
             try:
                 second = dataclasses.replace(local, ray=None, bad_rows=None, progress=None).run(folder)
@@ -374,7 +412,7 @@ class _Conversion:
         not change between releases.
         """
         sources = [(name, source) for name, side in sides.items() for source in side]
-        if not all(source.is_stored or source.archive for _, source in sources):
+        if self.fields.loads or not all(source.is_stored or source.archive for _, source in sources):
             return None
         found = {source.path: source.remote.key for _, source in sources if source.remote}
 
@@ -436,6 +474,23 @@ def _models(option: str, given: Mapping[str, AnyPath] | str | Sequence[str] | No
     if not all(name and model for name, model in pairs):
         raise UsageError(f"{option} takes FIELD=MODEL, as in {_EXAMPLES[option]}, not {given!r:.80}.")
     return _models(option, dict(pairs))
+
+
+def _class_sources(given: Mapping[str, Any] | str | Sequence[str] | None) -> Mapping[str, Any]:
+    if isinstance(given, Mapping):
+        return given
+    sources: dict[str, str | None] = {}
+    for name, mark, dataset in (text.partition("=") for text in _texts("classes", given or ())):
+        if not name or (mark and not dataset) or name in sources:
+            raise UsageError(f"classes takes each field once, as in label or label=train.rio, not {given!r:.80}.")
+        sources[name] = dataset or None
+    return sources
+
+
+def _checked_root(root: str) -> str:
+    if not (is_url(root) or os.path.isdir(root)):
+        raise UsageError(f"--root {root} is no folder. Give the one from which the paths start.")
+    return root if is_url(root) else os.path.abspath(root)  # Ray's workers have other working directories.
 
 
 def _check_endings(eos: object, end_token: object, tokenizes: bool, uses_end_token: bool) -> None:

@@ -47,6 +47,8 @@ class Finder:
     dialect: str | None
     implied: str | None
     """The user's flags are for this kind, which therefore goes for files that tell nothing themselves."""
+    loads_files: bool = False
+    """The inputs name other files, so all of an archive is needed."""
     remarks: Remarks = dataclasses.field(default_factory=Remarks)
     depth: int = 0
     """This many archives enclose what is being searched."""
@@ -164,7 +166,8 @@ class Finder:
         if ".." in inner.split("/"):
             raise UsageError(f"{inner!r} leads out of {archive.name}. Give a path within it.")
         # The extension is cut off too, so that `train.rec` brings its `train.idx`.
-        folder = self.stack.enter_context(archives.unpacked(archive, re.split(r"[*?\[.]", inner)[0]))
+        prefix = "" if self.loads_files else re.split(r"[*?\[.]", inner)[0]
+        folder = self.stack.enter_context(archives.unpacked(archive, prefix))
         name = archive.name.partition("?")[0] if is_web(archive.name) else archive.name
         finder = dataclasses.replace(self, remarks=Remarks(), depth=self.depth + 1)
         start = os.path.join(folder, inner) if inner else archives.innermost(folder)
@@ -192,7 +195,7 @@ class Finder:
                 archive=archive.path if archive.is_stored else None,
                 descriptor=archive.descriptor,
             )
-            for source in folders.with_images_together(found)
+            for source in folders.with_media_together(found)
         ]
 
 

@@ -1,7 +1,8 @@
-"""What a folder holds: shards, a Hugging Face dataset, images, or files of one kind."""
+"""What a folder holds: shards, a Hugging Face dataset, images or sounds, or files of one kind."""
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import os
 import re
@@ -12,7 +13,7 @@ from recordkit.conversion.lakehouse import refuse_table
 from recordkit.conversion.remarks import Remarks
 from recordkit.conversion.sources import huggingface
 from recordkit.conversion.sources.base import Source, parts_below
-from recordkit.conversion.sources.kinds import kind_by_extension
+from recordkit.conversion.sources.kinds import MEDIA_FIELDS, is_metadata_table, kind_by_extension
 from recordkit.dataset.opening import recordio_among
 from recordkit.dataset.shards import is_data, is_own, list_folder
 from recordkit.errors import RecordKitError, UsageError
@@ -54,12 +55,13 @@ def sources_in(
     paths = [path for path in listed if is_input(parts_below(folder, path))]
     sharded = dict.fromkeys(os.path.dirname(path) for path in paths if is_own(base_name(path)))
     paths = [path for path in paths if os.path.dirname(path) not in sharded]
-    images = [path for path in paths if kind_by_extension(split_ending(path)[0]) == "images"]
-    if images and (kind == "images" or (kind is None and 2 * len(images) >= len(paths))):
-        if all(_SPLIT.fullmatch(parts_below(folder, path)[0]) for path in images):  # One class may be named "train".
-            _check_splits(folder, images, remarks)
-        remarks.note_left_out(folder, listed, images)
-        return [_whole(storage, folder, "images", images)]
+    if media := _media_among(paths, kind):
+        kind, files = media
+        if all(_SPLIT.fullmatch(parts_below(folder, path)[0]) for path in files):  # One class may be named "train".
+            _check_splits(folder, files, remarks)
+        files += filter(is_metadata_table, paths)
+        remarks.note_left_out(folder, listed, files)
+        return [_whole(storage, folder, kind, files)]
 
     _check_splits(folder, paths, remarks)
     sources = [source for path in paths for source in sources_of(path)]
@@ -75,16 +77,27 @@ def sources_in(
     return sources
 
 
-def with_images_together(sources: Sequence[Source]) -> list[Source]:
-    """Images that were named one by one, as by a glob, become one input, like the folder that holds them all."""
-    loose = [source for source in sources if source.kind == "images" and not source.files]
-    if not loose:
-        return list(sources)
-    paths = [source.path for source in loose]
-    folder = "/".join(os.path.commonprefix([path.split("/")[:-1] for path in paths]))  # noqa: RUF071 - by whole parts
-    size = sum(source.size or 0 for source in loose)
-    images = dataclasses.replace(loose[0], name=folder or ".", path=folder, files=tuple(paths), size=size)
-    return [*(source for source in sources if source.kind != "images" or source.files), images]
+def _media_among(paths: Sequence[str], kind: str | None) -> tuple[str, list[str]] | None:
+    """If a folder is one of images or of sounds, return which, and those files. The user said that it holds `kind`."""
+    by_kind = collections.defaultdict(list)
+    for path in paths:
+        by_kind[kind_by_extension(split_ending(path)[0])].append(path)
+    commonest = kind or max(MEDIA_FIELDS, key=lambda each: len(by_kind[each]))
+    files = by_kind[commonest] if commonest in MEDIA_FIELDS else []
+    is_media = kind or 2 * len(files) >= len(paths) or any(map(is_metadata_table, paths))
+    return (commonest, files) if files and is_media else None
+
+
+def with_media_together(sources: Sequence[Source]) -> list[Source]:
+    """Images or sounds that were named one by one, as by a glob, become one input, like the folder that holds them."""
+    together = [source for source in sources if source.kind not in MEDIA_FIELDS or source.files]
+    for kind in MEDIA_FIELDS:
+        if loose := [source for source in sources if source.kind == kind and not source.files]:
+            paths = tuple(source.path for source in loose)
+            parts = os.path.commonprefix([path.split("/")[:-1] for path in paths])  # noqa: RUF071 - by whole parts
+            folder, size = "/".join(parts), sum(source.size or 0 for source in loose)
+            together.append(dataclasses.replace(loose[0], name=folder or ".", path=folder, files=paths, size=size))
+    return together
 
 
 def is_input(parts: Sequence[str]) -> bool:

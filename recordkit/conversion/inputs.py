@@ -36,10 +36,10 @@ class Inputs:
         self._storage, self._output, self._stack = storage, output, stack
         self._kind, self._dialect = _kind_named(input_format)
 
-    def sides(self, inputs: Any, options: Options, output_format: str) -> Sides:
+    def sides(self, inputs: Any, options: Options, output_format: str, loads_files: bool = False) -> Sides:
         flags = input_flags(options, output_format)
         implied = kind_asked_for(flags)
-        finder = Finder(self._storage, self._output, self._stack, self._kind, self._dialect, implied)
+        finder = Finder(self._storage, self._output, self._stack, self._kind, self._dialect, implied, loads_files)
         sides: Sides = {}
         for name, given in _by_name(inputs):
             own: dict[str, Any] = {
@@ -63,7 +63,7 @@ class Inputs:
         warn_of_unused(flags, self._kind, sources)
         finder.remarks.doubts += doubts_about_table(self._storage, [each for each in sources if not each.is_copy])
         finder.remarks.report(sources)
-        return {name: with_partitions(folders.with_images_together(side)) for name, side in sides.items()}
+        return {name: with_partitions(folders.with_media_together(side)) for name, side in sides.items()}
 
 
 def with_default_types(sides: Sides, types_for: Callable[[str], Mapping[str, FieldType]]) -> Sides:
@@ -85,7 +85,7 @@ def _sources_of(finder: Finder, name: str, given: Any) -> list[Source]:
         raise UsageError("An input is a file that was opened as text. Give its path, or open it with 'rb'.")
     if isinstance(given, io.IOBase):
         return finder.in_pipe(str(getattr(given, "name", "the input")), given)  # type: ignore[arg-type]
-    return [Source(name or "the input", "", "python", data=given)]
+    return [Source(name or "the input", "", "python", storage=finder.storage, data=given)]
 
 
 def _with_text_as(kind: str, sides: Sides) -> Sides:
@@ -131,18 +131,19 @@ def _is_path(given: Any) -> bool:
 
 
 def _names_a_data_file(given: Any) -> bool:
-    """In a dict, this tells a list of inputs from a column of text. The names of images are more often a column."""
+    """In a dict, this tells a list of inputs from a column of text. The names of media are more often a column."""
     if not isinstance(given, str):
         return _is_path(given)
     kind = kinds.kind_by_extension(split_ending(given)[0])
-    return kind != "images" and (kind is not None or os.path.isfile(given))
+    return kind not in kinds.MEDIA_FIELDS and (kind is not None or os.path.isfile(given))
 
 
 def _within(name: str, options: Options) -> Options:
     """Return the options as the input with this NAME sees them."""
     if not name:
         return options
-    types = {key.removeprefix(f"{name}."): type for key, type in options.types.items() if key.startswith(f"{name}.")}
+    own = (f"{name}.", "*")
+    types = {key.removeprefix(f"{name}."): type for key, type in options.types.items() if key.startswith(own)}
     return dataclasses.replace(options, types=types, columns=None)
 
 

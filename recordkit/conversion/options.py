@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 
 from recordkit.tensor.types import FieldType
+from recordkit.tensor.wildcards import expanded, expanded_keys, may_match_within
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,18 @@ class Options:
     """Within a CSV file's quotes, this character takes the meaning from a quote, or from itself."""
     end_token: int | str | None = field(default=None, repr=False)
     """A flat file of tokens is cut into records after each of these."""
+    root: str | None = field(default=None, repr=False)
+    """The files that a table names lie under this folder."""
 
     def description(self) -> list[object]:
         """Return all that decides the records. Options outside the `repr` count only where they are given."""
         fixed = replace(self, jobs=1, types=dict(sorted(self.types.items())))
         others = [(each.name, getattr(self, each.name), each.default) for each in fields(self) if not each.repr]
         return [fixed, *((name, value) for name, value, default in others if value != default)]
+
+    def among(self, names: Collection[str]) -> Options:
+        """Return these options for an input that has those fields, with the patterns in `types` spelt out."""
+        return replace(self, types=expanded_keys(self.types, names))
 
     def wants(self, name: str) -> bool:
         """Tell whether the key with this dotted name is selected, holds a selected field, or lies in a selected object.
@@ -53,12 +60,13 @@ class Options:
         [True, True, False]
         """
         return self.columns is None or any(
-            f"{column}.".startswith(f"{name}.") or name.startswith(f"{column}.") for column in self.columns
+            f"{column}.".startswith(f"{name}.") or name.startswith(f"{column}.") or may_match_within(column, name)
+            for column in self.columns
         )
 
     def finds_columns(self, names: Iterable[str]) -> bool:
         """Tell whether all the selected columns are among these keys. If not, a source should leave no key out,
         so that the nearest name can be suggested."""
         dotted = [f"{name}." for name in names]
-        columns = [f"{column}." for column in self.columns or ()]
+        columns = [f"{column}." for column in expanded(self.columns or (), [name[:-1] for name in dotted])]
         return all(any(name.startswith(column) or column.startswith(name) for name in dotted) for column in columns)

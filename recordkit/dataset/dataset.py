@@ -13,7 +13,7 @@ from recordkit.arguments import proportions, whole_number
 from recordkit.dataset.metadata import by_field, joined_metadata, shown
 from recordkit.errors import UsageError
 from recordkit.stream.stream import Mixture, Streamable
-from recordkit.tensor.batch import Batch, columns_of, empty_batch
+from recordkit.tensor.batch import Batch, columns_of, empty_batch, set_origin
 from recordkit.tensor.lod import checked_index, checked_indices
 from recordkit.tensor.nesting import nested_records
 from recordkit.tensor.schema import NOTES_KEY, Schema
@@ -67,7 +67,8 @@ class Dataset(Streamable):
     def take(self, indices: Sequence[int] | np.ndarray) -> Batch:
         """Return those records, in that order."""
         self._view.require_seekable("take()")
-        return reading.take(self._view, checked_indices(indices, len(self)))
+        numbers = checked_indices(indices, len(self))
+        return set_origin(reading.take(self._view, numbers), (reading.ViewLocator(self._view), numbers))
 
     __getitems__ = take  # PyTorch's DataLoader calls this for a batch.
 

@@ -124,6 +124,21 @@ def by_field(metadata: Mapping[str, Any], key: str) -> dict[str, Any]:
     return values if isinstance(values, dict) else {}
 
 
+def class_names_key(field: str) -> str:
+    """Return the key in a dataset's metadata for the names of the classes that `field` numbers."""
+    return "class_names" if field == "label" else f"{field}_class_names"
+
+
+def class_names_of(metadata: Mapping[str, Any], field: str) -> list[Any] | None:
+    names = metadata.get(class_names_key(field))
+    return names if isinstance(names, list) else None
+
+
+def fields_with_classes(metadata: Mapping[str, Any]) -> list[str]:
+    fields = ("label" if key == "class_names" else key.removesuffix("_class_names") for key in metadata)
+    return [field for field in dict.fromkeys(fields) if class_names_of(metadata, field) is not None]
+
+
 def _entries(metadata: Mapping[str, Any]) -> dict[_Entry, Any]:
     entries: dict[_Entry, Any] = {}
     for key, value in metadata.items():

@@ -1,9 +1,9 @@
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
-from libc.string cimport memcpy
+from libc.stdint cimport int32_t, int64_t, uint64_t
 
 import numpy as np
 
-cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15ULL
+include "scramble.pxi"
+
 cdef enum:
     ROUNDS = 8, LEAST_BITS = 8
 
@@ -19,33 +19,6 @@ cdef void shuffle_in_place(int64_t *values, uint64_t count, uint64_t key) noexce
         key += GOLDEN
         partner = (scramble(key) >> 32) * (index + 1) >> 32
         values[index], values[partner] = values[partner], values[index]
-
-
-cdef inline uint64_t scramble(uint64_t word) noexcept nogil:
-    word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9ULL
-    word = (word ^ word >> 27) * 0x94D049BB133111EBULL
-    return word ^ word >> 31
-
-
-def derive_blob_keys(const uint8_t[::1] data, const int64_t[::1] offsets):
-    cdef Py_ssize_t blob, count = offsets.shape[0] - 1
-    cdef int64_t at, stop
-    cdef uint64_t key, word
-    for blob in range(count):
-        if not 0 <= offsets[blob] <= offsets[blob + 1] <= data.shape[0]:
-            raise IndexError("a blob lies outside the data")
-    result = np.empty(count, np.uint64)
-    cdef uint64_t[::1] keys = result
-    with nogil:
-        for blob in range(count):
-            at, stop = offsets[blob], offsets[blob + 1]
-            key = scramble(GOLDEN ^ scramble(stop - at))
-            while at < stop:
-                word = 0
-                memcpy(&word, &data[at], min(stop - at, 8))
-                key, at = scramble((key + GOLDEN) ^ scramble(word)), at + 8
-            keys[blob] = key
-    return result
 
 
 def permuted(uint64_t count, uint64_t key, uint64_t start, uint64_t stop):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,16 +26,6 @@ def derive_keys(first: int, seconds: np.ndarray) -> np.ndarray:
     return _scramble(np.uint64(derive_key(first) + _GOLDEN & _MASK) ^ _scramble(seconds.astype(np.uint64))).view(
         np.int64
     )
-
-
-@compiled
-def derive_blob_keys(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Return for each blob the `derive_key` of its size and then of its bytes, as little-endian words (uint64)."""
-    keys = []
-    for start, stop in pairwise(offsets.tolist()):
-        blob = data[start:stop].tobytes()
-        keys.append(derive_key(len(blob), *np.frombuffer(blob + bytes(-len(blob) % 8), "<u8").tolist()))
-    return np.array(keys, np.uint64)
 
 
 def random_words(key: int, count: int, skip: int = 0) -> np.ndarray:

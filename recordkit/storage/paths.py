@@ -77,6 +77,16 @@ def base_name(path: AnyPath) -> str:
     return os.path.basename(split_version(path)[0].rstrip("/"))
 
 
+def folder_of(path: str) -> str:
+    """The folder that holds a file.
+
+    >>> folder_of("a.csv"), folder_of("https://example.org/train/a.csv?token=x/y")
+    ('.', 'https://example.org/train?token=x/y')
+    """
+    address, mark, query = path.partition("?") if is_web(path) else (split_version(path)[0], "", "")
+    return (os.path.dirname(address) or ".") + mark + query
+
+
 def with_extension(path: str, extension: str) -> str:
     """The path with its own extension, if it has one, replaced.
 

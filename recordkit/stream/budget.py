@@ -14,7 +14,7 @@ from recordkit.arguments import count_or_none
 from recordkit.errors import RecordKitError, RecordKitWarning, StorageError, UsageError
 from recordkit.formats.picking import Lost, one_batch
 from recordkit.stream.order import EpochOrder, Passes, Range
-from recordkit.tensor.batch import Batch, assemble_batch
+from recordkit.tensor.batch import Batch, assemble_batch, origin_of, set_origin
 from recordkit.tensor.cutting import pieces_of, require_cuttable
 from recordkit.tensor.lod import LoDTensor, nulls_of
 from recordkit.tensor.offsets import row_offsets
@@ -172,7 +172,8 @@ def within_budget(names: Sequence[str], budget: float, too_long: str, batch: Bat
         is_over = np.any([_lengths_in(tensor) > budget for tensor in fields.values()], axis=0)
         return batch.take(np.flatnonzero(~is_over)) if is_over.any() else batch
     cut = {name: pieces_of(tensor, np.arange(len(batch)), 0, int(budget)) for name, tensor in fields.items()}
-    return assemble_batch(batch.schema, [cut.get(name, tensor) for name, tensor in batch.items()], len(batch))
+    trimmed = assemble_batch(batch.schema, [cut.get(name, tensor) for name, tensor in batch.items()], len(batch))
+    return set_origin(trimmed, origin) if (origin := origin_of(batch)) else trimmed
 
 
 def _lengths_in(tensor: LoDTensor) -> np.ndarray:

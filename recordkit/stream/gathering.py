@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator
+from itertools import pairwise, repeat
 
 import numpy as np
 
 from recordkit.errors import CorruptionError
 from recordkit.formats.picking import Loaded, LoadedChunks, Picked, RescuedChunk, picked_in_parts
+from recordkit.kernels.gather import ROW_BITS
 from recordkit.stream.batching import BatchReferences
 from recordkit.stream.budget import refuse_healed
 from recordkit.stream.order import EpochOrder
 from recordkit.stream.planner import Planner
 from recordkit.stream.windows import WindowLoader
-from recordkit.tensor.batch import Batch, concat_batches
+from recordkit.tensor.batch import Batch, concat_batches, set_origin
+from recordkit.tensor.origin import Address, Locator, Origin, chained
 from recordkit.tensor.schema import width_factor
 from recordkit.threads import ThreadPool, usable_cores
 from recordkit.views.base import View
@@ -61,13 +64,18 @@ def gathered(
                 continue
             reader = _GroupReader(group, windows, order, planner)
             batches = _batches(reader, group.cuts, pickers if reader.picks else gatherers, on_skip)
-            for batch, size, seed in zip(batches, np.diff(group.cuts).tolist(), group.seeds, strict=True):
-                lost += size - len(batch)
+            locator, spans = _GroupLocator(group, order), pairwise(group.cuts.tolist())
+            for (batch, gaps), (start, stop), seed in zip(batches, spans, group.seeds, strict=True):
+                origin: Origin = locator, range(start, stop)
+                if len(batch) < stop - start:
+                    origin, lost = (locator, np.setdiff1d(origin[1], gaps)), lost + stop - start - len(batch)
                 if seed is None:
-                    parts.append(batch)
+                    parts.append((batch, origin))
                     continue
                 if parts:
-                    batch, parts = concat_batches([*parts, batch]), []
+                    pieces, origins = zip(*parts, (batch, origin), strict=True)
+                    batch, origin, parts = concat_batches(pieces), chained(origins), []
+                set_origin(batch, origin)
                 if trim:
                     batch = trim(batch)
                 batch.seed = seed
@@ -121,6 +129,27 @@ class _GroupReader:
         return picked
 
 
+class _GroupLocator(Locator):
+    """Its keys are places among a group's references. Batches keep it, so it keeps none of the group's data."""
+
+    def __init__(self, group: BatchReferences, order: EpochOrder) -> None:
+        self._group, self._order = group, order
+
+    def addresses(self, key: int, field: str | None) -> list[Address]:
+        reference, views, firsts = int(self._group.references[key]), self._order.views, self._order.firsts
+        if reference < 0:
+            owner = int(firsts.searchsorted(~reference, "right")) - 1
+            return views[owner].addresses(~reference - int(firsts[owner]), field)
+        slot, row = divmod(reference, 1 << ROW_BITS)
+        for owner, (window, _) in self._group.windows.items():
+            if window.is_held and slot < len(window.chunks):
+                view, chunk = views[owner], int(window.chunks[slot])
+                record = view.rows(chunk, np.arange(view.counts[chunk])).searchsorted(row)
+                return view.addresses(int(view.starts[chunk] + record), field)
+            slot -= len(window.chunks) * window.is_held
+        return []
+
+
 def _intact_among(view: View, chunks: np.ndarray, loaded: list[Loaded], numbers: np.ndarray) -> np.ndarray:
     """Return those of some records that lie in these chunks, and were loaded."""
     owners, found = view.chunks_of(numbers), [numbers[:0]]
@@ -134,16 +163,22 @@ def _intact_among(view: View, chunks: np.ndarray, loaded: list[Loaded], numbers:
     return np.concatenate(found)
 
 
-def _batches(reader: _GroupReader, cuts: np.ndarray, pool: ThreadPool, on_skip: OnSkip) -> Iterator[Batch]:
-    """Yield the batches between those cuts. Damage that is not skipped is raised after the batches before it."""
+def _batches(
+    reader: _GroupReader, cuts: np.ndarray, pool: ThreadPool, on_skip: OnSkip
+) -> Iterator[tuple[Batch, list[int]]]:
+    """Yield the batches between those cuts, each with the places that skipped damage has cost it or its neighbours.
+
+    Damage that is not skipped is raised after the batches before it.
+    """
     count = len(cuts) - 1
     each = max(1, int(count * reader.records_per_call() / max(int(cuts[-1]), 1)))
     calls = [cuts[at : at + each + 1] for at in range(0, count, each)]
     for call, (batches, lost) in zip(calls, (pool.ordered if len(calls) > 1 else map)(reader.read, calls), strict=True):
+        gaps = repeat([int(call[0]) + place for place in lost])
         if lost and on_skip:
             for error in dict.fromkeys(lost[place] for place in sorted(lost)):
                 on_skip(error)
         elif lost:
-            yield from batches[: call[1:].searchsorted(call[0] + min(lost), "right")]
+            yield from zip(batches[: call[1:].searchsorted(call[0] + min(lost), "right")], gaps, strict=False)
             raise lost[min(lost)]
-        yield from batches
+        yield from zip(batches, gaps, strict=False)

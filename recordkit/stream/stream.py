@@ -23,6 +23,8 @@ from recordkit.stream.plan import Batching
 from recordkit.stream.planner import Planner
 from recordkit.stream.sizing import DEFAULT_WINDOW, warn_of_unpaged
 from recordkit.stream.state import TOO_LONG
+from recordkit.tensor.batch import origin_of
+from recordkit.tensor.origin import listing
 from recordkit.tensor.schema import Schema
 from recordkit.threads import ordered_map
 from recordkit.views.base import View
@@ -143,8 +145,15 @@ class Stream:
 
     def _apply(self, step: tuple[Any, int]) -> tuple[Any, int]:
         value, lost = step
-        for function in self._functions:
-            value = function(value)
+        try:
+            for function in self._functions:
+                value = function(value)
+        except Exception as error:
+            # The exception keeps its type and its message, as its handlers may go by those.
+            if origin := origin_of(step[0]):
+                note = f"This arose in stream.map(), on the batch of {listing(origin)}."
+                vars(error).setdefault("__notes__", []).append(note)  # Python 3.10 has no add_note().
+            raise
         return value, lost
 
     def _warn_of_skip(self, error: CorruptionError) -> None:

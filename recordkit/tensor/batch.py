@@ -11,6 +11,7 @@ from recordkit.errors import UsageError
 from recordkit.tensor.dense import Tensor
 from recordkit.tensor.lod import NULL, LoDTensor, assemble, checked_indices, concat_tensors, empty_tensor, nulls_of
 from recordkit.tensor.nesting import nested_records
+from recordkit.tensor.origin import Origin, part_of
 from recordkit.tensor.schema import Field, Schema
 from recordkit.tensor.types import FieldType
 
@@ -25,12 +26,14 @@ class Batch:
     (2, ['tokens', 'meta.id'], {'tokens': [6, 7], 'meta': {'id': 2}})
     """
 
-    __slots__ = ("_length", "_tensors", "schema", "seed")
+    __slots__ = ("_length", "_origin", "_tensors", "schema", "seed")
 
     schema: Schema
     seed: int | None
-    """From a stream, a 32-bit number that is the same whenever this batch comes again, for augmentation."""
+    """From a stream, a 32-bit number that is the same whenever this batch comes again, for augmentation.
+    Slices and `take` keep it."""
     _length: int
+    _origin: Origin  # set only on records that were read from files
     _tensors: dict[str, LoDTensor]
 
     def __init__(self, fields: Mapping[str, Any]) -> None:
@@ -64,7 +67,7 @@ class Batch:
     def take(self, indices: Sequence[int] | np.ndarray) -> Batch:
         """A copy of those records, in that order."""
         positions = checked_indices(indices, self._length)
-        return assemble_batch(self.schema, [tensor[positions] for tensor in self.values()], len(positions))
+        return self._part(positions, len(positions))
 
     @overload
     def __getitem__(self, key: str) -> LoDTensor: ...
@@ -73,8 +76,7 @@ class Batch:
     def __getitem__(self, key: str | slice) -> LoDTensor | Batch:
         """A field by its name, or a slice of the records."""
         if isinstance(key, slice):
-            length = len(range(self._length)[key])
-            return assemble_batch(self.schema, [tensor[key] for tensor in self.values()], length)
+            return self._part(key, len(range(self._length)[key]))
         if not isinstance(key, str):
             raise UsageError(
                 f"A batch is indexed by a field's name, not by {key!r:.80}. Use a slice, take() or tolist() for "
@@ -97,6 +99,26 @@ class Batch:
 
     def __repr__(self) -> str:
         return f"Batch({self._length} records, {dict(self.schema)})"
+
+    def _part(self, rows: slice | np.ndarray, length: int) -> Batch:
+        part = assemble_batch(self.schema, [tensor[rows] for tensor in self.values()], length)
+        part.seed = self.seed
+        if origin := origin_of(self):
+            part._origin = part_of(origin, rows)
+        return part
+
+
+def origin_of(batch: Batch) -> Origin | None:
+    return getattr(batch, "_origin", None)
+
+
+def set_origin(batch: Batch, origin: Origin) -> Batch:
+    """Note where the records are stored, on the batch and on its fields of bytes."""
+    batch._origin = origin
+    for name in batch.schema._bytes_fields:
+        tensor = batch._tensors[name]
+        tensor._field, tensor._origin = name, origin
+    return batch
 
 
 def assemble_batch(schema: Schema, tensors: Sequence[LoDTensor], length: int) -> Batch:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from recordkit.kernels.order import derive_blob_keys, derive_keys
+from recordkit.kernels.hashing import WHOLE, derive_blob_keys
+from recordkit.kernels.order import derive_keys
 from recordkit.tensor.lod import LoDTensor, nulls_of
 
-_WHOLE, _FRACTIONAL, _TIME, _DURATION, _HUGE = range(1, 6)
+_FRACTIONAL, _TIME, _DURATION, _HUGE = range(WHOLE + 1, WHOLE + 5)
 
 
 def value_hashes(tensor: LoDTensor) -> np.ndarray:
@@ -28,12 +29,12 @@ def value_hashes(tensor: LoDTensor) -> np.ndarray:
     elif data.dtype.kind == "f":
         data = np.where(np.isnan(data), np.nan, data.astype(np.float64))  # There are many patterns of bits for NaN.
         is_whole = (data == np.floor(data)) & (np.abs(data) < 2**63)
-        whole = derive_keys(_WHOLE, np.where(is_whole, data, 0).astype(np.int64))
+        whole = derive_keys(WHOLE, np.where(is_whole, data, 0).astype(np.int64))
         hashes = np.where(is_whole, whole, derive_keys(_FRACTIONAL, data.view(np.int64)))
     elif data.dtype == np.uint64:
-        hashes = np.where(data.view(np.int64) < 0, derive_keys(_HUGE, data), derive_keys(_WHOLE, data))
+        hashes = np.where(data.view(np.int64) < 0, derive_keys(_HUGE, data), derive_keys(WHOLE, data))
     else:
-        hashes = derive_keys(_WHOLE, data)
+        hashes = derive_keys(WHOLE, data)
     if (codes := nulls_of(tensor)[-1]) is not None:
         hashes[codes > 0] = 0
     return hashes.view(np.uint64)

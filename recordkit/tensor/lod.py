@@ -9,9 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from recordkit.errors import OutOfRangeError, RecordKitWarning, UsageError
+from recordkit.errors import BadValueError, OutOfRangeError, RecordKitWarning, UsageError
 from recordkit.tensor.dense import Tensor
+from recordkit.tensor.features import (
+    buckets_of_blobs,
+    buckets_of_numbers,
+    filler,
+    fitting,
+    with_blobs_filled,
+    with_numbers_filled,
+)
 from recordkit.tensor.offsets import checked_lod, join_offsets, join_ranges, offsets_from_lengths, whole_numbers
+from recordkit.tensor.origin import Origin, part_of, place_in
 from recordkit.tensor.to_python import leaf_values
 from recordkit.tensor.types import FieldType
 
@@ -34,12 +43,13 @@ class LoDTensor(Tensor):
     (3, 'int64[*]', [[0, 1, 2, 3], [], [4, 5]])
     """
 
-    __slots__ = ("_element", "_field", "_nulls", "lod")
+    __slots__ = ("_element", "_field", "_nulls", "_origin", "lod")
 
     lod: list[np.ndarray]
     _element: str | None  # only for blobs and placeholders; otherwise the data's dtype says it
     _nulls: Nulls | None
-    _field: str  # set only where there are nulls, so that whoever refuses them can name the field
+    _field: str  # set only where there are nulls or bytes, so that whoever refuses them can name the field
+    _origin: Origin  # set only on a batch's bytes, so that a decoder can name the record
 
     def __init__(self, data: Any, lod: Any = (), layout: str | None = None) -> None:
         super().__init__(data, layout)
@@ -102,7 +112,7 @@ class LoDTensor(Tensor):
         >>> LoDTensor([1, 2, 3], [[0, 1, 3]]).to_padded(-1, length=3).tolist()
         [[1, -1, -1], [2, 3, -1]]
         """
-        padded, fill = self.data, self._fill(pad_value)
+        padded, fill = self.data, fitting(pad_value, self.dtype, "pad_value")
         if self._nulls is not None and not self.type.is_blob and (valid := self.valid(len(self.lod))) is not None:
             padded = padded.copy()
             padded[~valid] = fill
@@ -118,6 +128,50 @@ class LoDTensor(Tensor):
             padded[present] = rows
         return padded
 
+    def mask(self, length: int | None = None) -> np.ndarray:
+        """True where `to_padded()` has data. It has a dimension for the records and for each level, and no fixed ones.
+
+        >>> LoDTensor.from_list([[1.5], [2.5, None, 0.0]]).mask().tolist()
+        [[True, False, False], [True, False, True]]
+        """
+        valid = None if self.type.is_blob else self.valid(len(self.lod))
+        present = np.full(len(self.data), not self.type.is_placeholder) if valid is None else valid
+        return assemble(present, self.lod).to_padded(False, length)
+
+    def fill_null(self, value: Any) -> LoDTensor:
+        """A tensor with no nulls: a null value becomes `value`, and a null list is empty. It may share its data.
+
+        >>> LoDTensor.from_list([["a", None], None]).fill_null("?").tolist()
+        [['a', '?'], []]
+        """
+        codes = self._nulls[-1] if self._nulls else None
+        if self._element is None:
+            fill = filler(value, self.data.dtype)
+            data = self.data if codes is None or fill is None else with_numbers_filled(self.data, codes, fill)
+            return self._like(data, self.lod, None)
+        if self._element == "null" and value is not None:  # It has shown no type yet, so it takes that of the value.
+            filled = LoDTensor.from_list([value])[np.zeros(len(self.data), np.int64)]
+            return filled._like(filled.data, [*self.lod, *filled.lod], None)
+        data, offsets = with_blobs_filled(self.data, self.lod[-1:], codes, value, self._element)
+        return self._like(data, [*self.lod[:-1], offsets], None)
+
+    def hashed(self, buckets: int) -> LoDTensor:
+        """Each text or whole number as an int64 below `buckets`, the same in every process and release.
+
+        The lists stay as they are. A null value gives 0, and a null list is empty:
+
+        >>> LoDTensor.from_list([["red", None], None, ["red"]]).hashed(1000).tolist()
+        [[32, 0], [], [32]]
+        """
+        codes = self._nulls[-1] if self._nulls else None
+        if self._element in ("string", "bytes"):
+            return assemble(buckets_of_blobs(self.data, self.lod[-1], codes, buckets), self.lod[:-1])
+        if self._element == "null":
+            codes = np.ones(len(self.data), np.uint8)
+        elif self._element or self.data.dtype.kind not in "biu":
+            raise UsageError(f"hashed() takes text or whole numbers, not {self.type}. Declare the field as string.")
+        return assemble(buckets_of_numbers(self.data, codes, buckets), self.lod)
+
     def pad_to(self, rows: int, pad_value: Any = 0) -> LoDTensor:
         """Add one last sequence of padding, perhaps empty, so that the data has exactly that many rows.
 
@@ -131,9 +185,8 @@ class LoDTensor(Tensor):
         if missing < 0:
             raise UsageError(f"The tensor already has {len(self.data)} rows, more than {rows}. Pad to a larger size.")
         lod = [np.array([0, 1])] * (len(self._ragged_lod("pad_to()")) - 1) + [np.array([0, missing])]
-        return concat_tensors(
-            [self, assemble(np.full((missing, *self.shape[1:]), self._fill(pad_value)), lod, self.type)]
-        )
+        padding = np.full((missing, *self.shape[1:]), fitting(pad_value, self.dtype, "pad_value"))
+        return concat_tensors([self, assemble(padding, lod, self.type)])
 
     def flatten(self) -> LoDTensor:
         """Merge the two innermost levels, as of a packed row's pieces. The data is shared, and a null list is empty.
@@ -225,18 +278,11 @@ class LoDTensor(Tensor):
             raise UsageError(f"This {self.type} tensor holds no sequences, so it has no .{asked}. Use .data instead.")
         return self.lod
 
-    def _fill(self, pad_value: Any) -> np.ndarray:
-        with np.errstate(invalid="ignore"):
-            fill = np.asarray(pad_value).astype(self.dtype)
-        if self.dtype.kind in "biu" and fill.tolist() != pad_value:
-            raise UsageError(f"pad_value={pad_value!r} does not fit {self.dtype}. Choose a value that does.")
-        return fill
-
     def _like(self, data: np.ndarray, lod: list[np.ndarray], nulls: Nulls | None) -> LoDTensor:
         tensor = LoDTensor.__new__(LoDTensor)
         tensor.data, tensor.lod, tensor._nulls = data, lod, nulls
         tensor._element, tensor._layout = self._element, self._layout
-        if nulls is not None and hasattr(self, "_field"):
+        if (nulls is not None or self._element == "bytes") and hasattr(self, "_field"):
             tensor._field = self._field
         return tensor
 
@@ -259,7 +305,10 @@ class LoDTensor(Tensor):
 
     def _pick(self, entries: Sequence[Any], lod: list[np.ndarray]) -> LoDTensor:
         nulls = self._nulls and [None if codes is None else codes[entries[n]] for n, codes in enumerate(self._nulls)]
-        return self._like(self.data[entries[-1]], lod, nulls)
+        picked = self._like(self.data[entries[-1]], lod, nulls)
+        if self._element == "bytes" and hasattr(self, "_origin"):
+            picked._origin = part_of(self._origin, entries[0])
+        return picked
 
 
 def assemble(
@@ -304,8 +353,14 @@ def first_null(tensor: LoDTensor) -> int | None:
 
 
 def field_name_of(tensor: LoDTensor) -> str | None:
-    """Return the name that a tensor with nulls has in its batch, for the message that refuses them."""
+    """Return the name that a tensor with nulls or bytes has in its batch, for the message that refuses them."""
     return getattr(tensor, "_field", None)
+
+
+def bad_value(tensor: LoDTensor, row: int, problem: str) -> BadValueError:
+    """Return the error for a record of a tensor of bytes, which names its file too if it came from one."""
+    name = field_name_of(tensor)
+    return BadValueError(name, row, problem, place_in(getattr(tensor, "_origin", None), row, name))
 
 
 def entry_counts(tensor: LoDTensor) -> list[int]:

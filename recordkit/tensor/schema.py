@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from recordkit.errors import RecordKitError, UnknownFieldError, UsageError, suggest
 from recordkit.limits import MAX_FIELDS, MAX_NESTING
 from recordkit.tensor.types import FieldType
+from recordkit.tensor.wildcards import expanded
 
 NOTES_KEY = "arrow_types"
 """Where a dataset's metadata keeps its `arrow_notes`. It stands here so that using it does not load pyarrow."""
@@ -60,6 +61,7 @@ class Schema(Mapping[str, FieldType]):
                 f"{first.name!r}. Rename one of them, or declare the outer key as json."
             )
         self._hash: int | None = None
+        self._bytes_fields = [name for name, field in self._by_name.items() if field.type.element == "bytes"]
 
     def field(self, name: str) -> Field:
         """The field with its `path`: the keys that lead to it, which a dotted name alone does not tell."""
@@ -69,9 +71,9 @@ class Schema(Mapping[str, FieldType]):
             raise UnknownFieldError(f"There is no field {name!r}. {suggest(name, self)}") from None
 
     def select(self, columns: str | Iterable[str]) -> Schema:
-        """The fields named, in that order. The name of an object selects all that it holds."""
+        """The fields named, in that order. The name of an object selects all that it holds, and `*` is any text."""
         chosen: dict[str, Field] = {}
-        for name in [columns] if isinstance(columns, str) else columns:
+        for name in expanded_in(self, [columns] if isinstance(columns, str) else list(columns)):
             inside = [] if name in self else [field for field in self.fields if _lies_in(field, name)]
             chosen.update((field.name, field) for field in inside or [self.field(name)])
         if not chosen:
@@ -104,6 +106,16 @@ class Schema(Mapping[str, FieldType]):
 
     def __repr__(self) -> str:
         return f"Schema({dict(self)})"
+
+
+def names_in(schema: Schema) -> dict[str, None]:
+    """Return the dotted names of all fields and of the objects around them, in order."""
+    return {".".join(field.path[: keys + 1]): None for field in schema.fields for keys in range(len(field.path))}
+
+
+def expanded_in(schema: Schema, columns: Sequence[str]) -> Sequence[str]:
+    """Return the names with each pattern replaced by the fields and objects that it matches."""
+    return expanded(columns, names_in(schema)) if any("*" in name for name in columns) else columns
 
 
 def width_factor(fields: int) -> float:

@@ -11,6 +11,7 @@ import torch
 
 from recordkit.errors import BadValueError, UsageError
 from recordkit.tensor.batch import Batch
+from recordkit.tensor.dense import Tensor
 from recordkit.tensor.lod import LoDTensor, first_null, is_plain
 from recordkit.tensor.values.from_python import batch_from_records
 from recordkit.torch.callers import is_called_from
@@ -118,7 +119,7 @@ def from_field(field: LoDTensor, name: str | None = None) -> Any:
     """
     if not is_plain(field):
         if (row := first_null(field)) is not None:
-            problem = "PyTorch has no null. Leave the field out with columns=, or fill it in with stream.map()."
+            problem = "PyTorch has no null. Leave the field out with columns=, or use its fill_null() in stream.map()."
             raise BadValueError(name, row, problem, f"record {row} of a batch")
         if not field.type.is_number and field.type.element != "null":
             return field.tolist()
@@ -155,6 +156,8 @@ def converted(value: Any) -> Any:
         return collate(value)
     if isinstance(value, LoDTensor):
         return from_field(value)
+    if isinstance(value, Tensor):
+        return _tensor(value.data)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufcmM":
         return _tensor(value)
     if type(value) is dict:

@@ -15,6 +15,7 @@ from recordkit.formats.picking import Lost, Picked, Trim, one_batch, trimmed
 from recordkit.kernels.gather import Buffers
 from recordkit.storage.files import Allocate
 from recordkit.tensor.offsets import offsets_from_lengths
+from recordkit.tensor.origin import Address
 from recordkit.tensor.schema import Schema
 from recordkit.threads import computed_once
 
@@ -74,6 +75,10 @@ class View(ABC):
     def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
         """Read the records with those numbers, and as little else as the files allow. The view must be seekable."""
 
+    @abstractmethod
+    def stored_at(self, number: int, field: str | None) -> list[tuple[str, int]]:
+        """Return each file that holds a part of a record, or of one of its fields, with that part's number in it."""
+
     def pick_pieces(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim) -> Picked:
         """Work like `pick`, but give only a piece of each record. A record that has several pieces is read once."""
         records, places = np.unique(numbers, return_inverse=True)
@@ -117,6 +122,9 @@ class View(ABC):
         """Return a record's place, to start a message with."""
         file = self.files[self.file_numbers(self.chunks_of(np.array([number])))[0]]
         return f"{file.file.name}: record {number} of the dataset"
+
+    def addresses(self, number: int, field: str | None) -> list[Address]:
+        return [Address(file, record, number) for file, record in self.stored_at(number, field)]
 
     def has_pages(self, chunk: int) -> bool:
         """Return whether picking may find intact records in that chunk, even if it is too damaged to load."""

@@ -56,6 +56,10 @@ class Join(Derived):
     def lengths(self, numbers: np.ndarray, name: str) -> Measured:
         return (self._right if name in self._right.schema else self._left).lengths(numbers, name)
 
+    def stored_at(self, number: int, field: str | None) -> list[tuple[str, int]]:
+        sides = (side for side in self._sides if field is None or field in side.schema)
+        return [place for side in sides for place in side.stored_at(number, field)]
+
     def _select(self, schema: Schema) -> Join:
         """Read only these fields. A side that has none of them is not read at all."""
         self.schema, self._sides = schema, []

@@ -20,6 +20,7 @@ from recordkit.storage.files import Allocate, new_block
 from recordkit.tensor.batch import Batch, concat_batches, empty_batch
 from recordkit.tensor.buffers import buffers_of
 from recordkit.tensor.offsets import offsets_from_lengths
+from recordkit.tensor.origin import Address, Locator
 from recordkit.tensor.schema import least_record_bytes, width_factor
 from recordkit.threads import REMOTE_THREADS, ThreadPool, ordered_map
 from recordkit.views.base import View
@@ -163,6 +164,16 @@ def take(view: View, numbers: np.ndarray) -> Batch:
             view.schema, tasks, numbers, one_batch(numbers), lambda _, *part: pick(*part), pool.share
         )
     return picked.whole()[0]
+
+
+class ViewLocator(Locator):
+    """Its keys are the numbers of a view's records."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    def addresses(self, key: int, field: str | None) -> list[Address]:
+        return self._view.addresses(key, field)
 
 
 def pick_by_loading(view: View, numbers: np.ndarray, cuts: np.ndarray) -> Picked:

@@ -53,6 +53,9 @@ class Selection(View):
     def pick_pieces(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim) -> Picked:
         return self._base.pick_pieces(self._in_base(numbers), cuts, trim)
 
+    def stored_at(self, number: int, field: str | None) -> list[tuple[str, int]]:
+        return self._base.stored_at(int(self._in_base(np.array([number]))[0]), field)
+
     def known_totals(self, name: str) -> np.ndarray:
         return np.where(self.counts == self._base.counts, self._base.known_totals(name), -1)
 

@@ -82,6 +82,10 @@ class Stored(View):
                 lengths[start:stop] = own if len(own) == stop - start else own[numbers[start:stop] - first]
         return Measured(lengths, lost)
 
+    def stored_at(self, number: int, field: str | None) -> list[tuple[str, int]]:
+        file = self.file_numbers(self.chunks_of(np.array([number])))[0]
+        return [(self.files[file].file.name, number - int(self.starts[self._first_chunks[file]]))]
+
     def known_totals(self, name: str) -> np.ndarray:
         totals, type = super().known_totals(name), self._whole_schema[name]
         for file, first in zip(self.files, self._first_chunks.tolist(), strict=False):

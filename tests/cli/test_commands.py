@@ -207,3 +207,12 @@ def test_cat_selects_a_column_that_only_a_later_file_has(run):
         {"late": "z"},
     ]
     assert "Did you mean 'late'" in run("cat", "*.rio", "--columns", "lat").err
+
+
+def test_statistics_count_classes_by_name_and_tell_of_a_sorted_label(run):
+    records = [{"label": label, "shop": "a\x1b" if n else "b"} for label in (0, 2, 7) for n in range(10)]
+    rk.convert(records, "a.rio", metadata={"class_names": ["cat", "dog", "fox"]})
+    label, shop = " ".join(run("info", "a.rio", "--stats").out.split()).split("shop: string")
+    assert "classes 3, with 0 to 10 each; 1 with none; 10 values with no name" in label
+    assert "by class cat (10), dog (0), fox (10)" in label and "stored sorted" in label and "--shuffle 0" in label
+    assert 'distinct 2 commonest "a\\u001b" (27), "b" (3)' in shop and "sorted" not in shop and "padding" not in shop

@@ -93,3 +93,16 @@ def test_workers_apply_a_chat_template_and_their_counts_add_up(tmp_path):
         )
     assert [sum(each["m_mask"]) for each in records_in("a.rio")] == [0, 2, 0, 2]
     assert (summary.bad_rows, list(summary.metadata["tokenizers"])) == (2, ["m_tokens"])
+
+
+@pytest.mark.parametrize("classes", ["label", {"label": ["z", "y", "x"]}])
+def test_files_are_loaded_and_classes_numbered_as_in_a_local_conversion(tmp_path, classes):
+    for number, names in enumerate(["zy", "xz", "y"]):
+        (tmp_path / "in" / f"{number}.txt").write_text(names)
+        write_lines(tmp_path / "in" / f"{number}.jsonl", [{"label": name, "file": f"{number}.txt"} for name in names])
+    options = {"classes": classes, "load": "file", "shard_size": 2000, "types": {"label": "uint8"}}
+    local, spread = (rk.convert("in/*.jsonl", str(ray), ray=ray, **options) for ray in (None, "auto"))
+    assert records_in("auto") == records_in("None") and (spread.schema, spread.metadata) == (
+        local.schema,
+        local.metadata,
+    )

@@ -174,8 +174,8 @@ def test_an_output_in_the_folder_is_not_reported_as_left_out(tmp_path):
 
 
 def test_captions_beside_images_are_named_first(tmp_path):
-    others = dict.fromkeys(["a.xml", "b.xml", "c.xml", "labels.lst", "metadata.jsonl"], b"x")
-    with pytest.warns(rk.RecordKitWarning, match=r"5 in all: \S*metadata.jsonl, \S*a.xml, \S*b.xml and others"):
+    others = dict.fromkeys(["a.xml", "b.xml", "c.xml", "labels.lst", "captions.jsonl"], b"x")
+    with pytest.warns(rk.RecordKitWarning, match=r"5 in all: \S*captions.jsonl, \S*a.xml, \S*b.xml and others"):
         assert len(converted(make_files(tmp_path / "in", PETS | others), tmp_path)) == 40
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import wave
 from urllib.parse import unquote
 
 import numpy as np
@@ -25,6 +26,8 @@ INSPECTOR = """<iframe src="page.html" width="1200" onload="
     pictures: all('img').map(img => [img.naturalHeight, img.naturalWidth]),
     tallestBars: all('svg').map(svg => Math.max(...[...svg.querySelectorAll('rect')].map(
       bar => bar.getBoundingClientRect().height))),
+    sounds: all('audio').filter(audio => !audio.error).length,
+    counts: all('.counts').map(list => list.innerText.split('\\n').pop()),
     chunks: all('.chunks i').length,
     overflows: page.documentElement.scrollWidth > page.documentElement.clientWidth,
   })))"></iframe>"""
@@ -44,11 +47,15 @@ def pictures_in(page):
 def test_the_page_in_a_browser(tmp_path):
     browser, jpeg = need_program("chromium"), io.BytesIO()
     need_module("PIL.Image").new("RGB", (30, 20), "red").save(jpeg, "jpeg")
+    with wave.open(clip := io.BytesIO(), "wb") as file:
+        file.setparams((1, 2, 8000, 0, "NONE", ""))
+        file.writeframes(bytes(1600))
     record = {
         "photo": jpeg.getvalue(),
         "digit": np.eye(8, dtype=np.uint8),
         EVIL: EVIL,
         "label": 0,
+        "clip": clip.getvalue(),
         "long": "x" * 300_000,
     }
     types, metadata = {"digit": "uint8[8,8]"}, {"class_names": [EVIL]}
@@ -63,7 +70,8 @@ def test_the_page_in_a_browser(tmp_path):
     seen = json.loads(unquote(base64.b64decode(re.search(rb"<body>([^<]+)", done.stdout)[1])))
 
     assert seen["title"].endswith("<b>.rio - recordkit")
-    assert f"0 ({EVIL})" in seen["text"] and "padding" in seen["text"]
+    assert f"0 ({EVIL})" in seen["text"] and "padding" not in seen["text"]
+    assert (seen["sounds"], seen["counts"]) == (3, ["3"] * 3)
     assert (seen["scripts"], seen["overflows"]) == (0, False)
     assert seen["pictures"] == [[20, 30], [8, 8]] * 3
     assert len(seen["tallestBars"]) == 5 and min(seen["tallestBars"]) > 50

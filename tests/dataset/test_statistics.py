@@ -1,4 +1,5 @@
 import itertools
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -7,8 +8,11 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import recordkit as rk
+from recordkit.dataset.answers import answers, tally
+from recordkit.dataset.frequencies import Frequencies
 from recordkit.dataset.histogram import BINS, Histogram, Lengths
 from recordkit.dataset.statistics import overview, statistics
+from recordkit.tensor.types import FieldType
 
 FINITE = {"allow_nan": False, "allow_infinity": False}
 
@@ -41,7 +45,7 @@ def test_lengths_agree_with_counting_every_batch(values, batch_size):
 
 
 def statistics_of(path):
-    return statistics(rk.open(path)._view, 256, lambda done, total: None)
+    return statistics(rk.open(path)._view, {}, 256, lambda done, total: None)
 
 
 def test_nulls_are_counted_and_are_not_values(tmp_path):
@@ -80,3 +84,50 @@ def test_many_chunks_add_up(tmp_path):
     assert field["values"]["mean"] == pytest.approx(tokens.data.mean())
     assert field["lengths"]["p99"] == np.percentile(lengths, 99, method="inverted_cdf")
     assert facts["chunks"] > 16 and 0.9 * facts["bytes"] < field["bytes"] < facts["bytes"]
+
+
+def counted_in_parts(values, type, capacity, step):
+    frequencies = Frequencies(FieldType(type), capacity)
+    for start in range(0, len(values), step):
+        frequencies.add(rk.LoDTensor.from_list(values[start : start + step], type))
+    return frequencies.to_json()
+
+
+@given(st.lists(st.none() | st.integers(-9, 9), max_size=60), st.sampled_from([int, float, str]), st.integers(1, 9))
+def test_distinct_and_commonest_values_are_exact_below_the_capacity(numbers, kind, step):
+    values = [None if each is None else kind(each) for each in numbers]
+    found, true = counted_in_parts(values, kind, 19, step), Counter(each for each in values if each is not None)
+    assert (found["distinct"], found["is_estimate"]) == (len(true), False)
+    assert [each["count"] for each in found["commonest"]] == [count for _, count in true.most_common(10)]
+    assert all(true[each["value"]] == each["count"] for each in found["commonest"])
+
+
+@pytest.mark.parametrize("kind", [int, str])
+def test_beyond_it_they_are_estimates_and_said_to_be(kind):
+    values = list(map(kind, np.random.default_rng(0).zipf(1.15, 100_000) % 10**9))
+    found, true = counted_in_parts(values, kind, 4096, 3000), Counter(values)
+    assert found["is_estimate"] and abs(found["distinct"] / len(true) - 1) < 0.05
+    assert [each["value"] for each in found["commonest"][:5]] == [value for value, _ in true.most_common(5)]
+    assert all(0 <= true[each["value"]] - each["count"] <= 100_000 / 4096 for each in found["commonest"])
+    field = {"frequencies": found, "media": None, "classes": None}
+    assert "estimated" in dict(answers(field))["distinct"] and "estimated" in tally(field, 5)[0]
+
+
+@pytest.mark.parametrize(
+    ("values", "is_sorted"),
+    [
+        (np.arange(30) // 10, True),
+        (np.arange(3000)[::-1] // 3, True),
+        (np.arange(4000) // 100 % 10, True),
+        (np.arange(3000) % 3, False),
+        (np.random.default_rng(0).random(3000) < 0.01, False),
+        (np.arange(3000), False),
+        (np.zeros(3000), False),
+    ],
+)
+def test_sorted_labels_are_told_from_mixed_ones_and_from_ids(values, is_sorted):
+    for kind in int, str:
+        assert (
+            counted_in_parts(list(map(kind, values.tolist())), kind, 5000, 7 + len(values) // 9)["is_sorted"]
+            is is_sorted
+        )

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import recordkit as rk
 from recordkit.kernels import twin_of
-from recordkit.kernels.order import derive_blob_keys
+from recordkit.kernels.hashing import derive_blob_keys
 from recordkit.tensor.hashing import value_hashes
 from tests.builders import flat
 from tests.views.model import listed

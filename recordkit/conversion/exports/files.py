@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from recordkit.conversion.sources.base import class_names_key
+from recordkit.dataset.metadata import class_names_key
 from recordkit.errors import BadValueError, RecordKitWarning, UsageError
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.schema import Schema

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
@@ -50,8 +51,18 @@ class Rows(NamedTuple):
             return self
         return Rows(batch[start:stop], lambda row: place(start + row), text and (lambda row: text(start + row)))
 
+    def only(self, kept: Sequence[int]) -> Rows:
+        """Return those rows, which ascend."""
+        batch, place, text = self
+        start, stop = (kept[0], kept[-1] + 1) if kept else (0, 0)
+        if stop - start == len(kept):
+            return self.part(start, stop)
+        return Rows(batch.take(kept), lambda row: place(kept[row]), text and (lambda row: text(kept[row])))
+
 
 Reject = Callable[[BadValueError, "str | bytes | None"], None]
+Doubts = Counter[tuple[str, str]]
+"""How often a thing is true that a warning will tell at the end, as in `("images in 'a'", "had transparency")`."""
 
 
 def stop_at(error: BadValueError, text: str | bytes | None = None) -> None:
@@ -212,11 +223,6 @@ def batch_from_columns(columns: Sequence[Column], length: int) -> Batch:
 
 def _records_from(name: str, first: int) -> Place:
     return lambda row: f"{name}, record {first + row}"
-
-
-def class_names_key(field: str) -> str:
-    """Return the key in a dataset's metadata for the names of the classes that `field` numbers."""
-    return "class_names" if field == "label" else f"{field}_class_names"
 
 
 def parts_below(folder: str, path: str) -> list[str]:

@@ -54,8 +54,7 @@ def _column(source: Source, reading: Reading, name: str, series: Any) -> Batch:
     if series.dtype == object and not _suits_arrow(series):
         values = series.to_numpy(copy=True)
         values[series.isna().to_numpy()] = None
-        types = {key: type for key, type in source.options.types.items() if f"{key}.".startswith(f"{name}.")}
-        return batch_from_records([{name: value} for value in values], types)
+        return batch_from_records([{name: value} for value in values], source.options.types)
     try:
         table = pa.table({name: pa.array(series, from_pandas=True)})
     except (pa.ArrowException, TypeError, UnicodeError) as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple
 
-from recordkit.conversion.sources.base import class_names_key
+from recordkit.dataset.metadata import class_names_key
 from recordkit.errors import RecordKitError
 from recordkit.storage import Storage, base_name, join
 

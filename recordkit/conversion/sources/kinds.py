@@ -6,6 +6,9 @@ import importlib
 from types import ModuleType
 from typing import NamedTuple
 
+from recordkit.formats.media import IMAGE_EXTENSIONS, SOUND_EXTENSIONS
+from recordkit.storage import base_name
+
 
 class Kind(NamedTuple):
     module: str
@@ -16,7 +19,6 @@ class Kind(NamedTuple):
     """A field may first show after the input's first rows."""
 
 
-_PHOTOS = (".jpg", ".jpeg", ".jfif", ".jpe", ".jp2", ".jxl", ".webp", ".avif", ".heic", ".heif")
 KINDS = {
     "json": Kind("json", (".jsonl", ".ndjson", ".json"), grows=True),
     "csv": Kind("csv", (".csv",), seeks=True),
@@ -31,17 +33,25 @@ KINDS = {
     "megatron": Kind("megatron", seeks=True),
     "tokens": Kind("flat_tokens"),
     "webdataset": Kind("webdataset", (".tar", ".tgz"), grows=True),
-    "images": Kind("images", (*_PHOTOS, ".png", ".gif", ".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".pbm")),
+    "images": Kind("media_folders", IMAGE_EXTENSIONS),
+    "audio": Kind("media_folders", SOUND_EXTENSIONS),
     "recordio": Kind("recordio", seeks=True),
     "python": Kind("python", grows=True),
 }
 ALIASES = {"jsonl": "json", "ndjson": "json", "txt": "text", "feather": "arrow", "tar": "webdataset"}
 NAMES = ["jsonl", *(name for name in KINDS if name != "python")]
 TABLE_KINDS = ("json", "csv", "tsv", "libsvm", "parquet", "arrow")
+MEDIA_FIELDS = {"images": "image", "audio": "audio"}
+"""Each file of these kinds is one value, in that field."""
 
 
 def kind_by_extension(extension: str) -> str | None:
     return next((name for name, kind in KINDS.items() if extension in kind.extensions), None)
+
+
+def is_metadata_table(path: str) -> bool:
+    """Tell whether a file among images or sounds describes them, by the convention of Hugging Face's datasets."""
+    return base_name(path) in ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 
 
 def module_of(kind: str) -> ModuleType:

@@ -12,7 +12,7 @@ from recordkit.conversion.compression import split_ending
 from recordkit.conversion.repeats import Repeats
 from recordkit.conversion.sources.base import Reading, Rows, Source, batch_from_columns
 from recordkit.conversion.sources.json.layout import LIST_OF_OBJECTS
-from recordkit.conversion.sources.kinds import TABLE_KINDS, kind_by_extension
+from recordkit.conversion.sources.kinds import MEDIA_FIELDS, TABLE_KINDS, kind_by_extension
 from recordkit.conversion.sources.python import Record, rows_of_records
 from recordkit.conversion.tars import bytes_in, files_in_tar
 from recordkit.dataset.display import counted
@@ -24,6 +24,7 @@ from recordkit.tensor.lod import LoDTensor, assemble, nulls_of
 from recordkit.tensor.nesting import Column
 from recordkit.tensor.schema import Field
 from recordkit.tensor.types import FieldType
+from recordkit.tensor.wildcards import expanded_keys
 
 KEY = "__key__"
 _TYPES = {"cls": "int64", "txt": "string", "text": "string", "json": "json"}
@@ -36,11 +37,11 @@ _SERIAL_NUMBER = re.compile(r"\A\d+\Z|(?<!\d)0\d*\Z")
 
 
 def read(source: Source, reading: Reading) -> Iterator[Rows]:
-    types = source.options.types
     records = (
         (f"{source.name}, sample {key!r}", _record(source, key, files)) for key, files in _samples(source, reading)
     )
     for rows in rows_of_records(source, reading, records):
+        types = source.options.among(rows.batch.schema).types
         columns = [
             _as_json(*column) if _is_json(column[0].name, types) else column for column in columns_of(rows.batch)
         ]
@@ -48,7 +49,7 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
 
 
 def _record(source: Source, key: str, files: list[tuple[str, bytes]]) -> Record:
-    types = source.options.types
+    types = expanded_keys(source.options.types, [name for name, _ in files])
     record: dict[str, Any] = {KEY: key}
     for name, content in files:
         if name in record:
@@ -189,9 +190,9 @@ class _Doubts:
         in_folders = len({key.rpartition("/")[0] for key in self._samples}) > 1
         if not are_alone:
             return None
-        if "images" in kinds and (kinds & _TABLES or (in_folders and len(kinds) == 1)):
-            kind = "images"
-        elif len(kinds) == 1 and not kinds & {None, "images"} and (self._has_records or not are_numbered):
+        if (media := kinds & MEDIA_FIELDS.keys()) and (kinds & _TABLES or (in_folders and len(kinds) == 1)):
+            kind = min(map(str, media))
+        elif len(kinds) == 1 and not kinds & {None, *MEDIA_FIELDS} and (self._has_records or not are_numbered):
             kind = str(kinds.pop())
         else:
             return None
@@ -218,7 +219,7 @@ class _Doubts:
         """`train.en` and `train.de` look like one sample, as do `iris.data` and `iris.names`, but each holds many."""
         name, suffixes = key.rpartition("/")[2], self._samples[key]
         kinds = set(map(_kind, suffixes))
-        if "images" in kinds or _SERIAL_NUMBER.search(name):
+        if kinds & MEDIA_FIELDS.keys() or _SERIAL_NUMBER.search(name):
             return False
         has_table = kinds & _TABLES and None not in kinds and not name[-1].isdigit()
         has_label = "cls" in suffixes or (len(suffixes) > 1 and not _TYPES.keys().isdisjoint(suffixes))

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from recordkit.dataset.answers import answers, padding_share, tally
 from recordkit.dataset.display import counted, number_text, shortened, size_text
 from recordkit.dataset.report.markup import STYLE, Html, tag
-from recordkit.dataset.report.plots import chunk_map, histogram_plot, share_bar
+from recordkit.dataset.report.plots import chunk_map, count_bars, histogram_plot, share_bar
 from recordkit.dataset.report.samples import samples_html
 from recordkit.dataset.statistics import PERCENTILES, overview
 from recordkit.errors import RecordKitError
@@ -18,6 +19,7 @@ from recordkit.views.base import View
 
 _PAGE_SAMPLES, _PAGE_FIELDS = 12, 500
 _NOTEBOOK_SAMPLES, _NOTEBOOK_FIELDS = 5, 30
+_MOST_TALLIED = 1000
 
 
 def page_html(view: View, facts: dict[str, Any]) -> str:
@@ -42,7 +44,7 @@ def page_html(view: View, facts: dict[str, Any]) -> str:
     if facts["metadata"]:
         metadata = shortened(json.dumps(facts["metadata"], ensure_ascii=False), 5000)
         body += [tag("h2", "Metadata"), tag("p", metadata, class_="card code")]
-    policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+    policy = "default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'"
     head = [
         tag("meta", charset="utf-8"),
         tag("meta", http_equiv="Content-Security-Policy", content=policy),
@@ -96,14 +98,19 @@ def _field(name: str, facts: dict[str, Any]) -> Html:
     rows += [(key.replace("_", " "), number_text(field[key])) for key in ("null_items", "not_finite") if field[key]]
     plots = []
     if lengths := field["lengths"]:
-        share = lengths["padding_share"]
-        rows.append(("padding", share_bar(share, f"{share:.0%} of a batch of {lengths['batch_size']:,}")))
+        if (share := padding_share(field)) is not None:
+            rows.append(("padding", share_bar(share, f"{share:.0%} of a batch of {lengths['batch_size']:,}")))
         marks = ", ".join(f"p{percent} {lengths[f'p{percent}']:,}" for percent in PERCENTILES)
         plots.append(histogram_plot(lengths, f"Length in {lengths['unit']}: {marks}"))
     if values := field["values"]:
         rows.append(("range", f"{number_text(values['min'])} to {number_text(values['max'])}"))
         mean = "" if values["mean"] is None else f": mean {number_text(values['mean'])}"
-        plots.append(histogram_plot(values, f"Values{mean}"))
+        if not field["classes"]:
+            plots.append(histogram_plot(values, f"Values{mean}"))
+    rows += answers(field)
+    title, counts = tally(field, _MOST_TALLIED)
+    if counts:
+        plots.append(count_bars(counts, title.capitalize()))
     heading = tag("h3", name, " ", tag("code", facts["schema"][name]))
     return tag("section", tag("div", heading, _facts(rows)), *plots, class_="card field")
 

@@ -50,6 +50,8 @@ STYLE = Html("""
 .rk .share i { display: block; height: 100%; background: var(--accent) }
 .rk figure { flex: 1 1 260px; margin: 0 }
 .rk figure svg { display: block; width: 100%; height: 76px; margin-top: 6px; border-bottom: 1px solid #8888 }
+.rk .counts { max-height: 210px; margin-top: 6px; overflow-y: auto; font-size: 12px }
+.rk .counts dt { opacity: 1 }
 .rk rect { fill: var(--accent) }
 .rk g:hover rect { fill: #e8833a }
 .rk .axis { display: flex; justify-content: space-between; gap: 12px }
@@ -57,6 +59,7 @@ STYLE = Html("""
 .rk .samples.pictures { grid-template-columns: repeat(auto-fill, minmax(165px, 1fr)) }
 .rk dl + .samples, .rk p + .samples { margin-top: 12px }
 .rk .samples img { display: block; width: 100%; height: 136px; margin: 4px 0 8px; object-fit: contain }
+.rk .samples audio { display: block; width: 100%; height: 36px; margin: 4px 0 8px }
 .rk .samples img.small { image-rendering: pixelated }
 .rk .chunks { display: flex; flex-wrap: wrap; gap: 2px; margin: 4px 0 10px }
 .rk .chunks i { width: 16px; height: 16px; border-radius: 2px; background: var(--accent) }

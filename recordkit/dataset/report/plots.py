@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
+from collections.abc import Sequence
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,12 @@ def histogram_plot(distribution: dict[str, Any], caption: str) -> Html:
     )
     ends = (tag("small", number_text(distribution[end])) for end in ("min", "max"))
     return tag("figure", tag("figcaption", caption), plot, tag("div", *ends, class_="axis"))
+
+
+def count_bars(counts: Sequence[tuple[str, int]], caption: str) -> Html:
+    most = max(1, *(count for _, count in counts))
+    rows = ((tag("dt", name), tag("dd", share_bar(count / most, f"{count:,}"))) for name, count in counts)
+    return tag("figure", tag("figcaption", caption), tag("dl", *chain.from_iterable(rows), class_="counts"))
 
 
 def chunk_map(view: View) -> Html:

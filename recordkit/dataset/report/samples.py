@@ -1,9 +1,8 @@
-"""Records as cards, with their pictures."""
+"""Records as cards, with their pictures and sounds."""
 
 from __future__ import annotations
 
 import base64
-import re
 import reprlib
 import struct
 import zlib
@@ -13,22 +12,18 @@ from typing import Any
 import numpy as np
 
 from recordkit.dataset.display import number_text, shortened, size_text
+from recordkit.dataset.metadata import class_names_of
 from recordkit.dataset.report.markup import Html, tag
+from recordkit.formats.media import media_type
 from recordkit.tensor.lod import LoDTensor
 from recordkit.views.base import View
 from recordkit.views.reading import RecentChunks
 
 _FIELDS, _CHARACTERS, _VALUES = 30, 400, 1 << 16
 _PICTURE_BYTES, _PICTURE_SIDE = 2 << 20, 256
-# SVG is left out, being a document rather than a picture.
-_ENCODINGS = {
-    "png": rb"\x89PNG\r\n",
-    "jpeg": rb"\xff\xd8\xff",
-    "gif": rb"GIF8[79]a",
-    "webp": rb"RIFF....WEBP",
-    "bmp": rb"BM....\x00{4}",
-    "avif": rb"....ftypavif",
-}
+# Browsers show these. SVG is left out, being a document rather than a picture.
+_PICTURES = [f"image/{name}" for name in ("png", "jpeg", "gif", "webp", "bmp", "avif")]
+_SOUNDS = [f"audio/{name}" for name in ("wav", "flac", "ogg", "mpeg")]
 _PNG_COLOURS = {1: 0, 3: 2, 4: 6}  # by the number of channels
 
 
@@ -40,16 +35,15 @@ def samples_html(view: View, metadata: dict[str, Any], rows: Iterable[int]) -> H
             if picture := _picture(name, tensor):
                 pictures.append(picture)
             else:
-                key = "class_names" if name == "label" else f"{name}_class_names"
-                value = _value(tensor, metadata.get(key))
+                value = _value(tensor, class_names_of(metadata, name))
                 facts += [tag("dt", name), tag("dd", value)]
                 narrow &= len(value) < 80
-        narrow &= bool(pictures)
+        narrow &= any(each.startswith("<img") for each in pictures)
         cards.append(tag("article", tag("small", f"record {row:,}"), *pictures, tag("dl", *facts), class_="card"))
     return tag("div", *cards, class_="samples pictures" if narrow else "samples")
 
 
-def _value(tensor: LoDTensor, class_names: Any) -> str:
+def _value(tensor: LoDTensor, class_names: list[Any] | None) -> str:
     """The one record of `tensor`, in brief."""
     if tensor.valid() is not None:
         return tag("span", "null", class_="null")
@@ -58,7 +52,7 @@ def _value(tensor: LoDTensor, class_names: Any) -> str:
     if tensor.type == "bytes" or tensor.data.size > _VALUES:
         return f"{size_text(tensor.data.nbytes)} of {tensor.type}"
     (value,) = tensor.tolist()
-    if type(value) is int and isinstance(class_names, list) and 0 <= value < len(class_names):
+    if type(value) is int and class_names and 0 <= value < len(class_names):
         return shortened(f"{value} ({class_names[value]})", _CHARACTERS)
     if isinstance(value, list | dict):
         return tag("code", shortened(_Brief().repr(value), _CHARACTERS))
@@ -84,11 +78,12 @@ def _picture(name: str, tensor: LoDTensor) -> Html | None:
         encoded, style = _png(pixels[::step, ::step]), "small" if max(pixels.shape[:2]) < 128 else ""
     else:
         return None
-    for encoding, magic in _ENCODINGS.items():
-        if re.match(magic, encoded, re.DOTALL):
-            source = f"data:image/{encoding};base64,{base64.b64encode(encoded).decode()}"
-            return tag("img", src=source, alt=name, title=name, class_=style)
-    return None
+    if (type := media_type(encoded)) not in (*_PICTURES, *_SOUNDS):
+        return None
+    source = f"data:{type};base64,{base64.b64encode(encoded).decode()}"
+    if type in _SOUNDS:
+        return tag("audio", src=source, title=name, controls="")
+    return tag("img", src=source, alt=name, title=name, class_=style)
 
 
 def _pixels(tensor: LoDTensor) -> np.ndarray | None:

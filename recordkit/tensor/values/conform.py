@@ -12,10 +12,11 @@ from recordkit.errors import BadValueError, UsageError
 from recordkit.tensor.batch import Batch, assemble_batch
 from recordkit.tensor.lod import NULL, LoDTensor, assemble, entry_counts, nulls_of, record_of
 from recordkit.tensor.nesting import nested_records
-from recordkit.tensor.schema import Field, Schema
+from recordkit.tensor.schema import Field, Schema, expanded_in
 from recordkit.tensor.types import FieldType
 from recordkit.tensor.values.cast import all_null, cast, json_tensor
 from recordkit.tensor.values.exact import Misfit
+from recordkit.tensor.wildcards import expanded_keys, matches
 
 Route = tuple["str | None", ...]
 """The steps from a record down to a field's values: a key into an object, or None into a list."""
@@ -43,7 +44,7 @@ def declare(schema: Schema, types: Mapping[str, Any]) -> Schema:
     >>> declare(Schema({"x": "int64", "y": "int64"}), {"y": "uint8"})
     Schema({'x': 'int64', 'y': 'uint8'})
     """
-    types = checked_types(types)
+    types = types_for(schema, checked_types(types))
     declared = with_types(schema, types)
     for name, type in types.items():
         declared.field(name)  # raises, and suggests the nearest name
@@ -54,7 +55,25 @@ def declare(schema: Schema, types: Mapping[str, Any]) -> Schema:
 
 def with_types(schema: Schema, types: Mapping[str, FieldType]) -> Schema:
     """Like `declare`, but passes over the names that `schema` lacks."""
+    types = types_for(schema, types)
     return Schema(list(dict.fromkeys(_declared(field, types) for field in schema.fields))) if types else schema
+
+
+def types_for(schema: Schema, types: Mapping[str, FieldType]) -> Mapping[str, FieldType]:
+    """Return the types with each pattern replaced by the fields that it matches."""
+    if not any("*" in name for name in types):
+        return types
+
+    def field_of(field: Field) -> str:
+        objects = (".".join(field.path[:keys]) for keys in range(1, len(field.path)))
+        return next((name for name in objects if is_json(name, types)), field.name)
+
+    return expanded_keys(types, dict.fromkeys(map(field_of, schema.fields)))
+
+
+def is_json(name: str, types: Mapping[str, FieldType]) -> bool:
+    """Tell whether an object is declared json, and so is one field. No other type is meant for an object."""
+    return any(type.element == "json" and matches(pattern, name) for pattern, type in types.items())
 
 
 def _declared(field: Field, types: Mapping[str, FieldType]) -> Field:
@@ -73,7 +92,7 @@ def selected_so_far(schema: Schema, columns: Sequence[str]) -> Schema:
     >>> selected_so_far(Schema([Field(("chat", "role"), FieldType("string[*]"), (1,))]), ["chat.text", "id"])
     Schema({'chat': 'object[*]'})
     """
-    enclosing: dict[str, Field] = {}
+    columns, enclosing = expanded_in(schema, columns), dict[str, Field]()
     for field in schema.fields:
         for keys in range(1, len(field.path)):
             type = FieldType.of("object", sum(field.lists[:keys]))

@@ -11,7 +11,16 @@ from recordkit.limits import MAX_ABSENT_BYTES
 from recordkit.tensor.batch import Batch, columns_of, empty_batch
 from recordkit.tensor.lod import LoDTensor, record_of
 from recordkit.tensor.schema import Field, Schema, least_record_bytes, width_factor
-from recordkit.tensor.values.conform import Route, checked_types, codes_at, conform, position_of, route_of, with_types
+from recordkit.tensor.values.conform import (
+    Route,
+    checked_types,
+    codes_at,
+    conform,
+    position_of,
+    route_of,
+    types_for,
+    with_types,
+)
 from recordkit.tensor.values.tree import EMPTY, Sighting, TypeNode, merged, misfits, obstacle, schema_of
 from recordkit.threads import computed_once
 
@@ -38,7 +47,7 @@ class GrowingSchema:
 
     def never_seen(self) -> list[str]:
         """The declared names that no batch has had. One that is close to a name in `schema` is likely a slip."""
-        return [name for name in self._types if name not in self._seen]
+        return [name for name in types_for(self._seen, self._types) if name not in self._seen]
 
     def admit(self, batch: Batch, place: Place) -> Batch:
         """Grow by `batch`, and return it with all the fields that have come so far.
@@ -46,8 +55,9 @@ class GrowingSchema:
         A BadValueError names both places of a conflict, and leaves the schema as it was.
         """
         try:
-            batch = conform(batch, with_types(batch.schema, self._types), self._types)
-            columns = [_SeenColumn(field, data, place, field.name in self._types) for field, data in columns_of(batch)]
+            types = types_for(batch.schema, self._types)
+            batch = conform(batch, with_types(batch.schema, types), types)
+            columns = [_SeenColumn(field, data, place, field.name in types) for field, data in columns_of(batch)]
             news = [column for column in columns if column.field not in self._settled or column.misfits]
             tree = merged(self.tree, _tree(news))
             seen = self._seen if tree is self.tree else _schema_at(tree, place(0))

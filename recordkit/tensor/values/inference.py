@@ -12,9 +12,11 @@ import numpy as np
 from recordkit.errors import BadValueError, RecordKitError
 from recordkit.limits import MAX_FIELDS
 from recordkit.tensor.types import FieldType
+from recordkit.tensor.values.conform import is_json
 from recordkit.tensor.values.exact import EXACT_FLOAT, Misfit, shown
 from recordkit.tensor.values.plain import Wants, as_time
 from recordkit.tensor.values.tree import Sighting, TypeNode, dotted, json_remedy, merged, misfits, obstacle
+from recordkit.tensor.wildcards import expanded_keys
 
 OUTERMOST_REMEDY = "Put them inside one key, and declare that as json."
 _KINDS = {float: "float64", complex: "complex128", bool: "bool", str: "string", bytes: "bytes"}
@@ -23,6 +25,7 @@ _KINDS = {float: "float64", complex: "complex128", bool: "bool", str: "string", 
 class Inference:
     def __init__(self, types: Mapping[str, FieldType], wants: Wants, seen: Sighting) -> None:
         self.types, self.wants, self.seen = types, wants, seen
+        self._given, self._has_patterns = types, any("*" in name for name in types)
         self._keys = 0
 
     def node(self, values: list[Any], name: str | None = None, lists: int = 0) -> TypeNode:
@@ -72,8 +75,14 @@ class Inference:
             for key, value in each.items():
                 columns.setdefault(key, []).append(value)
         self._keys += len(columns)
+        if self._has_patterns:
+            self._match_patterns({dotted(name, key): column for key, column in columns.items()})
         members = {key: self.node(column, dotted(name, key), lists) for key, column in columns.items()}
         return TypeNode("object", self.seen, members)
+
+    def _match_patterns(self, columns: Mapping[str, list[Any]]) -> None:
+        fields = {name for name, values in columns.items() if is_json(name, self._given) or not _holds_objects(values)}
+        self.types = {**self.types, **expanded_keys(self._given, fields)}
 
     def _array(self, array: np.ndarray) -> TypeNode:
         # An empty array's dtype is often an accident, as that of np.array([]) is.
@@ -98,6 +107,10 @@ def too_many_keys(seen: Sighting, outer: str | None, limit: str) -> TooManyKeysE
     remedy = json_remedy(outer) if outer else OUTERMOST_REMEDY
     keys = f"the keys of {outer!r}" if outer else "the keys"
     return TooManyKeysError(f"{seen}: each key is a field, and {keys} go beyond the limit of {limit}.", remedy)
+
+
+def _holds_objects(values: list[Any]) -> bool:
+    return any(type(value) is dict or (type(value) is list and _holds_objects(value)) for value in values)
 
 
 def _whole_numbers(values: list[int], name: str | None) -> Iterator[np.ndarray]:

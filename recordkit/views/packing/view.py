@@ -54,6 +54,11 @@ class Packing(Derived):
         found, lost = despite_damage(lambda kept: self._measure(numbers[kept], name), len(numbers))
         return Measured(np.insert(found, np.array(sorted(lost), np.int64) - np.arange(len(lost)), 0), lost)
 
+    def stored_at(self, number: int, field: str | None) -> list[tuple[str, int]]:
+        pieces = self._strategy.pieces(np.array([number]))
+        records = pieces.records.tolist() if isinstance(pieces, Pieces) else []
+        return [place for record in records for place in self._source.stored_at(record, field)]
+
     def _measure(self, rows: np.ndarray, name: str) -> np.ndarray | Lost:
         pieces = self._strategy.pieces(rows)
         if not isinstance(pieces, Pieces):

@@ -47,6 +47,7 @@ def survey(sources: Sequence[Source], reading: Reading) -> CsvSurvey:
     check_options(options)
     layouts = find_layouts(sources, reading)
     names = {name for layout in layouts.values() for name in layout.names}
+    options = options.among(names)
     is_lone = bool(sources[0].side) and len(names) == 1 and not sources[0].partition
     if is_lone and _is_for_reader(type := sources[0].side_type, reading):
         options = dataclasses.replace(options, types=dict.fromkeys(names, type))

@@ -101,7 +101,7 @@ class Int96Times:
         source, leaves = self._source, [leaf for leaf in self.leaves if self._names[leaf] == name]
         schema = batch_from_arrow(self._coarse.reader.read_row_groups([], leaves, False)).schema
         fields = dict(schema.items())
-        declared = [source.options.types[field].element for field in fields if field in source.options.types]
+        declared = [type.element for field, type in source.options.among(fields).types.items() if field in fields]
         if not any(element.startswith("datetime64") and element != "datetime64[ns]" for element in declared):
             types = {source.field_name(field): str(type).replace("[ms]", "[us]") for field, type in fields.items()}
             flags = " ".join(f"--type '{field}:{type}'" for field, type in types.items())
