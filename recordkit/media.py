@@ -18,6 +18,7 @@ from recordkit.arguments import count_or_none, one_of, whole_number
 from recordkit.errors import RecordKitWarning, UsageError
 from recordkit.formats.media import BrokenMediaError
 from recordkit.kernels.order import derive_key, random_words
+from recordkit.kernels.pixels import place_pixels
 from recordkit.limits import MAX_IMAGE_PIXELS
 from recordkit.tensor.dense import LAYOUTS, Tensor
 from recordkit.tensor.lod import LoDTensor, assemble, bad_value, first_null, record_of
@@ -61,7 +62,7 @@ def decode_images(
     draws = random_words(key, len(files) * (2 * _TRIES + 3)).reshape(-1, 2 * _TRIES + 3) >> np.uint64(11)
     chances, resizer = (draws / 2**53).tolist(), new_resizer()
     images = np.empty((len(files), 3, height, width) if layout == "NCHW" else (len(files), height, width, 3), np.uint8)
-    planes = images if layout == "NCHW" else images.transpose(0, 3, 1, 2)
+    rows = images.reshape(len(files), 3 * height * width)
 
     def decode(index: int, content: bytes) -> None:
         picture, (mirror, *others) = Picture(content), chances[index]
@@ -70,9 +71,8 @@ def decode_images(
         else:
             aspect = width / height if crop else picture.width / picture.height
             box = _centred_box(picture.width, picture.height, aspect)
-        pixels = picture.resized(Box(*box), height, width, resizer)[:, :: -1 if flip and mirror < 0.5 else 1]
-        for channel in range(3):  # NumPy is five times slower if its inner loop is over the three channels.
-            planes[index, channel] = pixels[..., channel]
+        pixels = picture.resized(Box(*box), height, width, resizer)
+        place_pixels(pixels, width, bool(flip) and mirror < 0.5, layout == "NCHW", rows[index])
 
     files.map(decode)
     return assemble(images, field.lod[:-1], layout=layout) if field.type.levels else Tensor(images, layout)

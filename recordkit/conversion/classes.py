@@ -19,7 +19,7 @@ from recordkit.errors import RecordKitError, UsageError, suggest
 from recordkit.limits import MAX_CLASSES
 from recordkit.storage import Storage
 from recordkit.tensor.batch import Batch, columns_of
-from recordkit.tensor.lod import LoDTensor, assemble, nulls_of, record_of
+from recordkit.tensor.lod import NULL, LoDTensor, assemble, nulls_of, record_of
 
 _GIVEN = "--metadata"
 
@@ -69,7 +69,7 @@ class Numbering:
 
     def __init__(self, classes: Classes) -> None:
         self.classes, self._numbers = classes, {name: number for number, name in enumerate(classes.names)}
-        self._has_text = False
+        self._has_text, self._kept = False, set[int]()
 
     @property
     def names(self) -> list[str]:
@@ -80,30 +80,43 @@ class Numbering:
         tensor = rows.batch[name]
         if tensor.type.element == "null":
             return rows
-        if tensor.type.element != "string" and (not tensor.type.is_number or tensor.dtype.kind not in "iu"):
-            raise UsageError(f"{name!r} is {tensor.type}, and classes are text or whole numbers. Declare it as such.")
+        kind = tensor.dtype.kind if tensor.type.is_number else ""
+        if not (
+            tensor.type.element == "string" or kind in ("b", "i", "u") or (kind == "f" and _are_whole(tensor.data))
+        ):
+            raise UsageError(f"{name!r} is {tensor.type}, and classes are text or whole numbers. Declare it as string.")
         if tensor.type.shape:
             raise UsageError(f"{name!r} is {tensor.type}, and classes have no fixed shape. Declare it as a list.")
-        codes = nulls_of(tensor)[-1]
+        *outer, codes = nulls_of(tensor)
+        if kind == "f" and np.isnan(tensor.data).any():
+            codes = np.where(np.isnan(tensor.data), np.uint8(NULL), np.uint8(0) if codes is None else codes)
         numbers = np.zeros(len(tensor.lod[-1]) - 1 if tensor.type.is_blob else len(tensor.data), np.int64)
         present = np.arange(len(numbers)) if codes is None else np.flatnonzero(codes == 0)
         values, indices = _encoded(tensor, present)
-        own_names = own_names if tensor.type.is_number else None
+        own_names = own_names if kind in ("i", "u", "f") else None
         numbers[present] = np.array([self._number(value, own_names) for value in values], np.int64)[indices]
         bad: dict[int, Any] = {}
         for at in np.flatnonzero(numbers[present] < 0).tolist():
             bad.setdefault(record_of(tensor, tensor.type.levels, present[at]), values[indices[at]])
         for row, value in bad.items():
             reject_row(rows, row, name, self._problem(value, own_names), reject)
-        made = assemble(numbers, tensor.lod[: tensor.type.levels], nulls=nulls_of(tensor))
+        made = assemble(numbers, tensor.lod[: tensor.type.levels], nulls=[*outer, codes])
         return rows._replace(batch=_with(rows.batch, name, made)).only([n for n in range(len(tensor)) if n not in bad])
+
+    def note_kept(self, batch: Batch) -> None:
+        """Note the numbers of rows that have turned out to be good, as the others make no class."""
+        if (name := self.classes.field) in batch and batch.schema[name].is_number:
+            codes = nulls_of(batch[name])[-1]
+            self._kept.update(np.unique(batch[name].data if codes is None else batch[name].data[codes == 0]).tolist())
 
     def sort(self) -> np.ndarray:
         """Put the new names in order, and return the final number of each earlier one."""
-        known, names = len(self.classes.names), self.names
-        names[known:] = sorted(names[known:], key=str if self._has_text else int)
+        new = [
+            name for name, number in self._numbers.items() if number >= len(self.classes.names) and number in self._kept
+        ]
+        names = [*self.classes.names, *sorted(new, key=str if self._has_text else int)]
         final = {name: number for number, name in enumerate(names)}
-        changes, self._numbers = np.array([final[name] for name in self._numbers] or [0]), final
+        changes, self._numbers = np.array([final.get(name, 0) for name in self._numbers] or [0]), final
         return changes
 
     def _number(self, value: int | str, own_names: list[Any] | None) -> int:
@@ -137,9 +150,15 @@ def _encoded(tensor: LoDTensor, present: np.ndarray) -> tuple[list[Any], np.ndar
         offsets = tensor.lod[-1]
         array = pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(tensor.data))
     else:
-        array = pa.array(tensor.data)
+        array = pa.array(np.where(tensor.data, "true", "false") if tensor.dtype == bool else tensor.data)
     encoded = array.take(present).dictionary_encode()
-    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+    values = [int(value) if isinstance(value, float) else value for value in encoded.dictionary.to_pylist()]
+    return values, encoded.indices.to_numpy()
+
+
+def _are_whole(numbers: np.ndarray) -> bool:
+    """MXNet keeps its labels as floats, and so does pandas where one is missing."""
+    return bool(np.all((numbers == np.floor(numbers)) & ~np.isinf(numbers) | np.isnan(numbers)))
 
 
 def _with(batch: Batch, name: str, tensor: LoDTensor) -> Batch:
@@ -192,8 +211,7 @@ def _renumbers(source: Source, own: list[Any], given: list[Any]) -> bool:
             f"{source.name} has {len(own):,} classes, such as {own[:1]}, and --metadata names {len(given):,} others. "
             "The labels keep their numbers, so check that the names fit them."
         )
-    is_in_place = len(own) == len(given) and all(a == b or not {a, b} & shared for a, b in zip(own, given, strict=True))
-    return bool(shared) and not is_in_place
+    return bool(shared) and own != given
 
 
 def in_sorted_classes(
@@ -201,7 +219,11 @@ def in_sorted_classes(
 ) -> Generator[Rows, None, None]:
     """Yield the rows with their final numbers. Those are known only at the end, so the rows wait in a file."""
     with contextlib.closing(Spool(folder)) as spool:
-        tickets = [spool.put(rows.batch) for rows in read]
+        tickets = []
+        for rows in read:
+            tickets.append(spool.put(rows.batch))
+            for each in numberings:
+                each.note_kept(rows.batch)
         changes = {each.classes.field: each.sort() for each in numberings}
         yield from numbered((_renumbered(spool.get(ticket), changes) for ticket in tickets), name)
 

@@ -264,8 +264,8 @@ class _Conversion:
             if self.options.root and not (self.fields.loads or any(map(is_described, sources))):
                 warn("--root is ignored without --load or a folder's metadata file. Leave it out, or give --load too.")
             conversion = dataclasses.replace(self, fields=self.fields.without_classes_of_folders(sources))
-            if self.fields.chats:  # Only as json do messages stay as they were written.
-                sides = with_default_types(sides, lambda _: self.fields.chat_types)
+            if self.fields.chats or self.fields.classes:
+                sides = with_default_types(sides, self.fields.types_to_parse)
             if self.append:
                 conversion = conversion._following_folder(self.append, stack)
                 sides = with_default_types(sides, functools.cache(conversion.base.types_to_parse))

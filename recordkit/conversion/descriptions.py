@@ -42,7 +42,7 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
         raise RecordKitError(f"{tables.name} has a column {noun!r}, which is the field of the files. Rename it.")
     if (others := [path for path in files if path not in tables.named]) and keys:
         warn(
-            f"{source.name}: {tables.name} has no row for {counted(len(others), 'file')}, such as "
+            f"{source.name}: {tables.name} has no good row for {counted(len(others), 'file')}, such as "
             f"{'/'.join(parts_below(source.path, others[0]))!r}, so their fields are null. Add rows, or move them away."
         )
     places = {path: place for place, path in enumerate(files)}
@@ -51,8 +51,7 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
     rows_in_table = np.array([row for _, row in entries], np.int64)
     if others:
         table = concat_batches([table, conform(batch_from_columns([], 1), table.schema)])
-    # A lone folder beside a table, such as `images/`, is no class.
-    classes = [] if "label" in keys or (keys and len(reading.survey) == 1) else reading.survey
+    classes = [] if "label" in keys else reading.survey
     plain = dataclasses.replace(source, options=dataclasses.replace(source.options, types={}, columns=None))
     for rows in rows_of_files(plain, reading, [path for path, _ in entries], classes, _INDEX):
         own = [column for column in columns_of(rows.batch) if column[0].name not in (_INDEX, *keys)]
@@ -82,7 +81,7 @@ class _Tables:
         self.paths: list[str] = []
         """The file of each good row."""
         self.named: set[str] = set()
-        """The files of the bad rows are here too."""
+        """This has the files that may not be read, too."""
 
     def read(self) -> Batch:
         """Return the good rows of all the tables."""

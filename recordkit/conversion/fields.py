@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from recordkit.conversion import loading
 from recordkit.conversion.chats import Chat
 from recordkit.conversion.classes import Classes
 from recordkit.conversion.descriptions import is_described
@@ -47,7 +48,9 @@ class Fields:
         """Their numbers are known only once all the input is read."""
         self.made = {name + SUFFIX for name in self.tokenizers}
         self._needed = (*(name for name in self.columns or () if name not in self.made), *self.tokenizers)
-        self.read_columns = None if self.columns is None else (*self._needed, *self.chat_types, *self.loads)
+        self.read_columns = (
+            None if self.columns is None else (*self._needed, *self.chat_types, *self.loads, *self.class_fields)
+        )
         self.read_types = {name: type for name, type in self.types.items() if name not in self.made}
         """The inputs are parsed in these."""
         self.admitted_types = dict(self.read_types)
@@ -57,9 +60,24 @@ class Fields:
                 self.admitted_types[name] = FieldType.of("int64", type.levels)
             elif name in self.class_fields:
                 self.read_types.pop(name, None)
+        loaded = [name + loading.SUFFIX for name in self.loads]
+        for name, type in expanded_keys(self.types, loaded).items():
+            if name in loaded and name not in self.types:  # A pattern for the paths is not meant for their files.
+                self.admitted_types[name] = FieldType.of("bytes", type.levels)
+
+    def types_to_parse(self, kind: str) -> dict[str, FieldType]:
+        """Return the types that a source of this kind must be told, as values would else lose their spelling."""
+        names = [each.field for each in self.classes if each.giver and kind in ("csv", "tsv")]
+        return self.chat_types | dict.fromkeys(names, FieldType("string"))
 
     def following(self, schema: Schema, metadata: Mapping[str, Any]) -> Fields:
         """Return these fields as they go on from a dataset: with its classes and, unless declared, its token types."""
+        for name in (each.field for each in self.open_classes):
+            if name in schema and schema[name].is_number and class_names_of(metadata, name) is None:
+                raise UsageError(
+                    f"The folder has numbers in {name!r} but no class names, so one number could mean two classes. "
+                    "Leave --classes out, or give all the names in --metadata."
+                )
         types = {name: type for name, type in schema.items() if name in self.made and type.is_number}
         classes = [
             each if each.giver else Classes(each.field, tuple(map(str, class_names_of(metadata, each.field) or ())))

@@ -12,13 +12,13 @@ from recordkit.conversion.compression import split_ending
 from recordkit.conversion.lakehouse import refuse_table
 from recordkit.conversion.remarks import Remarks
 from recordkit.conversion.sources import huggingface
-from recordkit.conversion.sources.base import Source, parts_below
+from recordkit.conversion.sources.base import Source, parts_below, warn
 from recordkit.conversion.sources.kinds import MEDIA_FIELDS, is_metadata_table, kind_by_extension
 from recordkit.dataset.opening import recordio_among
 from recordkit.dataset.shards import is_data, is_own, list_folder
 from recordkit.errors import RecordKitError, UsageError
 from recordkit.storage import Storage, base_name, is_url, join
-from recordkit.storage.paths import is_web
+from recordkit.storage.paths import folder_of, is_web
 
 _SPLIT = re.compile(r"(?<![a-z])(?:train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?:ing)?)(?![a-z])", re.I)
 
@@ -84,12 +84,17 @@ def _media_among(paths: Sequence[str], kind: str | None) -> tuple[str, list[str]
         by_kind[kind_by_extension(split_ending(path)[0])].append(path)
     commonest = kind or max(MEDIA_FIELDS, key=lambda each: len(by_kind[each]))
     files = by_kind[commonest] if commonest in MEDIA_FIELDS else []
-    is_media = kind or 2 * len(files) >= len(paths) or any(map(is_metadata_table, paths))
-    return (commonest, files) if files and is_media else None
+    return (commonest, files) if files and (kind or 2 * len(files) >= len(paths)) else None
 
 
 def with_media_together(sources: Sequence[Source]) -> list[Source]:
     """Images or sounds that were named one by one, as by a glob, become one input, like the folder that holds them."""
+    if any(source.kind in MEDIA_FIELDS for source in sources):
+        for table in (source for source in sources if is_metadata_table(source.name)):
+            warn(
+                f"The rows of {table.name} become records of their own, as it is named apart from the files. "
+                f"To match the two, convert the folder: {folder_of(table.name)}"
+            )
     together = [source for source in sources if source.kind not in MEDIA_FIELDS or source.files]
     for kind in MEDIA_FIELDS:
         if loose := [source for source in sources if source.kind == kind and not source.files]:

@@ -73,10 +73,9 @@ class MediaStatistics:
         seconds = []
         for content in files:
             try:
-                sound = Sound(content)
+                seconds.append((sound := Sound(content)).seconds())
             except BrokenMediaError:
                 continue
-            seconds.append(sound.seconds)
             self._formats[_format(sound.type)] += 1
             self._rates[str(sound.rate)] += 1
             self._channels[str(sound.channels)] += 1

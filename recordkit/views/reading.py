@@ -17,7 +17,7 @@ from recordkit.kernels.gather import ROW_BITS
 from recordkit.kernels.pick import NOTES_PER_FIELD
 from recordkit.limits import MAX_ABSENT_BYTES
 from recordkit.storage.files import Allocate, new_block
-from recordkit.tensor.batch import Batch, concat_batches, empty_batch
+from recordkit.tensor.batch import Batch, concat_batches, empty_batch, set_origin
 from recordkit.tensor.buffers import buffers_of
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.origin import Address, Locator
@@ -134,7 +134,9 @@ def one_value_each(view: View, function: Callable[[Batch], np.ndarray], dtype: t
     values: np.ndarray = np.empty(len(view), dtype)
     done, threads = 0, min(loading_pool([view]).threads, _MOST_BATCHES_AHEAD)
     for batch in batches_in_order(view, BATCH_BYTES, threads) if len(view) else ():
-        values[done : done + len(batch)] = function(batch)
+        values[done : done + len(batch)] = function(
+            set_origin(batch, (ViewLocator(view), range(done, done + len(batch))))
+        )
         done += len(batch)
     return values
 

@@ -76,10 +76,10 @@ def test_a_name_that_is_not_among_those_given_is_a_bad_row(tmp_path, options):
     assert labels("val.rio") == {"dog": 1}
 
 
-def test_metadata_still_renames_classes_in_place(tmp_path):
-    folder(tmp_path, "in", ["cat", "n02", "n03"])
+def test_metadata_with_none_of_the_names_renames_the_classes(tmp_path):
+    folder(tmp_path, "in", ["n01", "n02", "n03"])
     assert rk.convert("in", "a.rio", metadata={"class_names": ANIMALS}).metadata == {"class_names": ANIMALS}
-    assert labels("a.rio") == {"cat": 0, "n02": 1, "n03": 2}
+    assert labels("a.rio") == {"n01": 0, "n02": 1, "n03": 2}
     with pytest.warns(rk.RecordKitWarning, match="3 classes.* --metadata names 2 others"):
         rk.convert("in", "b.rio", metadata={"class_names": ["x", "y"]})
 
@@ -113,3 +113,31 @@ def test_misuse_is_named(classes, message):
     rk.convert([{"label": "a", "score": 0.5}], "plain.rio")
     with pytest.raises(rk.RecordKitError, match=message):
         rk.convert("plain.rio", "a.rio", classes=classes)
+
+
+def test_a_class_that_merely_takes_anothers_place_is_not_renamed(tmp_path):
+    with pytest.raises(rk.RecordKitError, match="no class 'wolf'"):
+        rk.convert(folder(tmp_path, "val", ["cat", "dog", "wolf"]), "val.rio", metadata={"class_names": ANIMALS})
+
+
+def test_a_bad_row_makes_no_class(tmp_path):
+    make_files(tmp_path, {"a": b"", "m.csv": b"file,kind\na,dog\ngone,ghost\na,hen\n"})
+    summary = rk.convert("m.csv", "a.rio", load="file", classes="kind", bad_rows="bad", types={"*": "string"})
+    assert summary.metadata == {"kind_class_names": ["dog", "hen"]}
+    assert [record["kind"] for record in records_in("a.rio")] == [0, 1]
+
+
+def test_names_that_look_like_other_types_keep_their_meaning(tmp_path):
+    for cell in "true", "1.10":
+        make_files(tmp_path, {"a.csv": f"label,x\n{cell},1\n".encode()})
+        assert converted("a.csv", tmp_path, classes={"label": ["a", cell]}, columns="label") == [{"label": 1}]
+    assert converted({"label": [3.0, float("nan"), 1.0]}, tmp_path, classes="label") == [
+        {"label": each} for each in (1, None, 0)
+    ]
+    assert rk.convert({"label": [True, False]}, "b.rio", classes="label").metadata["class_names"] == ["false", "true"]
+
+
+def test_an_append_gives_no_names_to_numbers_that_had_none():
+    rk.convert([{"label": 0}], "shards", append=True)
+    with pytest.raises(rk.RecordKitError, match="numbers in 'label' but no class names"):
+        rk.convert([{"label": "dog"}], "shards", append=True, classes="label")

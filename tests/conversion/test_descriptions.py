@@ -23,8 +23,10 @@ def test_each_file_gets_its_own_row(tmp_path, extension, field, table):
     csv = "\ufefffile_name;text;score\r\n" + "".join(";".join(map(str, row.values())) + "\r\n" for row in rows)
     files = {row["file_name"]: bytes([row["score"]]) for row in rows}
     files[table] = lines(*rows) if table.endswith("jsonl") else csv.encode()
-    expected = by_path({field: bytes([row["score"]]), "path": row["file_name"], **row} for row in rows)
+    expected = by_path({field: bytes([row["score"]]), "label": 0, "path": row["file_name"], **row} for row in rows)
     assert by_path(converted(make_files(tmp_path / "in", files), tmp_path)) == expected
+    with pytest.warns(rk.RecordKitWarning, match="become records of their own"):
+        converted(tmp_path / "in/*", tmp_path)
     (tmp_path / "a.zip").write_bytes(zipped({f"set/{name}": content for name, content in files.items()}))
     assert by_path(converted(tmp_path / "a.zip", tmp_path)) == expected
 
@@ -37,7 +39,7 @@ def test_tables_in_class_folders_several_rows_for_a_file_and_files_with_none(tmp
         "cat/metadata.jsonl": lines({"file_name": "1.jpg", "text": "a"}, {"file_name": "./1.jpg", "text": "b"}),
         "dog/metadata.csv": b"file_name,text,n\n1.jpg,c,5\n",
     }
-    with pytest.warns(rk.RecordKitWarning, match=r"no row for 1 file, such as 'cat/2\.jpg'"):
+    with pytest.warns(rk.RecordKitWarning, match=r"no good row for 1 file, such as 'cat/2\.jpg'"):
         records = converted(make_files(tmp_path / "in", files), tmp_path, columns=["image", "label", "text", "n"])
     found = {tuple(record.values()) for record in records}
     assert found == {(b"1", 0, "a", None), (b"1", 0, "b", None), (b"2", 0, None, None), (b"3", 1, "c", 5)}
@@ -84,4 +86,4 @@ def test_a_table_with_no_file_name_is_left_out_with_a_warning(tmp_path):
 )
 def test_an_ambiguous_folder_is_refused(tmp_path, tables, message):
     with pytest.raises(rk.RecordKitError, match=message):
-        converted(make_files(tmp_path / "in", {"1.png": b"1", **tables}), tmp_path)
+        converted(make_files(tmp_path / "in", {"1.png": b"1", "2.png": b"2", **tables}), tmp_path)

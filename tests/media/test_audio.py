@@ -55,14 +55,15 @@ def without_first_frame(mp3):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        *((sound(NOISY, format)[:9000], "broken|length") for format in ("WAV", "FLAC", "OGG", "MP3", "AIFF")),
+        *((sound(NOISY, format)[:9000], "broken|length") for format in ("WAV", "FLAC", "OGG", "MP3", "AIFF", "NIST")),
         (sound(NOISY)[:40] + bytes(4) + sound(NOISY)[44:], "never finished"),
         (without_first_frame(sound(NOISY, "MP3")), "does not state its length"),
         (sound(NOISY, rate=1), "1,024,000,000 samples, and the limit"),
+        *((sound(NOISY, format) * 2, "joined end to end") for format in ("OGG", "MP3")),
         (b"RIFF....WAVE", "broken"),
         (b"text", "starts with b'text'"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_a_broken_sound_is_named_by_file_and_record(tmp_path, content, cause):
     rk.convert([{"audio": sound(tone())}, {"audio": content}], tmp_path / "a.rio")

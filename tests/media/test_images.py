@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 import recordkit as rk
 from recordkit import media, ops
+from recordkit.kernels import twin_of
+from recordkit.kernels.pixels import place_pixels
 from tests.conversion.helpers import tar
 from tests.media.files import Image, ImageOps, difference, encoded, jpeg, opened, picture, upright
 from tests.needs import need_module
@@ -203,3 +205,16 @@ def test_changed_bytes_give_pixels_or_our_error(kind, changes):
 def test_wrong_arguments_are_named(arguments, message):
     with pytest.raises(rk.RecordKitError, match=message):
         media.decode_images(**{"field": rk.LoDTensor.from_list([jpeg()]), "size": 8} | arguments)
+
+
+@given(st.integers(1, 70), st.integers(1, 3), st.booleans(), st.booleans())
+def test_the_kernel_places_pixels_as_its_twin_does(width, height, mirrors, is_planar):
+    rgbx, (ours, twins) = (
+        np.random.default_rng(0).bytes(4 * width * height),
+        np.empty((2, 3 * width * height), np.uint8),
+    )
+    place_pixels(rgbx, width, mirrors, is_planar, ours)
+    twin_of(place_pixels)(rgbx, width, mirrors, is_planar, twins)
+    assert np.array_equal(ours, twins)
+    with pytest.raises(ValueError):
+        place_pixels(rgbx, width, mirrors, is_planar, ours[1:])

@@ -12,7 +12,7 @@ def test_images_shrink_upright_to_jpeg_and_small_ones_keep_their_size(tmp_path):
     files = {
         "wide.jpg": jpeg(900, 600),
         "turned.jpg": encoded(picture(300, 200), orientation=6),
-        "tall.png": encoded(picture(100, 333), "PNG"),
+        "tall.png": encoded(picture(100, 333).convert("RGBA"), "PNG"),
         "small.webp": encoded(picture(50, 40), "WEBP"),
         "small.jpg": jpeg(50, 64),
     }
@@ -79,7 +79,11 @@ def test_an_mxnet_file_is_resized(tmp_path):
     [
         ({"path": "a.jpg"}, {"resize": 8}, "--resize is ignored.* --load"),
         ({"path": "a.jpg"}, {"check_media": True}, "--check-media is ignored"),
-        ({"a": encoded(picture().convert("RGBA"), "PNG")}, {"resize": 8}, "images in 'a', 2 in all, had transparency"),
+        (
+            {"a": encoded(Image.new("RGBA", (9, 9)), "PNG"), "n": 1},
+            {"resize": 8},
+            "images in 'a', 2 in all, had transparency",
+        ),
         ({"a": jpeg(), "mask": encoded(picture(), "PNG")}, {"resize": 8}, "JPEGs of 'a' and 'mask'"),
     ],
 )

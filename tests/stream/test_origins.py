@@ -87,3 +87,7 @@ def test_the_seed_survives_slices_and_take_and_a_pickle_leaves_the_files_behind(
     assert batch[1:].seed == batch[::2].take([0]).seed == batch.seed is not None
     assert b"views" not in (pickled := pickle.dumps(batch)) and pickle.loads(pickled).tolist() == batch.tolist()
     assert bad_value(pickle.loads(pickled)["blob"], 1, "").place == "record 1 of a batch"
+
+
+def test_a_filters_function_gets_batches_that_know_their_records(files):
+    assert not rk.open(files).filter(lambda batch: check([batch]) or np.zeros(len(batch), bool))

@@ -26,7 +26,7 @@ _MAGICS = {
     "image/avif": rb".{4}ftypavi[fs]",
     "image/jp2": rb".{4}jP  ",
     "image/x-portable-anymap": rb"P[1-6]\s+[#\d]",
-    "audio/wav": rb"(?:RIFF|RF64).{4}WAVE",
+    "audio/wav": rb"(?:RIF[FX]|RF64).{4}WAVE",
     "audio/flac": rb"fLaC",
     "audio/ogg": rb"OggS\x00",
     "audio/mpeg": rb"ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",

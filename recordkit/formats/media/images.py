@@ -26,7 +26,7 @@ try:
 except ModuleNotFoundError as error:
     raise missing_extra(error) from None
 
-JPEG_QUALITY = 90
+_JPEG_QUALITY = 90
 # Decoding at a reduced scale is a cruder filter than ours, so it must leave this many pixels for each of the result's.
 _LEAST_OVERSAMPLING = 2
 # libjpeg warns both of lost pixels and of harmless oddities, such as padding between markers. These are the former.
@@ -93,14 +93,17 @@ class Picture:
         """Whether it has transparency or further frames."""
         if self.type == "image/jpeg":
             return False
-        return self._image.has_transparency_data or getattr(self._image, "is_animated", False)
+        if self._image.has_transparency_data and (self._pixels(1)[0] >> 24).min() < 255:
+            return True
+        with _blaming_the_image():
+            return getattr(self._image, "is_animated", False)
 
     def check(self) -> None:
         """Raise unless all of it can be decoded."""
         self._pixels(8)
 
-    def resized(self, box: Box, height: int, width: int, resizer: resizing.Resizer | None = None) -> np.ndarray:
-        """Return a part as uint8 of shape (height, width, 3), by an antialiased bilinear filter."""
+    def resized(self, box: Box, height: int, width: int, resizer: resizing.Resizer | None = None) -> bytes:
+        """Return a part's rows of red, green, blue and a spare byte, resized by an antialiased bilinear filter."""
         spare = min(box.width / width, box.height / height) / _LEAST_OVERSAMPLING
         pixels, scale = self._pixels(next(scale for scale in (8, 4, 2, 1) if scale <= max(spare, 1)))
         turn, pixels = self._turn, pixels.T if self._turn.transposes else pixels
@@ -112,7 +115,7 @@ class Picture:
         result = resizing.ImageData(width, height, resizing.PixelType.U8x4)
         options = resizing.ResizeOptions(_BILINEAR, False, resizing.CropBox(left, top, span_across, span_down))
         (resizer or resizing.Resizer()).resize(source, result, options)
-        return np.frombuffer(result.get_buffer(), np.uint8).reshape(height, width, 4)[..., :3]
+        return result.get_buffer()
 
     def as_jpeg(self, shorter_side: int) -> bytes:
         """Return a JPEG whose shorter side is at most that. One that is so already keeps its bytes."""
@@ -121,9 +124,9 @@ class Picture:
             self.check()
             return self._content
         height, width = round(self.height * scale), round(self.width * scale)
-        pixels = np.ascontiguousarray(self.resized(Box(0, 0, self.width, self.height), height, width))
+        pixels = np.frombuffer(self.resized(Box(0, 0, self.width, self.height), height, width), np.uint8)
         try:
-            return simplejpeg.encode_jpeg(pixels, JPEG_QUALITY, colorsubsampling="420")
+            return simplejpeg.encode_jpeg(pixels.reshape(height, width, 4), _JPEG_QUALITY, "RGBX", "420")
         except ValueError as error:
             raise BrokenMediaError(f"an image of {width:,} x {height:,} cannot be a JPEG ({error})") from None
 
@@ -141,8 +144,8 @@ class Picture:
                     raise BrokenMediaError(f"the image is broken ({error})") from None
         with _blaming_the_image():
             image = self._image
-            if image.mode == "F":
-                raise BrokenMediaError("the image holds floats, which have no agreed range")
+            if image.mode == "F" or (image.mode, self.type) == ("I", "image/tiff"):
+                raise BrokenMediaError("the image holds floats or 32-bit numbers, which have no agreed range")
             if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, and not scale them.
                 image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
             return np.asarray(image.convert("RGBA")).view(np.uint32)[..., 0], 1
