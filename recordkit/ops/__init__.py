@@ -5,9 +5,12 @@ function, kernel, shape inference and gradient side by side.
 """
 
 from recordkit.ops.activations import exp, log, relu, sigmoid, softmax, sqrt, square, tanh
+from recordkit.ops.attention import sequence_attention
 from recordkit.ops.convolution import conv2d
+from recordkit.ops.crf import crf_decoding, linear_chain_crf
 from recordkit.ops.elementwise import elementwise_add, elementwise_div, elementwise_mul, elementwise_sub
 from recordkit.ops.files import load, save
+from recordkit.ops.indexing import gather, slice
 from recordkit.ops.initializers import (
     dropout,
     fill_constant,
@@ -17,7 +20,7 @@ from recordkit.ops.initializers import (
 )
 from recordkit.ops.layouts import transfer_layout
 from recordkit.ops.losses import cross_entropy, sigmoid_cross_entropy_with_logits, softmax_with_cross_entropy
-from recordkit.ops.normalization import batch_norm
+from recordkit.ops.normalization import batch_norm, layer_norm
 from recordkit.ops.optimizers import adagrad, adam, momentum, sgd
 from recordkit.ops.padding import sequence_mask, sequence_pad, sequence_unpad
 from recordkit.ops.pooling import pool2d
@@ -31,6 +34,7 @@ from recordkit.ops.readers import (
     read,
     shuffle,
 )
+from recordkit.ops.recurrent import dynamic_gru, dynamic_lstm
 from recordkit.ops.reductions import accuracy, mean, reduce_mean, reduce_sum, top_k
 from recordkit.ops.sequence_reductions import sequence_conv, sequence_pool, sequence_softmax
 from recordkit.ops.sequences import (
@@ -63,17 +67,23 @@ __all__ = [
     "concat",
     "conv2d",
     "create_recordio_file_reader",
+    "crf_decoding",
     "cross_entropy",
     "double_buffer",
     "dropout",
+    "dynamic_gru",
+    "dynamic_lstm",
     "elementwise_add",
     "elementwise_div",
     "elementwise_mul",
     "elementwise_sub",
     "exp",
     "fill_constant",
+    "gather",
     "gaussian_random",
     "get_tensor_from_selected_rows",
+    "layer_norm",
+    "linear_chain_crf",
     "load",
     "lod_reset",
     "log",
@@ -93,6 +103,7 @@ __all__ = [
     "reshape",
     "save",
     "scale",
+    "sequence_attention",
     "sequence_concat",
     "sequence_conv",
     "sequence_enumerate",
@@ -111,6 +122,7 @@ __all__ = [
     "shuffle",
     "sigmoid",
     "sigmoid_cross_entropy_with_logits",
+    "slice",
     "softmax",
     "softmax_with_cross_entropy",
     "split_selected_rows",

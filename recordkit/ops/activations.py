@@ -127,6 +127,22 @@ def _same_numbers(x: Spec) -> Spec:
     return x
 
 
+@register_op("pow")
+def _pow(x: LoDTensor, *, factor: float = 1.0) -> np.ndarray:
+    """The op behind `x ** factor`."""
+    return x.data**factor
+
+
+@_pow.infer
+def _infer_pow(x: Spec, factor: float) -> Spec:
+    return _same_numbers(x) if isinstance(factor, int) else same_floats(x)
+
+
+@_pow.grad("X")
+def _pow_grad(dout: LoDTensor, x: LoDTensor, factor: float) -> np.ndarray:
+    return dout.data * factor * x.data ** (factor - 1) if factor else np.zeros(x.shape)
+
+
 def softmax(input: Operand, axis: int = -1) -> Result:
     """`exp(input)`, scaled to add up to 1 along `axis`."""
     return _softmax(input, axis=axis)

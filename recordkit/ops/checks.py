@@ -79,6 +79,12 @@ def require_count(slot: str, count: int, of: str, sequences: int) -> None:
         raise UsageError(f"{slot} has {count} entries, but {of} has {sequences} sequences. Give one for each.")
 
 
+def require_same_sequences(slot: str, tensor: LoDTensor, of: str, sequences: LoDTensor) -> None:
+    """A tensor with no LoD passes, as it is taken to follow the other's."""
+    if tensor.lod and not np.array_equal(tensor.lod[-1], sequences.lod[-1]):
+        raise UsageError(f"The sequences of {slot} differ in length from those of {of}. Give both the same LoD.")
+
+
 def same_floats(x: Spec) -> Spec:
     """The inference of an op that maps each float to another."""
     require_float("X", x)

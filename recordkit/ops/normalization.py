@@ -1,4 +1,4 @@
-"""Batch normalisation."""
+"""Batch and layer normalisation."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ import math
 import numpy as np
 
 from recordkit.errors import UsageError
-from recordkit.ops.checks import Shape, require_below, require_float, require_one_dtype, require_shape
+from recordkit.ops.checks import Shape, axis_of, require_below, require_float, require_one_dtype, require_shape, size_of
 from recordkit.ops.layouts import channels_last, in_layout, infer_images, layout_of
 from recordkit.runtime import Spec, register_op
+from recordkit.runtime.spec import shape_text, sizes_agree
 from recordkit.runtime.symbols import Operand, Result
 from recordkit.tensor.lod import LoDTensor
 
@@ -156,3 +157,84 @@ class _Channels:
     def sums(self, rows: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         columns = rows.sum(0) if weights is None else np.einsum("ij,ij->j", rows, weights)
         return columns.reshape(self._pixels, -1).sum(0)
+
+
+def layer_norm(
+    input: Operand,
+    scale: Operand | None = None,
+    bias: Operand | None = None,
+    begin_norm_axis: int = 1,
+    epsilon: float = 1e-5,
+) -> Result:
+    """Bring the axes from `begin_norm_axis` on to mean 0 and variance 1, then apply `scale` and `bias`.
+
+    Those two have a number for each element of those axes. The LoD stays.
+    """
+    return _layer_norm(input, scale, bias, begin_norm_axis=begin_norm_axis, epsilon=epsilon)[0]
+
+
+@register_op("layer_norm", outputs=["Y", "Mean", "Variance"])
+def _layer_norm(
+    x: LoDTensor,
+    scale: LoDTensor | None = None,
+    bias: LoDTensor | None = None,
+    *,
+    begin_norm_axis: int = 1,
+    epsilon: float = 1e-5,
+) -> tuple[np.ndarray, ...]:
+    rows = _rows_from(x, begin_norm_axis)
+    mean = _row_means(rows)
+    y = rows - mean[:, None]
+    variance = _row_means(y, y)
+    y /= np.sqrt(variance + epsilon)[:, None]
+    if scale is not None:
+        y *= scale.data.ravel()
+    if bias is not None:
+        y += bias.data.ravel()
+    return y.reshape(x.shape), mean, variance
+
+
+@_layer_norm.infer
+def _infer_layer_norm(
+    x: Spec, scale: Spec | None, bias: Spec | None, begin_norm_axis: int, epsilon: float
+) -> tuple[Spec, ...]:
+    require_float("X", x)
+    require_below("epsilon", epsilon, math.inf)
+    axis = axis_of(begin_norm_axis, x.rank)
+    for slot, spec in (("Scale", scale), ("Bias", bias)):
+        if spec is not None:
+            require_one_dtype(x, spec)
+            if not sizes_agree(size_of(spec.shape), size_of(x.shape[axis:])):
+                raise UsageError(f"{slot} must have a number for each of the {shape_text(x.shape[axis:])} normalised.")
+    statistic = Spec((size_of(x.shape[:axis]),), x.dtype)
+    return x, statistic, statistic
+
+
+@_layer_norm.grad("X", "Scale", "Bias")
+def _layer_norm_grad(
+    dy: LoDTensor,
+    x: LoDTensor,
+    scale: LoDTensor | None,
+    bias: LoDTensor | None,
+    mean: LoDTensor,
+    variance: LoDTensor,
+    begin_norm_axis: int,
+    epsilon: float,
+) -> tuple[np.ndarray | None, ...]:
+    rows, inverse_std = _rows_from(dy, begin_norm_axis), 1 / np.sqrt(variance.data + epsilon)[:, None]
+    normal = (_rows_from(x, begin_norm_axis) - mean.data[:, None]) * inverse_std
+    dnormal = rows if scale is None else rows * scale.data.ravel()
+    dx = dnormal - _row_means(dnormal)[:, None]
+    dx -= normal * _row_means(dnormal, normal)[:, None]
+    dx *= inverse_std
+    dscale = None if scale is None else np.einsum("ij,ij->j", rows, normal).reshape(scale.shape)
+    return dx.reshape(x.shape), dscale, None if bias is None else rows.sum(0).reshape(bias.shape)
+
+
+def _rows_from(tensor: LoDTensor, axis: int) -> np.ndarray:
+    return tensor.data.reshape(math.prod(tensor.shape[:axis]), math.prod(tensor.shape[axis:]))
+
+
+def _row_means(rows: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    sums = rows.sum(1) if weights is None else np.einsum("ij,ij->i", rows, weights)
+    return sums / rows.dtype.type(max(rows.shape[1], 1))

@@ -6,6 +6,7 @@ A gradient may be SelectedRows. `sgd`, `adagrad` and lazy `adam` then touch only
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -171,6 +172,46 @@ def _infer_adam(
         require_float(slot, power)
         _require_one_number(slot, power)
     return [*_infer_step(param, grad, learning_rate, Moment1=moment1, Moment2=moment2), beta1_pow, beta2_pow]
+
+
+@register_op("global_norm_scale", sparse=["X"])
+def global_norm_scale(*x: Value, clip_norm: float) -> np.ndarray:
+    """The factor, of at most 1, that brings the norm of all these gradients together down to `clip_norm`."""
+    # The repeats of a row add up before they are squared. In float64 no float32 square overflows.
+    parts = [(merged([part]).value if isinstance(part, SelectedRows) else part).data.ravel() for part in x]
+    norm = math.sqrt(sum(np.einsum("i,i", part, part, dtype=np.float64) for part in parts))
+    if not math.isfinite(norm):
+        raise UsageError(
+            f"The norm of the gradients is {norm}, so they cannot be clipped, and no parameter has changed. "
+            "Look for NaN or infinity in the batch and in the loss."
+        )
+    return np.array([clip_norm / max(norm, clip_norm)])
+
+
+@global_norm_scale.infer
+def _infer_global_norm_scale(x: Sequence[Spec]) -> Spec:
+    for part in x:
+        require_float("X", part)
+    return Spec((1,), np.dtype(np.float64))
+
+
+@register_op("scale_and_decay", sparse=["Grad"])
+def scale_and_decay(
+    grad: Value, param: LoDTensor, scale: LoDTensor | None = None, *, weight_decay: float = 0.0
+) -> SelectedRows | np.ndarray:
+    """`scale * grad + weight_decay * param`. A sparse gradient stays sparse, so each of its rows decays once."""
+    factor = 1 if scale is None else scale.data.item()
+    if isinstance(grad, LoDTensor):
+        return grad.data * factor + weight_decay * param.data if weight_decay else grad.data * factor
+    grad = merged([grad])
+    return SelectedRows(grad.rows, grad.value.data * factor + weight_decay * param.data[grad.rows], grad.height)
+
+
+@scale_and_decay.infer
+def _infer_scale_and_decay(grad: Spec, param: Spec) -> Spec:
+    require_one_dtype(param, grad)
+    require_shape("Grad", grad, param.shape, "as Param does")
+    return grad
 
 
 def _infer_step(param: Spec, grad: Spec, learning_rate: Spec, **state: Spec) -> list[Spec]:

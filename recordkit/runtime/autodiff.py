@@ -24,7 +24,7 @@ def differentiate(
     nodes: Sequence[Node], targets: Sequence[Any], seeds: Sequence[Any], sources: Sequence[Any], emit: Emit
 ) -> list[Any]:
     """The gradient of the targets for each source, or None where they do not depend on it. A seed of None is ones."""
-    varying = _varying(nodes, sources)
+    varying = varying_keys(nodes, sources)
     parts: dict[int, list[Any]] = {}
     for target, seed in zip(targets, seeds, strict=True):
         parts.setdefault(key_of(target), []).extend(emit(_SEED, [target, seed], {}))
@@ -45,7 +45,8 @@ def differentiate(
             if not varying.isdisjoint(map(key_of, operands)):
                 results = emit(gradient, gradient.inputs(node, output_gradients), node.attrs)
                 for operand, result in zip(operands, results, strict=True):
-                    parts.setdefault(key_of(operand), []).append(result)
+                    if operand is not None:
+                        parts.setdefault(key_of(operand), []).append(result)
         for key in set(keys) - kept:
             parts.pop(key, None)
     return [total(key) if key in varying else None for key in map(key_of, sources)]
@@ -56,7 +57,7 @@ def key_of(operand: Any) -> int:
     return id(operand._parameter or operand) if isinstance(operand, Symbol) else id(operand)
 
 
-def _varying(nodes: Sequence[Node], sources: Sequence[Any]) -> set[int]:
+def varying_keys(nodes: Sequence[Node], sources: Sequence[Any]) -> set[int]:
     """The keys of the sources and of all that is computed from them, but for integers."""
     varying = {key_of(source) for source in sources if _may_be_float(source)}
     for node in nodes:
@@ -73,7 +74,7 @@ def _result_keys(node: Node) -> list[int]:
 
 
 def _gradients_of(node: Node, output_gradients: Sequence[Any]) -> Sequence[Any]:
-    gradients = list(node.op.gradients.values()) if isinstance(node.op, Op) else []
+    gradients = list(dict.fromkeys(node.op.gradients.values())) if isinstance(node.op, Op) else []
     followed = {position for gradient in gradients for position in gradient.followed_outputs}
     if any(value is not None and position not in followed for position, value in enumerate(output_gradients)):
         raise UsageError(

@@ -63,15 +63,20 @@ class Op:
         self._infer_arguments = argument_names(function, [*self.signature.arguments, *self.defaults])
         return function
 
-    def grad(self, slot: str, *, infer: Callable[..., Any] | None = None) -> Callable[[Function], Function]:
-        """Decorate the gradient of an input slot.
+    def grad(self, slot: str, *more: str, infer: Callable[..., Any] | None = None) -> Callable[[Function], Function]:
+        """Decorate the gradient of an input slot, or of several slots, for which it then returns a tuple in one pass.
 
         It names what it needs among the inputs, the attributes, the outputs (`out` for "Out") and the outputs'
         gradients (`dout`). `infer` describes the gradient, if that is not like the input.
         """
 
         def register(function: Function) -> Function:
-            self.gradients[slot] = Gradient(self.type, self.signature, slot, function, infer, slot in self.sparse)
+            slots = [slot, *more]
+            replaced = [self.gradients.get(name) for name in slots]
+            if kept := [name for name, it in self.gradients.items() if it in replaced and name not in slots]:
+                raise UsageError(f"One function gives the gradients of {slot} and {kept[0]}. Replace them together.")
+            gradient = Gradient(self.type, self.signature, slots, function, infer, self.sparse.issuperset(slots))
+            self.gradients.update(dict.fromkeys(slots, gradient))
             return function
 
         return register

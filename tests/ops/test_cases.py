@@ -45,7 +45,7 @@ def gradients(graph, case, inputs, outputs):
 
 
 def test_all_cases_are_here():
-    assert (len(CASES), len({case["op"] for case in CASES})) == (348, 56)
+    assert (len(CASES), len({case["op"] for case in CASES})) == (372, 63)
 
 
 @pytest.mark.parametrize("run", [on_tape, in_program])

@@ -13,6 +13,7 @@ from tests.ops.cases import CASES, assert_close, lod_of, slots_of
 
 RANDOM = np.random.default_rng(0)
 NESTED = rk.LoDTensor.from_list([[[1.0], []], [], [[2.0, 3.0, 4.0]]])
+FUNCTIONS = {"lstm": "dynamic_lstm", "gru": "dynamic_gru"}
 ARGUMENTS = {
     "pooltype": "pool_type",
     "contextLength": "context_length",
@@ -44,7 +45,9 @@ def test_the_function_passes_everything_on(case):
         np.put_along_axis(scores, inputs[1].data, 1, 1)
         inputs, attrs = [scores, inputs[2]], {"k": inputs[1].shape[1]}
     arguments = {ARGUMENTS.get(f"{op.type}.{name}", ARGUMENTS.get(name, name)): it for name, it in attrs.items()}
-    result = getattr(ops, op.type)(*[inputs] if op.signature.takes_list else inputs, **arguments)
+    result = getattr(ops, FUNCTIONS.get(op.type, op.type))(
+        *[inputs] if op.signature.takes_list else inputs, **arguments
+    )
     wanted = [value for slot in op.signature.outputs for value in slots_of(case["outputs"]).get(slot, [])]
     for got, want in zip(result if isinstance(result, list | tuple) else [result], wanted, strict=False):
         assert_close(got, want)

@@ -73,6 +73,49 @@ OURS = [
         {"X": [tensor(6, lod=TWO_LEVELS)], "Offset": [integers(0, 0, 1, 1)], "Length": [integers(1, 0, 2, 0)]},
         {},
     ),
+    *(
+        (
+            op,
+            {
+                "Input": [tensor(6, 2 * gates, lod=TWO_LEVELS)],
+                "Weight": [tensor(2, 2 * gates)],
+                **{slot: [tensor(*shape)] for slot, shape in more.items()},
+            },
+            {"is_reverse": is_reverse, **attrs},
+        )
+        for op, gates, more, attrs in [
+            ("lstm", 4, {}, {}),
+            ("lstm", 4, {"Bias": [14], "H0": [4, 2], "C0": [4, 2]}, {}),
+            ("lstm", 4, {"Bias": [1, 8], "C0": [4, 2]}, {"use_peepholes": False}),
+            ("gru", 3, {}, {}),
+            ("gru", 3, {"Bias": [6], "H0": [4, 2]}, {"origin_mode": True}),
+        ]
+        for is_reverse in (False, True)
+    ),
+    *(
+        (
+            "sequence_attention",
+            {slot: [tensor(6, width, lod=TWO_LEVELS)] for slot, width in {"Q": 4, "K": 4, "V": 6}.items()},
+            {"heads": 2, "causal": causal},
+        )
+        for causal in (False, True)
+    ),
+    (
+        "linear_chain_crf",
+        {
+            "Emission": [tensor(6, 3, lod=TWO_LEVELS)],
+            "Transition": [tensor(5, 3)],
+            "Label": [integers(2, 0, 0, 1, 2, 1)],
+        },
+        {},
+    ),
+    ("layer_norm", {"X": [tensor(2, 3, 2)], "Bias": [tensor(3, 2)]}, {"begin_norm_axis": -2}),
+    ("gather", {"X": [tensor(3)], "Index": [integers(2, 2, 0)]}, {}),
+    ("subscript", {"X": [tensor(6, 2, lod=TWO_LEVELS)], "Index": [integers(-1, 0, 1, 2)]}, {}),
+    ("subscript", {"X": [tensor(6, 2, lod=TWO_LEVELS)]}, {"bounds": [None, None, -2]}),
+    ("subscript", {"X": [tensor(3, 2)]}, {"at": -1}),
+    ("pow", {"X": [tensor(3)]}, {"factor": -1.5}),
+    ("pow", {"X": [tensor(3)]}, {"factor": 0}),
 ]
 
 
@@ -89,7 +132,7 @@ def test_the_gradient_is_the_slope(op, inputs, attrs):
         again = rt.Tape().add_op(op, inputs, attrs)
         return sum((again[slot][0].data * weight).sum() for slot, weight in zip(slots, weights, strict=True))
 
-    sources = [value for slot in _ops[op].gradients for value in inputs[slot] if value.dtype.kind == "f"]
+    sources = [value for slot in _ops[op].gradients for value in inputs.get(slot, []) if value.dtype.kind == "f"]
     gradients = tape.gradient([outputs[slot][0] for slot in slots], sources, weights)
     for source, gradient in zip(sources, gradients, strict=True):
         dense = gradient.to_dense() if isinstance(gradient, rk.SelectedRows) else gradient
