@@ -15,14 +15,18 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from recordkit import ops
-from recordkit.arguments import one_of, whole_number
+from recordkit.arguments import count_or_none, one_of, whole_number
+from recordkit.errors import UsageError
+from recordkit.ops.checks import size_of
 from recordkit.ops.layouts import add_channel_bias
 from recordkit.ops.windows import Sizes
-from recordkit.runtime import Parameter, parameter
+from recordkit.runtime import Parameter, Symbol, parameter
 from recordkit.runtime.randomness import generator_for
+from recordkit.runtime.spec import spec_of
 from recordkit.runtime.symbols import Operand, Result
+from recordkit.runtime.values import as_value
 
-__all__ = ["BatchNorm", "Conv2D", "Embedding", "Layer", "Linear"]
+__all__ = ["CRF", "GRU", "LSTM", "BatchNorm", "Conv2D", "Embedding", "Layer", "LayerNorm", "Linear", "SelfAttention"]
 
 _ACTIVATIONS = ("relu", "tanh", "sigmoid", "softmax")
 _numbers: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
@@ -37,8 +41,8 @@ class Layer:
         self._act = None if act is None else getattr(ops, one_of("act", act, _ACTIVATIONS))
 
     def parameters(self) -> list[Parameter]:
-        """The trainable ones."""
-        return [value for value in vars(self).values() if isinstance(value, Parameter) and value.trainable]
+        """The trainable ones, with those of the layers that this one holds, by themselves or in lists."""
+        return list(dict.fromkeys(_parameters_in(self, set())))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, {self.parameters()})"
@@ -46,12 +50,13 @@ class Layer:
     def _activated(self, x: Operand) -> Result:
         return self._act(x) if self._act else x
 
-    def _weight(self, shape: Sequence[int], fan: int) -> Parameter:
+    def _weight(self, shape: Sequence[int], fan: int, role: str = "weight") -> Parameter:
         """Glorot's uniform initialisation, where `fan` counts the inputs and the outputs that an element meets."""
-        values = generator_for(self.name).random([whole_number("A size", size, least=1) for size in shape], np.float32)
+        random = generator_for(self.name if role == "weight" else f"{self.name}.{role}")
+        values = random.random([whole_number("A size", size, least=1) for size in shape], np.float32)
         values -= 0.5
         values *= 2 * math.sqrt(6 / fan)
-        return parameter(f"{self.name}.weight", values)
+        return parameter(f"{self.name}.{role}", values)
 
     def _constant(self, role: str, size: int, value: float, trainable: bool = True) -> Parameter:
         values = np.full(whole_number("A size", size, least=1), value, np.float32)
@@ -59,22 +64,41 @@ class Layer:
 
 
 class Linear(Layer):
-    """`x @ weight + bias`, where all but the first dimension of `x` are flattened. The LoD stays.
+    """`x @ weight + bias`, for `x` of any rank. The LoD stays.
 
-    >>> Linear(784, 10)(np.zeros((5, 28, 28), np.float32)).shape
-    (5, 10)
+    It takes all but the first dimension if together they have `input_dim` elements, and otherwise the fewest last ones
+    that do. So `[B, 1, D]` gives `[B, output_dim]`, unless `num_flatten_dims=2` says how many dimensions to keep.
+
+    >>> Linear(784, 10)(np.zeros((5, 28, 28), np.float32)).shape, Linear(28, 10)(np.zeros((5, 3, 28), np.float32)).shape
+    ((5, 10), (5, 3, 10))
     """
 
     def __init__(
-        self, input_dim: int, output_dim: int, *, bias: bool = True, act: str | None = None, name: str | None = None
+        self,
+        input_dim: int,
+        output_dim: int,
+        *,
+        bias: bool = True,
+        act: str | None = None,
+        name: str | None = None,
+        num_flatten_dims: int | None = None,
     ) -> None:
         super().__init__(name, act)
         self.weight = self._weight((input_dim, output_dim), input_dim + output_dim)
         self.bias = self._constant("bias", output_dim, 0) if bias else None
+        self._kept = count_or_none("num_flatten_dims", num_flatten_dims)
 
     def __call__(self, x: Operand) -> Result:
-        product = ops.mul(x, self.weight)
+        spec = x.spec if isinstance(x, Symbol) else spec_of(as_value(x))
+        if spec and spec.rank == 1 and not spec.lod_level and not self._kept:
+            product = ops.matmul(x, self.weight)
+        else:
+            product = ops.mul(x, self.weight, self._kept or self._dimensions_to_keep(spec.shape if spec else ()))
         return self._activated(product if self.bias is None else ops.elementwise_add(product, self.bias))
+
+    def _dimensions_to_keep(self, shape: Sequence[int]) -> int:
+        choices = [1, *range(len(shape) - 1, 1, -1)]
+        return next((kept for kept in choices if size_of(shape[kept:]) == self.weight.spec.shape[0]), 1)
 
 
 class Embedding(Layer):
@@ -153,3 +177,127 @@ class BatchNorm(Layer):
         return self._activated(
             ops.batch_norm(x, self.weight, self.bias, self.mean, self.variance, is_test, *self._settings)
         )
+
+
+class LayerNorm(Layer):
+    """`ops.layer_norm` over the last dimension, or the last several, with its scale (`weight`) and `bias`."""
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        *,
+        epsilon: float = 1e-5,
+        act: str | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name, act)
+        shape = normalized_shape if isinstance(normalized_shape, Sequence) else [normalized_shape]
+        size = math.prod(whole_number("A size", size, least=1) for size in shape)
+        self.weight, self.bias = self._constant("weight", size, 1), self._constant("bias", size, 0)
+        self._settings = -len(shape), epsilon
+
+    def __call__(self, x: Operand) -> Result:
+        return self._activated(ops.layer_norm(x, self.weight, self.bias, *self._settings))
+
+
+class _Recurrent(Layer):
+    """Each direction projects its input by `input_weight`, and then has an op with `weight` and `bias`."""
+
+    _GATE_BIASES: tuple[float, ...]
+
+    def __init__(
+        self, input_dim: int, hidden_dim: int, *, bidirectional: bool = False, name: str | None = None
+    ) -> None:
+        super().__init__(name)
+        self.input_weight, self.weight, self.bias = self._direction("", input_dim, hidden_dim)
+        self._directions = [(self.input_weight, self.weight, self.bias)]
+        if bidirectional:
+            self._directions.append(self._direction("reverse_", input_dim, hidden_dim))
+            self.reverse_input_weight, self.reverse_weight, self.reverse_bias = self._directions[1]
+
+    def __call__(self, x: Operand) -> Result:
+        """The state at each row, with the LoD of `x`. The reverse direction's, if there is one, comes beside it."""
+        states = [
+            self._states(ops.mul(x, input_weight), weight, bias, is_reverse=number > 0)
+            for number, (input_weight, weight, bias) in enumerate(self._directions)
+        ]
+        return states[0] if len(states) == 1 else ops.concat(states, 1)
+
+    def _direction(self, prefix: str, input_dim: int, hidden_dim: int) -> tuple[Parameter, Parameter, Parameter]:
+        width = len(self._GATE_BIASES) * whole_number("hidden_dim", hidden_dim, least=1)
+        return (
+            self._weight((input_dim, width), input_dim + hidden_dim, f"{prefix}input_weight"),
+            self._weight((hidden_dim, width), hidden_dim + width, f"{prefix}weight"),
+            parameter(f"{self.name}.{prefix}bias", np.repeat(np.array(self._GATE_BIASES, np.float32), hidden_dim)),
+        )
+
+    def _states(self, projected: Operand, weight: Parameter, bias: Parameter, is_reverse: bool) -> Result:
+        raise NotImplementedError
+
+
+class LSTM(_Recurrent):
+    """A projection and `ops.dynamic_lstm` without peepholes, which is PyTorch's LSTM. It starts from zeros.
+
+    >>> from recordkit import LoDTensor
+    >>> LSTM(8, 16, bidirectional=True)(LoDTensor(np.ones((5, 8), np.float32), [[0, 2, 2, 5]])).type
+    'float32[*,32]'
+    """
+
+    _GATE_BIASES = 0, 0, 1, 0  # The forget gate starts open, so that gradients reach far back from the first step.
+
+    def _states(self, projected: Operand, weight: Parameter, bias: Parameter, is_reverse: bool) -> Result:
+        return ops.dynamic_lstm(projected, weight, bias, use_peepholes=False, is_reverse=is_reverse)[0]
+
+
+class GRU(_Recurrent):
+    """A projection and `ops.dynamic_gru`. It starts from zeros."""
+
+    _GATE_BIASES = 0, 0, 0
+
+    def _states(self, projected: Operand, weight: Parameter, bias: Parameter, is_reverse: bool) -> Result:
+        return ops.dynamic_gru(projected, weight, bias, is_reverse=is_reverse)
+
+
+class SelfAttention(Layer):
+    """`ops.sequence_attention` between the Linear layers `query`, `key` and `value`, and `output`.
+
+    Unless it is `causal` it does not see the order of the rows, so add an embedding of `positions()` to them.
+    """
+
+    def __init__(self, dim: int, heads: int = 1, causal: bool = False, *, name: str | None = None) -> None:
+        super().__init__(name)
+        if whole_number("dim", dim, least=1) % whole_number("heads", heads, least=1):
+            raise UsageError(f"dim={dim} does not make {heads} equal heads. Choose a multiple of {heads}.")
+        self.query, self.key, self.value, self.output = (
+            Linear(dim, dim, name=f"{self.name}.{role}") for role in ("query", "key", "value", "output")
+        )
+        self._settings = heads, causal
+
+    def __call__(self, x: Operand) -> Result:
+        return self.output(ops.sequence_attention(self.query(x), self.key(x), self.value(x), *self._settings))
+
+
+class CRF(Layer):
+    """The `transition` scores of `ops.linear_chain_crf` and `ops.crf_decoding`, which start at zero."""
+
+    def __init__(self, num_tags: int, *, name: str | None = None) -> None:
+        super().__init__(name)
+        tags = whole_number("num_tags", num_tags, least=1)
+        self.transition = parameter(f"{self.name}.transition", np.zeros((tags + 2, tags), np.float32))
+
+    def __call__(self, emission: Operand, label: Operand) -> Result:
+        """The loss of each sequence: the negative log-likelihood of its labels."""
+        return ops.linear_chain_crf(emission, self.transition, label)
+
+    def decode(self, emission: Operand) -> Result:
+        """The likeliest tags, as a column with the LoD of `emission`."""
+        return ops.crf_decoding(emission, self.transition)
+
+
+def _parameters_in(value: object, seen: set[int]) -> Iterator[Parameter]:
+    if isinstance(value, Parameter) and value.trainable:
+        yield value
+    elif isinstance(value, Layer | list | tuple) and id(value) not in seen:
+        seen.add(id(value))  # A layer may hold the one that holds it.
+        for part in vars(value).values() if isinstance(value, Layer) else value:
+            yield from _parameters_in(part, seen)

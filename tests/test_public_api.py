@@ -14,7 +14,7 @@ MODULES = [
     "recordkit",
     *(f"recordkit.{name}" for name in ("runtime", "ops", "optim", "layers", "media", "torch", "ray")),
 ]
-ONLY_RETURNED = {"Dataset", "Stream", "Reader", "Symbol", "Parameter", "Variable", "StreamDataset", "Loader"}
+ONLY_RETURNED = {"Dataset", "Stream", "Reader", "Symbol", "Parameter", "Variable", "StreamDataset", "Loader", "Model"}
 
 
 def signature(function):

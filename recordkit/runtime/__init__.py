@@ -3,6 +3,7 @@
 from recordkit.runtime.building import append_backward, data, parameter
 from recordkit.runtime.checkpoint import load, save
 from recordkit.runtime.executor import Executor
+from recordkit.runtime.model import Model, load_model, save_model
 from recordkit.runtime.program import Program
 from recordkit.runtime.randomness import generator, seed
 from recordkit.runtime.reader import Reader
@@ -14,6 +15,7 @@ from recordkit.runtime.tape import Tape
 
 __all__ = [
     "Executor",
+    "Model",
     "Parameter",
     "Program",
     "Reader",
@@ -28,9 +30,11 @@ __all__ = [
     "get_fetch_variable",
     "global_scope",
     "load",
+    "load_model",
     "parameter",
     "register_op",
     "save",
+    "save_model",
     "scope_guard",
     "seed",
     "set_feed_variable",

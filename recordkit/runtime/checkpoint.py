@@ -39,11 +39,18 @@ def save(path: AnyPath, scope: Scope | None = None, *, storage_options: Mapping[
     scope = scope or global_scope()
     held = {name: variable._value for name, variable in sorted(visible_variables(scope).items())}
     values = {name: as_value(it) for name, it in held.items() if isinstance(it, Tensor | SelectedRows | np.ndarray)}
+    write_variables(path, values, {"readers": scope._readers.states()}, storage_options)
+
+
+def write_variables(
+    path: AnyPath, values: Mapping[str, Value], more: Mapping[str, Any], storage_options: Mapping[str, Any] | None
+) -> None:
+    """Write the values, and an index that has `more` after their names."""
     variables = [
         {"name": name, "layout": spec_of(value).layout, "sparse": isinstance(value, SelectedRows)}
         for name, value in values.items()
     ]
-    index = json.dumps({"version": VERSION, "variables": variables, "readers": scope._readers.states()})
+    index = json.dumps({"version": VERSION, "variables": variables, **more})
     with Storage(storage_options).create(path, overwrite=True) as output:
         checksum = 0
         for value in [*map(checked_value, values.values(), values), LoDTensor(np.frombuffer(index.encode(), np.int8))]:
@@ -56,15 +63,14 @@ def save(path: AnyPath, scope: Scope | None = None, *, storage_options: Mapping[
 def load(path: AnyPath, scope: Scope | None = None, *, storage_options: Mapping[str, Any] | None = None) -> None:
     """Put what `save` wrote into a scope, before or after the model is built. On any error the scope is unchanged."""
     scope = scope or global_scope()
-    file = Storage(storage_options).open(path)
-    values, readers = _parse(file.name, file.read_ranges([(0, file.size)])[0])
+    file_name, values, index = read_variables(path, storage_options)
     for name, value in values.items():
         variable = scope._find_stored(name)
         if variable and variable._owner and variable._value is not None:
             saved, held = spec_of(value), spec_of(as_value(variable._value))
             if (saved.shape, saved.dtype) != (held.shape, held.dtype):
                 raise UsageError(
-                    f"{file.name} has {name!r} as {saved}, but in the scope it is {held}. "
+                    f"{file_name} has {name!r} as {saved}, but in the scope it is {held}. "
                     "Build the model as it was saved, or load into a new Scope."
                 )
     for name, variable in visible_variables(scope).items():
@@ -74,17 +80,24 @@ def load(path: AnyPath, scope: Scope | None = None, *, storage_options: Mapping[
     for name, value in values.items():
         variable = scope._find_stored(name) or scope.var(name)
         variable._value, variable._owner = value, None
-    scope._readers.load_states(file.name, readers)
+    scope._readers.load_states(file_name, index["readers"])
 
 
-def _parse(name: str, data: np.ndarray) -> tuple[dict[str, Value], list[dict[str, Any]]]:
+def read_variables(
+    path: AnyPath, storage_options: Mapping[str, Any] | None
+) -> tuple[str, dict[str, Value], dict[str, Any]]:
+    """Return the file's name for messages, its values and its index."""
+    file = Storage(storage_options).open(path)
+    name, data = file.name, file.read_ranges([(0, file.size)])[0]
     end = offset = max(len(data) - _TRAILER_BYTES, 0)
     try:
         start, checksum = parse_lod_tensor(data, end)[0].data.tolist()
         if not 0 <= start < end or data[end:].tobytes() != serialize(LoDTensor(np.array([start, checksum], np.int64))):
             raise ValueError
     except (ValueError, TypeError):
-        raise CorruptionError(name, end, "the file is cut off, or was not written by rt.save()", _REMEDY) from None
+        raise CorruptionError(
+            name, end, "the file is cut off, or was not written by rt.save() or rt.save_model()", _REMEDY
+        ) from None
     if zlib.crc32(data.data[:end]) != checksum:
         raise CorruptionError(name, 0, "the saved parameters fail their checksum", _REMEDY)
     try:
@@ -99,6 +112,6 @@ def _parse(name: str, data: np.ndarray) -> tuple[dict[str, Value], list[dict[str
             value, offset = (parse_selected_rows if variable["sparse"] else parse_lod_tensor)(data, offset)
             (value.value if isinstance(value, SelectedRows) else value).set_layout(variable["layout"])
             values[variable["name"]] = value
-        return values, [dict(state) for state in index["readers"]]
-    except (ValueError, TypeError, KeyError) as error:
+        return name, values, index | {"readers": [dict(state) for state in index["readers"]]}
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise CorruptionError(name, offset, f"the list of variables is not valid ({error})", _REMEDY) from None

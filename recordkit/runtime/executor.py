@@ -17,6 +17,7 @@ from recordkit.runtime.scope import FEED, FETCH, Scope, global_scope, set_feed_v
 from recordkit.runtime.spec import ANY_LAYOUT, spec_of
 from recordkit.runtime.symbols import Result, Symbol
 from recordkit.runtime.values import Value, as_value, copy_of
+from recordkit.tensor.arithmetic import recorder
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.lod import LoDTensor
 from recordkit.tensor.selected_rows import SelectedRows
@@ -91,7 +92,7 @@ class Executor:
     def _compute(self, schedule: Schedule, values: list[Any]) -> list[Value]:
         for number, parameter in schedule.parameters:
             values[number] = parameter._named_value(self.scope)
-        token = running_scope.set(self.scope)
+        scope_token, recorder_token = running_scope.set(self.scope), recorder.set(None)
         try:
             for step in schedule.steps:
                 _run(step, values)
@@ -103,7 +104,8 @@ class Executor:
             for step in schedule.updates:
                 _run(step, values)
         finally:
-            running_scope.reset(token)
+            recorder.reset(recorder_token)
+            running_scope.reset(scope_token)
         for stored, updated in schedule.commits:
             if values[stored].data is not values[updated].data:
                 np.copyto(values[stored].data, values[updated].data)

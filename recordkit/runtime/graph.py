@@ -11,8 +11,10 @@ from recordkit.errors import UsageError
 from recordkit.runtime.autodiff import differentiate, key_of
 from recordkit.runtime.node import Attrs, Node, Operation
 from recordkit.runtime.op import Op, current_graph
+from recordkit.runtime.operators import operate
 from recordkit.runtime.registry import op_named
 from recordkit.runtime.symbols import Operand, Parameter, Result, Symbol
+from recordkit.tensor.arithmetic import Recorder, Redo, recorder
 from recordkit.tensor.selected_rows import SelectedRows
 
 AnyGraph = TypeVar("AnyGraph", bound="Graph")
@@ -23,14 +25,16 @@ class Graph(ABC):
 
     def __init__(self) -> None:
         self._nodes: list[Node] = []
-        self._entries: list[Token[Graph | None]] = []
+        self._entries: list[tuple[Token[Graph | None], Token[Recorder | None]]] = []
 
     def __enter__(self: AnyGraph) -> AnyGraph:
-        self._entries.append(current_graph.set(self))
+        self._entries.append((current_graph.set(self), recorder.set(Recorder(operate, self._note_derived))))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        current_graph.reset(self._entries.pop())
+        graph_token, recorder_token = self._entries.pop()
+        recorder.reset(recorder_token)
+        current_graph.reset(graph_token)
 
     def add_op(
         self, type: str, inputs: Mapping[str, Any] | None = None, attrs: Mapping[str, Any] | None = None
@@ -96,6 +100,10 @@ class Graph(ABC):
     @abstractmethod
     def _emit(self, op: Operation, inputs: Sequence[Any], attrs: Attrs) -> Sequence[Any]:
         """Add one of the backward pass's ops."""
+
+    @abstractmethod
+    def _note_derived(self, source: Any, result: Any, redo: Redo | None) -> None:
+        """Take note that one of a tensor's own methods has made `result` of it."""
 
     @abstractmethod
     def _deliver(self, sources: Sequence[Any], gradients: Sequence[Any]) -> list[Result]:

@@ -10,6 +10,7 @@ from recordkit.runtime.scope import Scope
 from recordkit.runtime.spec import Spec, spec_of
 from recordkit.runtime.symbols import Parameter, Symbol
 from recordkit.runtime.values import Value, as_value, copy_of
+from recordkit.tensor.arithmetic import recorder
 
 Attrs = Mapping[str, Any]
 
@@ -71,6 +72,7 @@ def attrs_text(op: Operation, attrs: Attrs) -> list[str]:
 def run_now(op: Operation, operands: Sequence[Any], attrs: Attrs, scope: Scope) -> Sequence[Value]:
     """Run an op eagerly. It may change parameters, and gets a copy of anything else that it would change."""
     values: list[Any] = []
+    token = recorder.set(None)  # What a kernel does with its tensors is not part of the graph.
     try:
         values = [None if operand is None else _eager_value(operand, scope) for operand in operands]
         for position in op.updated_inputs(attrs).values():
@@ -79,6 +81,8 @@ def run_now(op: Operation, operands: Sequence[Any], attrs: Attrs, scope: Scope) 
         return op.run(values, attrs)
     except MISUSE as error:
         raise explained(error, op, operands, attrs, values) from error
+    finally:
+        recorder.reset(token)
 
 
 def _eager_value(operand: Any, scope: Scope) -> Value:

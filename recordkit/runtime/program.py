@@ -15,6 +15,7 @@ from recordkit.runtime.reader import Reader
 from recordkit.runtime.spec import ANY_LAYOUT, Spec, spec_of
 from recordkit.runtime.symbols import Parameter, Result, Symbol
 from recordkit.runtime.values import as_value
+from recordkit.tensor.arithmetic import Redo
 from recordkit.tensor.types import FieldType
 
 _FETCH_TEXT = "fetch(X=<each variable that a run asks for>, col=<its place in that list>)"
@@ -127,6 +128,9 @@ class Program(Graph):
         self._nodes.append(Node(op, inputs, attrs, outputs))
         self._schedules.clear()
         return outputs
+
+    def _note_derived(self, source: Any, result: Any, redo: Redo | None) -> None:
+        """To a program, a tensor is a constant, and so is whatever comes of it."""
 
     def _differentiate(self, targets: Sequence[Any], seeds: Sequence[Any], sources: Sequence[Any]) -> list[Any]:
         return super()._differentiate(targets, seeds, [self._symbol_for(source) for source in sources])

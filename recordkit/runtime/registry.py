@@ -55,13 +55,17 @@ def register_op(
     return register
 
 
-def op_named(type: str) -> Op:
+def is_registered(type: str) -> bool:
     if type not in _ops:
         importlib.import_module("recordkit.ops")
-        if type not in _ops and type in _ADDED_ELSEWHERE:
+    return type in _ops
+
+
+def op_named(type: str) -> Op:
+    if not is_registered(type):
+        if type in _ADDED_ELSEWHERE:
             raise UsageError(f"The op {type!r} is not added by name. Use {_ADDED_ELSEWHERE[type]}.")
-        if type not in _ops:
-            raise UsageError(f"There is no op {type!r}. {suggest(type, sorted(_ops))}")
+        raise UsageError(f"There is no op {type!r}. {suggest(type, sorted(_ops))}")
     return _ops[type]
 
 

@@ -31,7 +31,7 @@ class Schedule:
 
     def __init__(self, program: Program, fetch: Sequence[Any], fed: Collection[str]) -> None:
         self._numbers: dict[Symbol | None, int] = {it.symbol: column for column, it in enumerate(program._inputs)}
-        fetched = [_fetched(program, wanted) for wanted in fetch]
+        fetched = [fetched_symbol(program, wanted) for wanted in fetch]
         nodes, needed = _needed(program._nodes, fetched)
         self._schedule_inputs(program, fed, needed, reads_all=not (fetched or nodes))
         self._schedule_steps(nodes)
@@ -119,7 +119,7 @@ def _feed_index(program: Program, name: Any) -> int:
     return names.index(name)
 
 
-def _fetched(program: Program, wanted: Any) -> Symbol:
+def fetched_symbol(program: Program, wanted: Any) -> Symbol:
     if not isinstance(wanted, Symbol | str):
         raise UsageError(f"fetch takes a program's variables or their names, not {wanted!r:.80}.")
     symbol = program.var(wanted) if isinstance(wanted, str) else wanted

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import re
 import warnings
 import weakref
@@ -13,6 +14,7 @@ from recordkit.errors import RecordKitWarning, UsageError
 from recordkit.runtime.scope import FEED, FETCH, Scope, Variable, global_scope, visible_variables
 from recordkit.runtime.spec import Spec, spec_of
 from recordkit.runtime.values import as_value, require_numbers
+from recordkit.tensor.arithmetic import Arithmetic, recorder, traced_array
 from recordkit.tensor.dense import Tensor
 from recordkit.tensor.lod import LoDTensor, assemble
 from recordkit.tensor.selected_rows import SelectedRows
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
     from recordkit.runtime.program import Program
 
 
-class Symbol:
+class Symbol(Arithmetic):
     """A variable of a Program. It has a name and a type, and a value only during a run."""
 
     def __init__(self, name: str, spec: Spec | None, program: Program | None = None) -> None:
@@ -41,8 +43,24 @@ class Symbol:
     def lod_level(self) -> int | None:
         return self.spec.lod_level if self.spec else None
 
+    def __getitem__(self, key: Any) -> Result:
+        """Entries of the outermost level, as of a LoDTensor. `ops.slice` cuts the other axes."""
+        if isinstance(key, tuple):
+            raise UsageError(f"{self.name!r} is indexed by its first axis alone. For the others, use ops.slice().")
+        if (active := recorder.get()) is not None:
+            return active.operate(operator.getitem, self, key)
+        return as_value(self._holding(self._numbers(), True, True)[key].copy())
+
+    __iter__ = None  # Python would otherwise iterate by indexing, which in a Program has no end.
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, {self.spec or '?'})"
+
+    def _numbers(self) -> np.ndarray:
+        raise UsageError(
+            f"{self.name!r} belongs to a Program, and has a value only during a run. "
+            "Fetch it with Executor.run(), or compute with it inside `with program:`."
+        )
 
 
 class Parameter(Symbol):
@@ -69,7 +87,13 @@ class Parameter(Symbol):
         return self._eager_value(global_scope()).data
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.data, dtype) if copy else np.asarray(self.data, dtype)
+        return traced_array(self, self.data, dtype, copy)
+
+    def _numbers(self) -> np.ndarray:
+        return self.data
+
+    def _holding(self, data: np.ndarray, keeps_rows: bool, keeps_axes: bool) -> LoDTensor:
+        return assemble(data, [], layout=self.spec.layout if keeps_axes else None)
 
     def _named_value(self, scope: Scope) -> LoDTensor:
         """The value for a Program, which goes by the name alone."""

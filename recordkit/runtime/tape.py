@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from recordkit.runtime.derivation import DERIVE, warn_of_cuts
 from recordkit.runtime.graph import Graph, checked_parameters, is_update
 from recordkit.runtime.node import Attrs, Node, Operation, run_now
 from recordkit.runtime.op import Op, current_graph
 from recordkit.runtime.scope import global_scope
 from recordkit.runtime.symbols import Parameter, Result
 from recordkit.runtime.values import copy_of, settled
+from recordkit.tensor.arithmetic import Redo
 
 
 class Tape(Graph):
     """Records the ops that run inside its `with` block. It knows a tensor or an array by its identity.
+
+    Operators are recorded too, and so is what a tensor's methods derive from it, such as a slice or a copy.
 
     Updating a parameter clears the record, which no longer describes the parameters. So one tape may last a whole
     training loop. Parameters and readers' positions are in the global scope.
@@ -44,6 +48,10 @@ class Tape(Graph):
         self._record(Node(op, inputs, attrs, outputs))
         return list(outputs)
 
+    def _note_derived(self, source: Any, result: Any, redo: Redo | None) -> None:
+        if source.dtype.kind == "f":
+            self._record(Node(DERIVE, [source], {"redo": redo}, [result]))
+
     def _record(self, node: Node) -> None:
         if is_update(node):
             self._nodes.clear()
@@ -54,6 +62,11 @@ class Tape(Graph):
 
     def _emit(self, op: Operation, inputs: Sequence[Any], attrs: Attrs) -> Sequence[Any]:
         return run_now(op, inputs, attrs, self._scope)
+
+    def _differentiate(self, targets: Sequence[Any], seeds: Sequence[Any], sources: Sequence[Any]) -> list[Any]:
+        gradients = super()._differentiate(targets, seeds, sources)
+        warn_of_cuts(list(self._nodes), targets, sources, self._scope)
+        return gradients
 
     def _deliver(self, sources: Sequence[Any], gradients: Sequence[Any]) -> list[Result]:
         # Gradients may share memory with each other, and with what the caller passed in.

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from recordkit.errors import UsageError, suggest
+from recordkit.tensor.arithmetic import Arithmetic, derived, traced_array
 
 LAYOUTS = ("NCHW", "NHWC")
 
 
-class Tensor:
+class Tensor(Arithmetic):
     """A NumPy array, shared and not copied, with a layout: "NCHW", "NHWC" or None for unstated.
 
     >>> images = Tensor(np.zeros((8, 28, 28, 1), np.uint8), layout="NHWC")
@@ -27,6 +28,7 @@ class Tensor:
     def __init__(self, data: Any, layout: str | None = None) -> None:
         self.data = numeric_array(data)
         self.set_layout(data.layout if layout is None and isinstance(data, Tensor) else layout)
+        derived(self.data, self)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,20 +55,23 @@ class Tensor:
 
     def copy(self) -> Tensor:
         """An equal tensor that shares no memory with this one."""
-        return Tensor(self.data.copy(), self._layout)
+        return derived(self, self._holding(self.data.copy(), True, True))
 
     def share_data_with(self, other: Tensor) -> None:
         """Take the memory and layout of `other`, so that a change to either's elements shows in both."""
         self.data, self._layout = other.data, other.layout
 
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self.copy()
+
     def __len__(self) -> int:
         return len(self.data)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self._dense(), dtype) if copy else np.asarray(self._dense(), dtype)
+        return traced_array(self, self._dense(), dtype, copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._dense().__dlpack__(**options)
+        return traced_array(self, self._dense()).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.data.__dlpack_device__()
@@ -77,6 +82,14 @@ class Tensor:
 
     def _dense(self) -> np.ndarray:
         return self.data
+
+    def _numbers(self) -> np.ndarray:
+        return self.data
+
+    def _holding(self, data: np.ndarray, keeps_rows: bool, keeps_axes: bool) -> Tensor:
+        tensor = Tensor.__new__(Tensor)
+        tensor.data, tensor._layout = data, self._layout if keeps_axes else None
+        return tensor
 
 
 def numeric_array(data: Any) -> np.ndarray:

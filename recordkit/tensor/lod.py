@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from recordkit.errors import BadValueError, OutOfRangeError, RecordKitWarning, UsageError
+from recordkit.tensor.arithmetic import derived
 from recordkit.tensor.dense import Tensor
 from recordkit.tensor.features import (
     buckets_of_blobs,
@@ -102,7 +103,7 @@ class LoDTensor(Tensor):
     def tolist(self) -> list[Any]:
         """The entries as plain Python values, with None for null."""
         self._require_whole()
-        return leaf_values(self.data, self.lod, self.type, nulls_of(self))
+        return derived(self, leaf_values(self.data, self.lod, self.type, nulls_of(self)))
 
     def to_padded(self, pad_value: Any = 0, length: int | None = None) -> np.ndarray:
         """A dense array in which each level is padded to its longest sequence, the innermost to `length` if given.
@@ -112,7 +113,7 @@ class LoDTensor(Tensor):
         >>> LoDTensor([1, 2, 3], [[0, 1, 3]]).to_padded(-1, length=3).tolist()
         [[1, -1, -1], [2, 3, -1]]
         """
-        padded, fill = self.data, fitting(pad_value, self.dtype, "pad_value")
+        padded, fill, asked = self.data.view(), fitting(pad_value, self.dtype, "pad_value"), length
         if self._nulls is not None and not self.type.is_blob and (valid := self.valid(len(self.lod))) is not None:
             padded = padded.copy()
             padded[~valid] = fill
@@ -126,7 +127,7 @@ class LoDTensor(Tensor):
             present = np.arange(longest if length is None else length) < lengths[:, None]
             rows, padded, length = padded, np.full(present.shape + padded.shape[1:], fill), None
             padded[present] = rows
-        return padded
+        return derived(self, padded, lambda numbers: numbers.to_padded(-1, asked))
 
     def mask(self, length: int | None = None) -> np.ndarray:
         """True where `to_padded()` has data. It has a dimension for the records and for each level, and no fixed ones.
@@ -148,7 +149,8 @@ class LoDTensor(Tensor):
         if self._element is None:
             fill = filler(value, self.data.dtype)
             data = self.data if codes is None or fill is None else with_numbers_filled(self.data, codes, fill)
-            return self._like(data, self.lod, None)
+            filled = self._like(data, self.lod, None)
+            return filled if self._nulls else derived(self, filled)  # What has nulls was made by no op.
         if self._element == "null" and value is not None:  # It has shown no type yet, so it takes that of the value.
             filled = LoDTensor.from_list([value])[np.zeros(len(self.data), np.int64)]
             return filled._like(filled.data, [*self.lod, *filled.lod], None)
@@ -185,8 +187,10 @@ class LoDTensor(Tensor):
         if missing < 0:
             raise UsageError(f"The tensor already has {len(self.data)} rows, more than {rows}. Pad to a larger size.")
         lod = [np.array([0, 1])] * (len(self._ragged_lod("pad_to()")) - 1) + [np.array([0, missing])]
-        padding = np.full((missing, *self.shape[1:]), fitting(pad_value, self.dtype, "pad_value"))
-        return concat_tensors([self, assemble(padding, lod, self.type)])
+        padding = assemble(
+            np.full((missing, *self.shape[1:]), fitting(pad_value, self.dtype, "pad_value")), lod, self.type
+        )
+        return derived(self, concat_tensors([self, padding]), lambda numbers: numbers.pad_to(rows, -1))
 
     def flatten(self) -> LoDTensor:
         """Merge the two innermost levels, as of a packed row's pieces. The data is shared, and a null list is empty.
@@ -199,7 +203,8 @@ class LoDTensor(Tensor):
                 f"flatten() merges two levels of lists, and this tensor is {self.type}. Use .data instead."
             )
         lod = [*self.lod[: inner - 1], self.lod[inner][self.lod[inner - 1]], *self.lod[inner + 1 :]]
-        return self._like(self.data, lod, self._nulls and [*self._nulls[:inner], *self._nulls[inner + 1 :]])
+        nulls = self._nulls and [*self._nulls[:inner], *self._nulls[inner + 1 :]]
+        return derived(self, self._like(self.data, lod, nulls))
 
     def positions(self) -> np.ndarray:
         """Each row's position within its innermost sequence."""
@@ -213,7 +218,7 @@ class LoDTensor(Tensor):
 
     def copy(self) -> LoDTensor:
         nulls = self._nulls and [None if codes is None else codes.copy() for codes in self._nulls]
-        return self._like(self.data.copy(), [offsets.copy() for offsets in self.lod], nulls)
+        return derived(self, self._like(self.data.copy(), [offsets.copy() for offsets in self.lod], nulls))
 
     def share_data_with(self, other: Tensor) -> None:
         """Take the memory and layout of `other`, and its LoD too if it is a LoDTensor."""
@@ -225,7 +230,7 @@ class LoDTensor(Tensor):
         super().share_data_with(other)
 
     def __copy__(self) -> LoDTensor:
-        return self._like(self.data, self.lod, self._nulls)
+        return derived(self, self._like(self.data, self.lod, self._nulls))
 
     def __len__(self) -> int:
         return len(self.lod[0]) - 1 if self.lod else len(self.data)
@@ -247,8 +252,8 @@ class LoDTensor(Tensor):
         if not type.is_number or has_nulls(entry):
             return entry.tolist()[0]
         if type.levels > 1:
-            return entry._like(entry.data, entry.lod[1:], None)
-        return entry.data if type.levels else entry.data[0]
+            return derived(entry, entry._like(entry.data, entry.lod[1:], None))
+        return derived(entry, entry.data.view() if type.levels else entry.data[0])
 
     def __repr__(self) -> str:
         layout = f", layout={self._layout!r}" if self._layout else ""
@@ -265,6 +270,15 @@ class LoDTensor(Tensor):
             message = f"{what} has nulls, which an array shows as 0. Fill them with .to_padded(value), or see .valid()."
             warnings.warn(message, RecordKitWarning, stacklevel=3)
         return self.data
+
+    def _numbers(self) -> np.ndarray:
+        if not self.type.is_number or has_nulls(self):
+            problem = "has nulls, which .valid() finds" if self.type.is_number else "holds no numbers"
+            raise UsageError(f"This {self.type} tensor {problem}. Arithmetic needs a number in every place.")
+        return self.data
+
+    def _holding(self, data: np.ndarray, keeps_rows: bool, keeps_axes: bool) -> LoDTensor:
+        return assemble(data, list(self.lod) if keeps_rows else [], layout=self._layout if keeps_axes else None)
 
     def _require_whole(self) -> None:
         if self.lod and self.lod[-1][-1] != len(self.data):
@@ -292,7 +306,7 @@ class LoDTensor(Tensor):
             lod.append(offsets[start : stop + 1] - offsets[start])
             start, stop = offsets[start], offsets[stop]
             entries.append(slice(start, stop))
-        return self._pick(entries, lod)
+        return derived(self, self._pick(entries, lod), lambda numbers: numbers[entries[0]])
 
     def _take(self, indices: np.ndarray) -> LoDTensor:
         lod, entries = [], [indices]
@@ -301,7 +315,7 @@ class LoDTensor(Tensor):
             lengths = offsets[entries[-1] + 1] - starts
             lod.append(offsets_from_lengths(lengths))
             entries.append(join_ranges(starts, lengths))
-        return self._pick(entries, lod)
+        return derived(self, self._pick(entries, lod), lambda numbers: numbers[indices])
 
     def _pick(self, entries: Sequence[Any], lod: list[np.ndarray]) -> LoDTensor:
         nulls = self._nulls and [None if codes is None else codes[entries[n]] for n, codes in enumerate(self._nulls)]

@@ -1,0 +1,101 @@
+"""Gradients through what a tensor's own methods derive from it on a Tape, and a warning where NumPy has cut one."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from recordkit.errors import RecordKitWarning
+from recordkit.kernels.rows import add_rows
+from recordkit.runtime.autodiff import key_of, varying_keys
+from recordkit.runtime.node import Node
+from recordkit.runtime.op import Op
+from recordkit.runtime.picked_rows import as_matrix
+from recordkit.runtime.scope import Scope
+from recordkit.runtime.spec import spec_of
+from recordkit.runtime.symbols import Parameter, Symbol
+from recordkit.runtime.values import as_value
+from recordkit.tensor.arithmetic import Redo
+from recordkit.tensor.dense import Tensor
+from recordkit.tensor.lod import LoDTensor, assemble
+
+
+def _derive(x: LoDTensor, *, redo: Redo | None = None) -> None:
+    """Only declares the op. The tensor has done the work by the time that a tape hears of it."""
+
+
+DERIVE = Op("derive", _derive, ["Out"], (), {})
+
+
+@DERIVE.grad("X")
+def _derive_grad(dout: LoDTensor, x: LoDTensor, redo: Redo | None) -> np.ndarray:
+    if redo is None:
+        return dout.data.reshape(x.shape)
+    numbers = redo(assemble(np.arange(x.shape[0]), x.lod))
+    rows = np.ravel(numbers.data if isinstance(numbers, Tensor) else numbers)
+    gradient = np.zeros(x.shape, np.result_type(x.dtype, np.float32))
+    source = as_matrix(dout.data.reshape(len(rows), *x.shape[1:]).astype(gradient.dtype, copy=False))
+    add_rows(as_matrix(gradient), rows, source, None, 1)
+    return gradient
+
+
+def warn_of_cuts(nodes: Sequence[Node], targets: Sequence[Any], sources: Sequence[Any], scope: Scope) -> None:
+    """Warn if the targets use a constant that seems to come from the sources by a way that the tape did not see."""
+    varying = varying_keys(nodes, sources)
+    constants = list(_float_constants(nodes, targets, varying))
+    if not constants:
+        return
+    used = {key_of(operand) for node in nodes for operand in node.inputs}
+    for node in nodes[: max(place for place, _ in constants)]:
+        result = node.outputs[0] if node.op is DERIVE else None
+        if key_of(result) in varying and key_of(result) not in used and not isinstance(result, Tensor):
+            _warn(node.inputs[0], "was taken out of the Tape, as by a NumPy function, before the loss was computed")
+            return
+    computed = [output for node in nodes if node.op is not DERIVE for output in node.outputs]
+    derived = {key_of(node.outputs[0]) for node in nodes if node.op is DERIVE}
+    by_owner: dict[int, list[np.ndarray]] = {}
+    for _, array in constants:
+        by_owner.setdefault(id(_owner(array)), []).append(array)
+    for tensor in (*sources, *computed):
+        if key_of(tensor) in varying and key_of(tensor) not in derived:
+            data = tensor._eager_value(scope).data if isinstance(tensor, Parameter) else _array_of(tensor)
+            if data is not None and any(np.shares_memory(data, it) for it in by_owner.get(id(_owner(data)), ())):
+                _warn(tensor, "has its .data, or a view of that, among the inputs of an op")
+                return
+
+
+def _float_constants(nodes: Sequence[Node], targets: Sequence[Any], varying: set[int]) -> Iterator[tuple[int, Any]]:
+    """Yield each array of floats from outside the tape that the targets depend on, after the place of its op."""
+    needed, computed = set(map(key_of, targets)), {key_of(output) for node in nodes for output in node.outputs}
+    for place, node in reversed(list(enumerate(nodes))):
+        if needed.isdisjoint(map(key_of, node.outputs)) or node.op.type == "stop_gradient":
+            continue
+        for operand in node.inputs:
+            needed.add(key := key_of(operand))
+            if key not in varying and key not in computed:
+                array = np.asarray(operand) if isinstance(operand, list | float) else _array_of(operand)
+                if array is not None and array.dtype.kind == "f":
+                    yield place, array
+
+
+def _array_of(operand: Any) -> np.ndarray | None:
+    return operand.data if isinstance(operand, Tensor) else operand if isinstance(operand, np.ndarray) else None
+
+
+def _owner(array: np.ndarray) -> np.ndarray:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def _warn(tensor: Any, cause: str) -> None:
+    what = f"The parameter {tensor.name!r}" if isinstance(tensor, Symbol) else f"A {spec_of(as_value(tensor))} tensor"
+    warnings.warn(
+        f"{what} {cause}. No gradient flows back that way, so what comes before it may not be trained. Compute with "
+        "ops, operators and slices of the tensor itself, or say that this is meant with ops.stop_gradient().",
+        RecordKitWarning,
+        stacklevel=2,
+    )
