@@ -39,6 +39,7 @@ BENCHMARKS = {
     "startup": "processes",
     "scaling": "processes",
     "training": "training",
+    "sequence_models": "sequence_models",
 }
 """Each is the function of that name in that module."""
 # The peers work on local files, and have no cause to use the network or to fill the terminal.

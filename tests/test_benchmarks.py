@@ -15,6 +15,7 @@ from benchmarks.fresh import Contender, Timing, race, time_epoch
 from benchmarks.harness import Row
 from benchmarks.model_inputs import read_folder, read_photos
 from benchmarks.peers import LONG_RECORD, MEMMAP, PEERS
+from benchmarks.sequence_models import attention_passes, recurrent_passes
 from benchmarks.workloads import Workload, save
 from tests.conversion.helpers import make_files
 from tests.isolated import ROOT
@@ -124,3 +125,11 @@ def test_both_sides_of_the_decoding_benchmark_make_the_same_kind_of_batch(tmp_pa
     for (batch,) in read_photos(tmp_path / "a.rio", 6), read_folder(tmp_path / "in", 6):
         assert (batch["image"].shape, batch["image"].dtype) == ((6, 3, 224, 224), torch.uint8)
         assert sorted(batch["label"].tolist()) == [0, 0, 0, 1, 1, 1]
+
+
+def test_the_sequence_models_compute_what_their_peers_do():
+    need_module("torch")
+    lengths = np.array([3, 9, 1])
+    for passes in recurrent_passes("LSTM", lengths), recurrent_passes("GRU", lengths), attention_passes(lengths):
+        ours, *theirs = (run() for run in passes.values())  # Making them has compared the numbers.
+        assert theirs and all(len(results) >= len(ours) for results in theirs)

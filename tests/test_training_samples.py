@@ -1,5 +1,6 @@
 """The training samples, on data small enough to learn at once."""
 
+import pydoc_data.topics
 import re
 import struct
 import subprocess
@@ -37,6 +38,16 @@ def test_the_text_sample_learns(tmp_path):
     for category in "cats", "dogs", "fish":
         (tmp_path / category).write_text("\n%\n".join(f"I have {count} {category}." for count in range(200)))
     assert final_accuracy("train_text.py", "--data", tmp_path) > 0.9
+
+
+def test_the_tagger_restores_capitals_far_better_than_the_commonest_tag(tmp_path):
+    paragraphs = dict.fromkeys("\n\n".join(pydoc_data.topics.topics.values()).split("\n\n"))  # Python's own manual
+    (tmp_path / "manual").write_text("\n%\n".join(paragraphs), "utf-8")
+    command = [sys.executable, SAMPLES / "train_tagger.py", "--data", tmp_path, "--epochs", "2"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    baseline, accuracy = (float(re.findall(rf"{it} ([\d.]+)", result.stdout)[-1]) for it in ("commonest", "accuracy"))
+    assert 1 - accuracy < (1 - baseline) / 2
 
 
 def output_of_its_own_commands(sample, folder, options="", needs=("torch", "transformers")):

@@ -21,6 +21,7 @@ from recordkit.runtime.values import as_value
 from recordkit.tensor.arithmetic import Redo
 from recordkit.tensor.dense import Tensor
 from recordkit.tensor.lod import LoDTensor, assemble
+from recordkit.tensor.selected_rows import SelectedRows
 
 
 def _derive(x: LoDTensor, *, redo: Redo | None = None) -> None:
@@ -68,8 +69,9 @@ def warn_of_cuts(nodes: Sequence[Node], targets: Sequence[Any], sources: Sequenc
 
 
 def _float_constants(nodes: Sequence[Node], targets: Sequence[Any], varying: set[int]) -> Iterator[tuple[int, Any]]:
-    """Yield each array of floats from outside the tape that the targets depend on, after the place of its op."""
-    needed, computed = set(map(key_of, targets)), {key_of(output) for node in nodes for output in node.outputs}
+    """Yield each array of floats that the targets need and no op computed, after the place of the op that uses it."""
+    needed = set(map(key_of, targets))
+    computed = {key_of(output) for node in nodes if node.op is not DERIVE for output in node.outputs}
     for place, node in reversed(list(enumerate(nodes))):
         if needed.isdisjoint(map(key_of, node.outputs)) or node.op.type == "stop_gradient":
             continue
@@ -82,6 +84,7 @@ def _float_constants(nodes: Sequence[Node], targets: Sequence[Any], varying: set
 
 
 def _array_of(operand: Any) -> np.ndarray | None:
+    operand = operand.value if isinstance(operand, SelectedRows) else operand
     return operand.data if isinstance(operand, Tensor) else operand if isinstance(operand, np.ndarray) else None
 
 
@@ -95,7 +98,8 @@ def _warn(tensor: Any, cause: str) -> None:
     what = f"The parameter {tensor.name!r}" if isinstance(tensor, Symbol) else f"A {spec_of(as_value(tensor))} tensor"
     warnings.warn(
         f"{what} {cause}. No gradient flows back that way, so what comes before it may not be trained. Compute with "
-        "ops, operators and slices of the tensor itself, or say that this is meant with ops.stop_gradient().",
+        "ops, operators and slices of the tensor itself. To only look at values use .data, and to pass them on as a "
+        "constant use ops.stop_gradient().",
         RecordKitWarning,
         stacklevel=2,
     )

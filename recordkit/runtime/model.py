@@ -6,7 +6,7 @@ The file is that of `checkpoint.py`, whose index has one more key: `program`, a 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from recordkit.errors import CorruptionError, RecordKitError, UsageError
 from recordkit.runtime.building import data
 from recordkit.runtime.checkpoint import read_variables, write_variables
 from recordkit.runtime.executor import Executor
-from recordkit.runtime.node import Node
+from recordkit.runtime.node import Node, changed_attrs
 from recordkit.runtime.op import Op
 from recordkit.runtime.program import Program
 from recordkit.runtime.registry import is_registered
@@ -74,10 +74,11 @@ def save_model(
     ops, needed = [], set(fetched)
     for node in reversed(testing._nodes):
         if not needed.isdisjoint(node.outputs):
-            ops.append(_described(node))
+            ops.append(_described(node, needed))
             needed.update(filter(None, node.inputs))
+    parameters = sorted((it for it in needed if isinstance(it, Parameter)), key=lambda it: it.name)
     values = {it.name: as_value(value) for it, value in testing._constants.items() if it in needed}
-    values |= {it.name: _trained(it, scope or global_scope()) for it in needed if isinstance(it, Parameter)}
+    values |= {it.name: _trained(it, scope or global_scope()) for it in parameters}
     inputs = [
         {"name": it.name, "type": type, "layout": it.spec.layout if it.spec and it.spec.layout != ANY_LAYOUT else None}
         for it, type in testing._inputs
@@ -102,18 +103,22 @@ def load_model(path: AnyPath, *, storage_options: Mapping[str, Any] | None = Non
         raise CorruptionError(name, 0, cause, "Save it again with rt.save_model().") from error
 
 
-def _described(node: Node) -> dict[str, Any]:
+def _described(node: Node, needed: Collection[Symbol]) -> dict[str, Any]:
     if not isinstance(node.op, Op) or node.op.type in _FILE_OPS or not is_registered(node.op.type):
         raise UsageError(
             f"{node.outputs[0].name!r} comes from the op {node.op.type}, and a saved model can neither use files nor "
             "take gradients. Fetch only predictions, and make a loaded tensor a parameter."
         )
-    signature = node.op.signature
+    signature, outputs = node.op.signature, _names_by_slot(node.op.signature.outputs, node.outputs)
+    used = {it.name for it in node.outputs if it in needed}
+    # Defaults and unused outputs are left out, so that an op can gain either without changing the file.
     return {
         "type": node.op.type,
         "inputs": _names_by_slot(signature.inputs, node.inputs),
-        "attrs": {name: _as_json(node.op.type, name, value) for name, value in node.attrs.items()},
-        "outputs": _names_by_slot(signature.outputs, node.outputs),
+        "attrs": {
+            name: _as_json(node.op.type, name, value) for name, value in changed_attrs(node.op, node.attrs).items()
+        },
+        "outputs": {slot: names for slot, names in outputs.items() if used.intersection(names)},
     }
 
 

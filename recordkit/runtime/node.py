@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from recordkit.errors import OutOfRangeError, RecordKitError, UsageError
 from recordkit.runtime.scope import Scope
 from recordkit.runtime.spec import Spec, spec_of
@@ -66,7 +68,12 @@ def explained(
 
 def attrs_text(op: Operation, attrs: Attrs) -> list[str]:
     """`name=value` for each attribute that is not at its default."""
-    return [f"{name}={value!r}" for name, value in attrs.items() if value != op.defaults[name]]
+    return [f"{name}={value!r}" for name, value in changed_attrs(op, attrs).items()]
+
+
+def changed_attrs(op: Operation, attrs: Attrs) -> Attrs:
+    """Those that are not at their defaults. A dtype is never compared with None, which NumPy takes for float64."""
+    return {name: it for name, it in attrs.items() if isinstance(it, np.dtype) or it != op.defaults[name]}
 
 
 def run_now(op: Operation, operands: Sequence[Any], attrs: Attrs, scope: Scope) -> Sequence[Value]:

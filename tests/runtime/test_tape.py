@@ -71,7 +71,12 @@ def test_a_lookup_keeps_its_rows_when_the_table_is_trained():
 @pytest.mark.parametrize("make", [optim.SGD, optim.Momentum, optim.Adagrad, optim.Adam])
 def test_layers_train_alike_both_ways(make):
     images = rk.Tensor(np.random.default_rng(0).random((4, 5, 5, 2), np.float32), "NHWC")
-    network = [layers.Conv2D(2, 3, 3, act="relu"), layers.BatchNorm(3), layers.Linear(27, 2)]
+    # With names, the initial values do not depend on how many layers other tests have made.
+    network = [
+        layers.Conv2D(2, 3, 3, act="relu", name="conv2d_0"),
+        layers.BatchNorm(3),
+        layers.Linear(27, 2, name="linear_0"),
+    ]
 
     def step(optimizer, x):
         for layer in network:
