@@ -89,14 +89,16 @@ class Linear(Layer):
         self._kept = count_or_none("num_flatten_dims", num_flatten_dims)
 
     def __call__(self, x: Operand) -> Result:
-        spec = x.spec if isinstance(x, Symbol) else spec_of(as_value(x))
-        if spec and spec.rank == 1 and not spec.lod_level and not self._kept:
+        shape = getattr(x, "shape", None) or (() if isinstance(x, Symbol) else spec_of(as_value(x)).shape)
+        if len(shape) == 1 and not (self._kept or getattr(x, "lod", None) or getattr(x, "lod_level", None)):
             product = ops.matmul(x, self.weight)
         else:
-            product = ops.mul(x, self.weight, self._kept or self._dimensions_to_keep(spec.shape if spec else ()))
+            product = ops.mul(x, self.weight, self._kept or self._dimensions_to_keep(shape))
         return self._activated(product if self.bias is None else ops.elementwise_add(product, self.bias))
 
     def _dimensions_to_keep(self, shape: Sequence[int]) -> int:
+        if len(shape) <= 2:
+            return 1
         choices = [1, *range(len(shape) - 1, 1, -1)]
         return next((kept for kept in choices if size_of(shape[kept:]) == self.weight.spec.shape[0]), 1)
 

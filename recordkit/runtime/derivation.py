@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,42 +45,55 @@ def _derive_grad(dout: LoDTensor, x: LoDTensor, redo: Redo | None) -> np.ndarray
 
 def warn_of_cuts(nodes: Sequence[Node], targets: Sequence[Any], sources: Sequence[Any], scope: Scope) -> None:
     """Warn if the targets use a constant that seems to come from the sources by a way that the tape did not see."""
-    varying = varying_keys(nodes, sources)
-    constants = list(_float_constants(nodes, targets, varying))
-    if not constants:
+    computed = {id(output): output for node in nodes if node.op is not DERIVE for output in node.outputs}
+    derived = {id(node.outputs[0]) for node in nodes if node.op is DERIVE}
+    constants = list(_floats_from_outside(nodes, targets, {*computed, *map(id, sources)}))
+    owners = {id(_owner(array)) for _, _, array in constants}
+    lenders = [
+        (tensor, data)
+        for tensor in (*sources, *computed.values())
+        if id(tensor) not in derived and (data := _data_of(tensor, scope)) is not None and id(_owner(data)) in owners
+    ]
+    if not (constants and (derived or lenders)):  # This is the usual case, and is known without a pass over the ops.
         return
+    varying = varying_keys(nodes, sources)
+    constants = [constant for constant in constants if constant.key not in varying]
     used = {key_of(operand) for node in nodes for operand in node.inputs}
-    for node in nodes[: max(place for place, _ in constants)]:
+    for node in nodes[: max((constant.place for constant in constants), default=0)]:
         result = node.outputs[0] if node.op is DERIVE else None
-        if key_of(result) in varying and key_of(result) not in used and not isinstance(result, Tensor):
+        if id(result) in varying and id(result) not in used and not isinstance(result, Tensor):
             _warn(node.inputs[0], "was taken out of the Tape, as by a NumPy function, before the loss was computed")
             return
-    computed = [output for node in nodes if node.op is not DERIVE for output in node.outputs]
-    derived = {key_of(node.outputs[0]) for node in nodes if node.op is DERIVE}
-    by_owner: dict[int, list[np.ndarray]] = {}
-    for _, array in constants:
-        by_owner.setdefault(id(_owner(array)), []).append(array)
-    for tensor in (*sources, *computed):
-        if key_of(tensor) in varying and key_of(tensor) not in derived:
-            data = tensor._eager_value(scope).data if isinstance(tensor, Parameter) else _array_of(tensor)
-            if data is not None and any(np.shares_memory(data, it) for it in by_owner.get(id(_owner(data)), ())):
-                _warn(tensor, "has its .data, or a view of that, among the inputs of an op")
-                return
+    for tensor, data in lenders:
+        if key_of(tensor) in varying and any(np.shares_memory(data, constant.array) for constant in constants):
+            _warn(tensor, "has its .data, or a view of that, among the inputs of an op")
+            return
 
 
-def _float_constants(nodes: Sequence[Node], targets: Sequence[Any], varying: set[int]) -> Iterator[tuple[int, Any]]:
-    """Yield each array of floats that the targets need and no op computed, after the place of the op that uses it."""
-    needed = set(map(key_of, targets))
-    computed = {key_of(output) for node in nodes if node.op is not DERIVE for output in node.outputs}
-    for place, node in reversed(list(enumerate(nodes))):
-        if needed.isdisjoint(map(key_of, node.outputs)) or node.op.type == "stop_gradient":
+class _FloatInput(NamedTuple):
+    place: int
+    """That of the op which takes it."""
+    key: int
+    array: np.ndarray
+
+
+def _floats_from_outside(nodes: Sequence[Node], targets: Sequence[Any], inside: set[int]) -> Iterator[_FloatInput]:
+    """Yield the inputs that the targets depend on, but for integers, parameters and those whose keys are `inside`."""
+    needed = set(map(id, targets))
+    for place in reversed(range(len(nodes))):
+        node = nodes[place]
+        if needed.isdisjoint(map(id, node.outputs)) or node.op.type == "stop_gradient":
             continue
+        needed.update(map(id, node.inputs))
         for operand in node.inputs:
-            needed.add(key := key_of(operand))
-            if key not in varying and key not in computed:
+            if id(operand) not in inside:
                 array = np.asarray(operand) if isinstance(operand, list | float) else _array_of(operand)
                 if array is not None and array.dtype.kind == "f":
-                    yield place, array
+                    yield _FloatInput(place, id(operand), array)
+
+
+def _data_of(tensor: Any, scope: Scope) -> np.ndarray | None:
+    return tensor._eager_value(scope).data if isinstance(tensor, Parameter) else _array_of(tensor)
 
 
 def _array_of(operand: Any) -> np.ndarray | None:

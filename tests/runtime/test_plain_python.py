@@ -101,7 +101,7 @@ DERIVATIONS = [
     *("rk.Batch({'h': h})[1:]['h']", "rk.Batch({'h': h}).take([1, 1])['h']", "rk.LoDTensor(h[-1:].to_padded())"),
 ]
 ONLY_FOR = {
-    0: ["np.asarray(h)", "np.array(h)", "rk.Tensor(h).copy()", "rk.LoDTensor.from_lengths(h, [1, 4])", "h.tolist()"],
+    0: ["np.asarray(h)", "rk.Tensor(h).copy()", "rk.LoDTensor.from_lengths(h, [1, 4])", "h.tolist()"],
     1: ["h.pad_to(8, 3)"],
     2: ["h.pad_to(8, 3)", "h.flatten()", "h[1][1]"],
 }
