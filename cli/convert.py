@@ -16,9 +16,29 @@ from .progress import ProgressBar
 from .terminal import table, tell
 
 if TYPE_CHECKING:
-    from recordkit.conversion.convert import Summary
+    from recordkit.conversion.pipeline import Summary
 
 _FIELDS_SHOWN = 40
+_SECTIONS = {
+    "Output": "output format codec overwrite metadata",
+    "Input": "input_format encoding payload bad_rows storage_options",
+    "Fields": "types columns classes",
+    "CSV": "names header delimiter decimal null quotes escape verbatim",
+    "JSON documents": "records orient",
+    "Text and chats": "tokenize eos chat end_token",
+    "Images and sounds": "load root resize check_media",
+    "Large datasets": "shard_size append shuffle jobs ray",
+}
+
+
+class _SectionedCommand(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = {param.name: record for param in self.get_params(ctx) if (record := param.get_help_record(ctx))}
+        for title, names in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([records.pop(name) for name in names.split()])
+        with formatter.section("Other"):
+            formatter.write_dl(list(records.values()))
 
 
 def _models(_: click.Context, flag: click.Parameter, texts: Sequence[str]) -> dict[str, str] | None:
@@ -34,7 +54,7 @@ def _delimiter(_: click.Context, __: click.Parameter, text: str | None) -> str |
     return "\t" if text in ("tab", r"\t") else text
 
 
-@click.command(short_help="Convert a dataset to RecordIO, or out of it.")
+@click.command(cls=_SectionedCommand, short_help="Convert a dataset to RecordIO, or out of it.")
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="PATH", required=True, help="The file to write, or the folder of shards.")
 @options.types
@@ -81,30 +101,30 @@ def _delimiter(_: click.Context, __: click.Parameter, text: str | None) -> str |
 )
 @options.payload
 @click.option("--encoding", metavar="NAME", help="The encoding of text input, such as cp1252. By default, UTF-8.")
-@click.option("--delimiter", metavar="CHAR", callback=_delimiter, help="CSV: what separates cells, such as ';' or tab.")
-@click.option("--decimal", type=click.Choice([".", ","]), help="CSV: the decimal mark. The other may group thousands.")
+@click.option("--delimiter", metavar="CHAR", callback=_delimiter, help="What separates cells, such as ';' or tab.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark. The other may group thousands.")
 @click.option(
     "--header",
     metavar="LINE",
     type=click.IntRange(0),
-    help="CSV: the number of the line that names the columns, or 0 for none.",
+    help="The number of the line that names the columns, or 0 for none.",
 )
-@click.option("--null", metavar="TEXT", multiple=True, help="CSV: a cell that means null, such as NA. Repeat for more.")
+@click.option("--null", metavar="TEXT", multiple=True, help="A cell that means null, such as NA. Repeat for more.")
 @click.option(
     "--no-quotes",
     "quotes",
     is_flag=True,
     callback=lambda _, __, given: not given,
-    help="CSV: a double quote is plain text.",
+    help="A double quote is plain text.",
 )
-@click.option("--escape", metavar="CHAR", help="CSV: what comes before a quote within quotes, such as a backslash.")
-@click.option("--names", metavar="A,B", multiple=True, callback=options.name_list, help="CSV: name the columns.")
-@click.option("--verbatim", is_flag=True, help="CSV, text: keep the spaces around cells, and all empty rows.")
-@click.option("--records", metavar="PATH", help="JSON: the dotted key under which a document holds its records.")
+@click.option("--escape", metavar="CHAR", help="What comes before a quote within quotes, such as a backslash.")
+@click.option("--names", metavar="A,B", multiple=True, callback=options.name_list, help="Name the columns.")
+@click.option("--verbatim", is_flag=True, help="Keep the spaces around cells, and all empty rows, also of plain text.")
+@click.option("--records", metavar="PATH", help="The dotted key under which a document holds its records.")
 @click.option(
     "--orient",
     type=click.Choice(["columns", "index", "split"]),
-    help="JSON: the layout in which pandas wrote a table.",
+    help="The layout in which pandas wrote a table.",
 )
 @click.option("--append", is_flag=True, help="Add shards to the folder, which is made if need be. The old ones stay.")
 @click.option("--eos", is_flag=True, help="End each text of --tokenize with the end token, if the tokenizer adds none.")
@@ -123,7 +143,7 @@ def _delimiter(_: click.Context, __: click.Parameter, text: str | None) -> str |
 )
 @click.option("--load", metavar="FIELD", multiple=True, help="Add FIELD_bytes, the file whose path the field holds.")
 @click.option(
-    "--root", metavar="DIR", help="Where those paths start. None may leave it. By default the input's folder."
+    "--root", metavar="DIR", help="Where the paths of --load start. None may leave it. By default the input's folder."
 )
 @click.option(
     "--resize", metavar="N", type=click.IntRange(1), help="Shrink images to this shorter side, and store them as JPEG."
@@ -145,8 +165,11 @@ def convert(inputs: tuple[str, ...], output: str, **settings: Any) -> None:
 
     \b
       recordkit convert reviews.jsonl -o train.rio --type 'tokens:int32[*]'
-      recordkit convert image=images-idx3-ubyte.gz label=labels-idx1-ubyte.gz -o train.rio
-      recordkit convert 'logs/*.csv.gz' -o clicks --shard-size 256MB --bad-rows bad.jsonl
+      recordkit convert chats.jsonl -o chats.rio --chat messages=MODEL
+      recordkit convert photos/train -o train.rio --resize 256
+      recordkit convert manifest.jsonl -o speech.rio --load audio_filepath
+      recordkit convert image=images.npy label=labels.npy -o train.rio
+      recordkit convert 'logs/*.csv.gz' -o clicks --shard-size 256MB
       recordkit convert today.csv -o clicks --append
       recordkit convert train.rio -o train.parquet
     """

@@ -57,7 +57,7 @@ types = click.option(
     metavar="NAME:TYPE",
     multiple=True,
     callback=_types,
-    help="A field's type, as in 'tokens:int32[*]' or 'image:uint8[28,28]'. Repeat for more fields.",
+    help="A field's type, as in 'tokens:int32[*]' or 'image:uint8[28,28]'. A * in NAME is any text. Repeat for more.",
 )
 columns = click.option(
     "--columns", metavar="A,B", multiple=True, callback=name_list, help="Only these fields, in this order."

@@ -216,3 +216,9 @@ def test_statistics_count_classes_by_name_and_tell_of_a_sorted_label(run):
     assert "classes 3, with 0 to 10 each; 1 with none; 10 values with no name" in label
     assert "by class cat (10), dog (0), fox (10)" in label and "stored sorted" in label and "--shuffle 0" in label
     assert 'distinct 2 commonest "a\\u001b" (27), "b" (3)' in shop and "sorted" not in shop and "padding" not in shop
+
+
+def test_the_options_of_convert_are_all_in_sections(run):
+    sections = run("convert", "--help").out.split("\n\n")
+    assert "--resize" in next(each for each in sections if each.startswith("Images and sounds:"))
+    assert re.findall(r"--[a-z-]+", sections[-1]) == ["--help"]
