@@ -43,7 +43,7 @@ else:
         return [*globals(), *_MODULES]
 
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 __all__ = [
     "Batch",
