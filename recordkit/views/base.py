@@ -11,7 +11,7 @@ import numpy as np
 
 from recordkit.errors import CorruptionError, UsageError
 from recordkit.formats.base import ChunkFile
-from recordkit.formats.picking import Lost, Picked, Trim, one_batch, trimmed
+from recordkit.formats.picking import Lost, Picked, Trim
 from recordkit.kernels.gather import Buffers
 from recordkit.storage.files import Allocate
 from recordkit.tensor.offsets import offsets_from_lengths
@@ -72,17 +72,15 @@ class View(ABC):
         """Measure a field in the records with those numbers, which ascend, without reading its values."""
 
     @abstractmethod
-    def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
-        """Read the records with those numbers, and as little else as the files allow. The view must be seekable."""
+    def pick(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim | None = None) -> Picked:
+        """Read the records with those numbers, or with `trim` a piece of each, and as little else as the files allow.
+
+        The view must be seekable.
+        """
 
     @abstractmethod
     def stored_at(self, number: int, field: str | None) -> list[tuple[str, int]]:
         """Return each file that holds a part of a record, or of one of its fields, with that part's number in it."""
-
-    def pick_pieces(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim) -> Picked:
-        """Work like `pick`, but give only a piece of each record. A record that has several pieces is read once."""
-        records, places = np.unique(numbers, return_inverse=True)
-        return trimmed(self.pick(records, one_batch(records)), places, cuts, trim)
 
     def rows(self, chunk: int, records: np.ndarray) -> np.ndarray:
         """Return where a chunk's buffers hold those of its records, since they may hold other records too.

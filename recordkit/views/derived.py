@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from recordkit.errors import CorruptionError
-from recordkit.formats.picking import Lost, Picked
+from recordkit.formats.picking import Lost, Picked, Trim
 from recordkit.kernels.gather import Buffers
 from recordkit.storage.files import Allocate
 from recordkit.tensor.batch import Batch
@@ -18,6 +18,13 @@ from recordkit.tensor.offsets import join_ranges, offsets_from_lengths
 from recordkit.views.base import View
 
 Result = TypeVar("Result")
+
+
+class LostError(Exception):
+    """Damage has cost some of the records that a view was to build. `despite_damage` goes on without them."""
+
+    def __init__(self, lost: Lost) -> None:
+        self.lost = lost
 
 
 class Derived(View):
@@ -29,8 +36,8 @@ class Derived(View):
     chunks_per_task = 12  # A call costs more Python than one to a file.
 
     @abstractmethod
-    def build(self, numbers: np.ndarray, cuts: np.ndarray) -> list[Batch] | Lost:
-        """Return the batches that `pick` asks for, or else some of their records that damage has cost."""
+    def build(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim | None) -> list[Batch]:
+        """Return the batches that `pick` asks for, or raise a LostError."""
 
     def set_chunks(self, starts: np.ndarray, bytes_before: np.ndarray) -> None:
         """Given the first record of each chunk and the bytes before it, each with the end, note the chunks."""
@@ -59,20 +66,32 @@ class Derived(View):
         damage = dict(zip((cuts.searchsorted(list(lost), "right") - 1).tolist(), lost.values(), strict=True))
         return [damage.get(slot) or buffers_of(batch) for slot, batch in enumerate(batches)]
 
-    def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
-        return Picked(*despite_damage(lambda kept: self.build(numbers[kept], kept.searchsorted(cuts)), len(numbers)))
+    def pick(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim | None = None) -> Picked:
+        def build(kept: np.ndarray) -> list[Batch]:
+            return self.build(numbers[kept], kept.searchsorted(cuts), trim and trim.at(kept))
+
+        return Picked(*despite_damage(build, len(numbers)))
 
 
-def despite_damage(make: Callable[[np.ndarray], Result | Lost], count: int) -> tuple[Result, Lost]:
+def intact(picked: Picked) -> list[Batch]:
+    """Return the batches, or raise a LostError."""
+    if picked.lost:
+        raise LostError(picked.lost)
+    return picked.batches
+
+
+def despite_damage(make: Callable[[np.ndarray], Result], count: int) -> tuple[Result, Lost]:
     """Call `make` with the places of so many records, and return what it gives for the intact ones, and the others.
 
-    Damage is rare, so it is simply called again without the records that it reports lost.
+    Damage is rare, so it is simply called again without the records that its LostError names.
     """
     places, lost = np.arange(count), Lost()
-    while isinstance(made := make(places), dict):
-        lost |= {int(places[at]): error for at, error in made.items()}
-        places = np.delete(places, list(made))
-    return made, lost
+    while True:
+        try:
+            return make(places), lost
+        except LostError as damage:
+            lost |= {int(places[at]): error for at, error in damage.lost.items()}
+            places = np.delete(places, list(damage.lost))
 
 
 def thinned(bytes_before: np.ndarray, size: int) -> np.ndarray:

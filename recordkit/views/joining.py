@@ -8,12 +8,12 @@ import numpy as np
 
 from recordkit.errors import RecordKitError, UsageError
 from recordkit.formats.base import CHUNK_BYTES
-from recordkit.formats.picking import Lost, Picked, Trim
+from recordkit.formats.picking import Trim
 from recordkit.tensor.batch import Batch, assemble_batch
 from recordkit.tensor.lod import LoDTensor
 from recordkit.tensor.schema import Schema
 from recordkit.views.base import Measured, View
-from recordkit.views.derived import Derived, despite_damage, thinned
+from recordkit.views.derived import Derived, intact, thinned
 from recordkit.views.keys import hashes_of
 from recordkit.views.reading import take
 
@@ -36,22 +36,13 @@ class Join(Derived):
     def with_schema(self, schema: Schema) -> View:
         return copy.copy(self)._select(schema)
 
-    def build(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim | None = None) -> list[Batch] | Lost:
+    def build(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim | None) -> list[Batch]:
         fields: list[dict[str, LoDTensor]] = [{} for _ in cuts[1:]]
         for side in self._sides:
-            batches, lost = side.pick_pieces(numbers, cuts, trim) if trim else side.pick(numbers, cuts)
-            if lost:
-                return lost
-            for tensors, batch in zip(fields, batches, strict=True):
+            for tensors, batch in zip(fields, intact(side.pick(numbers, cuts, trim)), strict=True):
                 tensors.update(batch.items())
         sized = zip(fields, np.diff(cuts).tolist(), strict=True)
         return [assemble_batch(self.schema, [tensors[name] for name in self.schema], size) for tensors, size in sized]
-
-    def pick_pieces(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim) -> Picked:
-        def build(kept: np.ndarray) -> list[Batch] | Lost:
-            return self.build(numbers[kept], kept.searchsorted(cuts), trim.at(kept))
-
-        return Picked(*despite_damage(build, len(numbers)))
 
     def lengths(self, numbers: np.ndarray, name: str) -> Measured:
         return (self._right if name in self._right.schema else self._left).lengths(numbers, name)

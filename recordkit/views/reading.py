@@ -12,7 +12,16 @@ import numpy as np
 
 from recordkit.errors import CorruptionError
 from recordkit.formats.base import CHUNK_BYTES
-from recordkit.formats.picking import Loaded, LoadedChunks, Picked, RescuedChunk, one_batch, picked_in_parts
+from recordkit.formats.picking import (
+    Loaded,
+    LoadedChunks,
+    Picked,
+    RescuedChunk,
+    Trim,
+    one_batch,
+    picked_in_parts,
+    trimmed,
+)
 from recordkit.kernels.gather import ROW_BITS
 from recordkit.kernels.pick import NOTES_PER_FIELD
 from recordkit.limits import MAX_ABSENT_BYTES
@@ -190,6 +199,12 @@ def pick_by_loading(view: View, numbers: np.ndarray, cuts: np.ndarray) -> Picked
     owners = view.starts[[task[0] for task in tasks]].searchsorted(numbers, "right") - 1
     with loading_pool([view]) as pool:
         return picked_in_parts(view.schema, owners, numbers, cuts, pick, pool.share if view.is_remote else map)
+
+
+def pick_whole_and_trim(view: View, numbers: np.ndarray, cuts: np.ndarray, trim: Trim) -> Picked:
+    """Pick pieces by way of whole records. A record that has several pieces is read once."""
+    records, places = np.unique(numbers, return_inverse=True)
+    return trimmed(_picked(view, records), places, cuts, trim)
 
 
 class RecentChunks:

@@ -47,11 +47,8 @@ class Selection(View):
     def lengths(self, numbers: np.ndarray, name: str) -> Measured:
         return self._base.lengths(self._in_base(numbers), name)
 
-    def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
-        return self._base.pick(self._in_base(numbers), cuts)
-
-    def pick_pieces(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim) -> Picked:
-        return self._base.pick_pieces(self._in_base(numbers), cuts, trim)
+    def pick(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim | None = None) -> Picked:
+        return self._base.pick(self._in_base(numbers), cuts, trim)
 
     def stored_at(self, number: int, field: str | None) -> list[tuple[str, int]]:
         return self._base.stored_at(int(self._in_base(np.array([number]))[0]), field)

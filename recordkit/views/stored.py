@@ -21,7 +21,7 @@ from recordkit.tensor.schema import Schema
 from recordkit.threads import computed_once
 from recordkit.views.base import Measured, View
 from recordkit.views.measuring import LENGTHS_PER_TASK
-from recordkit.views.reading import loading_pool, pick_by_loading, tasks_of
+from recordkit.views.reading import loading_pool, pick_by_loading, pick_whole_and_trim, tasks_of
 
 
 class Stored(View):
@@ -99,7 +99,9 @@ class Stored(View):
                 totals[first : first + len(counts)] = counts // math.prod(type.shape)
         return totals
 
-    def pick(self, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
+    def pick(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim | None = None) -> Picked:
+        if trim:
+            return self._pick_pieces(numbers, cuts, trim)
         if picker := self._only_picker():
             return picker.pick(numbers, cuts)
         pickers, owners = self._pickers
@@ -110,10 +112,10 @@ class Stored(View):
 
         return picked_in_parts(self.schema, owners[self.file_numbers(self.chunks_of(numbers))], numbers, cuts, pick)
 
-    def pick_pieces(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim) -> Picked:
+    def _pick_pieces(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim) -> Picked:
         if (picker := self._only_picker()) and (batches := picker.pick_pieces(numbers, cuts, trim)) is not None:
             return Picked(batches, {})
-        picked = super().pick_pieces(numbers, cuts, trim)
+        picked = pick_whole_and_trim(self, numbers, cuts, trim)
         if not (picker and picked.lost):
             return picked
         # Damage to a long record spares its pieces on other pages, whichever pieces are read along with them.

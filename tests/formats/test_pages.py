@@ -18,7 +18,6 @@ from recordkit.kernels import twin_of
 from recordkit.kernels.pick import Picker
 from recordkit.kernels.unpack import ENTRY, LZI, VALUES, Unpacker
 from recordkit.views.reading import tasks_of
-from recordkit.views.stored import Stored
 from tests.builders import chunks_of, flat, flip, ids, numbered, pages_of, record, write_records
 from tests.formats.spec_reader import read_by_the_specification
 from tests.formats.test_native import GOLDEN, TYPES, records_in, varied
@@ -77,8 +76,8 @@ def test_pieces_and_lengths_come_from_their_pages(tmp_path, either_picker, page_
     view = rk.open(write_records(tmp_path / "a.rio", records, 5000, page_bytes))._view
     rng = np.random.default_rng(0)
     numbers, starts = rng.integers(0, 40, 90), rng.integers(0, 5, 90) ** 3
-    with mock.patch.object(Stored, "pick", side_effect=AssertionError):
-        batches, _ = view.pick_pieces(numbers, np.array([0, 0, 30, 90]), Trim(["words", "gaps"], starts, starts + 11))
+    with mock.patch("recordkit.views.stored.pick_whole_and_trim", side_effect=AssertionError):
+        batches, _ = view.pick(numbers, np.array([0, 0, 30, 90]), Trim(["words", "gaps"], starts, starts + 11))
     assert flat(batch.tolist() for batch in batches) == [
         records[n] | {name: records[n][name] and records[n][name][at : at + 11] for name in ("words", "gaps")}
         for n, at in zip(numbers, starts, strict=True)

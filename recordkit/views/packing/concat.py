@@ -13,7 +13,7 @@ from recordkit.formats.picking import Lost
 from recordkit.tensor.offsets import join_ranges, offsets_from_lengths
 from recordkit.views.derived import thinned
 from recordkit.views.measuring import measured_in_parts
-from recordkit.views.packing.strategy import VERSION, Pieces, Strategy, lost_rows, parts_of_large
+from recordkit.views.packing.strategy import VERSION, Pieces, Strategy, parts_of_large, require_intact_rows
 
 
 class Concat(Strategy):
@@ -60,7 +60,7 @@ class Concat(Strategy):
             sums[task] = np.add.reduceat(each, offsets_from_lengths(self.view.counts[task])[:-1])
         return sums[chunks]
 
-    def pieces(self, rows: np.ndarray) -> Pieces | Lost:
+    def pieces(self, rows: np.ndarray) -> Pieces:
         begins = rows * self.length
         ends = begins + self.length + (rows == self._rows - 1)  # The last row takes the empty records at the very end.
         firsts, stops = self._tokens_before[1:].searchsorted(begins), self._tokens_before[:-1].searchsorted(ends)
@@ -69,8 +69,7 @@ class Concat(Strategy):
         first_pieces = (positions + np.maximum(lengths, 1)).searchsorted(begins, "right")
         counts = positions.searchsorted(ends) - first_pieces
         chosen, offsets = join_ranges(first_pieces, counts), offsets_from_lengths(counts)
-        if lost and (damaged := lost_rows(offsets, chosen, lost)):
-            return damaged
+        require_intact_rows(offsets, chosen, lost)
         starts = np.repeat(begins, counts) - positions[chosen]
         return Pieces(numbers[chosen], np.maximum(starts, 0), starts + self.length, offsets)
 

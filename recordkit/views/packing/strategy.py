@@ -18,6 +18,7 @@ from recordkit.formats.picking import Lost
 from recordkit.tensor.offsets import join_ranges
 from recordkit.tensor.schema import Schema, least_record_bytes
 from recordkit.views.base import Measured, View
+from recordkit.views.derived import LostError
 
 VERSION = 1
 """Saved states rely on every strategy's arithmetic, so a change to any needs a new version."""
@@ -48,11 +49,11 @@ def parts_of_large(starts: np.ndarray, bytes_before: np.ndarray) -> tuple[np.nda
     )
 
 
-def lost_rows(offsets: np.ndarray, needed: np.ndarray, lost: Lost) -> Lost:
-    """Return the rows that damage costs, if row `i` needs `needed[offsets[i]:offsets[i + 1]]`, and those are lost."""
-    places = np.flatnonzero(np.isin(needed, list(lost)))
-    rows = offsets.searchsorted(places, "right") - 1
-    return {row: lost[each] for row, each in zip(rows.tolist(), needed[places].tolist(), strict=True)}
+def require_intact_rows(offsets: np.ndarray, needed: np.ndarray, lost: Lost) -> None:
+    """Row `i` needs `needed[offsets[i]:offsets[i + 1]]`. Raise a LostError for the rows that need what is lost."""
+    if lost and len(places := np.flatnonzero(np.isin(needed, list(lost)))):
+        rows = offsets.searchsorted(places, "right") - 1
+        raise LostError({row: lost[each] for row, each in zip(rows.tolist(), needed[places].tolist(), strict=True)})
 
 
 class Strategy(ABC):
@@ -75,8 +76,8 @@ class Strategy(ABC):
         """Work out the rows. Return the first of each chunk of them, and about how many bytes come before it."""
 
     @abstractmethod
-    def pieces(self, rows: np.ndarray) -> Pieces | Lost:
-        """Return the pieces of those rows, or else some of the rows that damage has cost."""
+    def pieces(self, rows: np.ndarray) -> Pieces:
+        """Return the pieces of those rows, or raise a LostError."""
 
     def _uncut_bytes(self, numbers: np.ndarray) -> np.ndarray:
         """Return about what each record has in the other fields, which come again with each of its pieces."""

@@ -7,14 +7,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from recordkit.formats.picking import Lost, Trim
+from recordkit.formats.picking import Trim
 from recordkit.tensor.batch import Batch, assemble_batch
 from recordkit.tensor.lod import LoDTensor, assemble, is_plain, nulls_of
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Field, Schema
 from recordkit.views.base import Measured, View
-from recordkit.views.derived import Derived, despite_damage
-from recordkit.views.packing.strategy import Pieces, Strategy, lost_rows
+from recordkit.views.derived import Derived, LostError, despite_damage, intact
+from recordkit.views.packing.strategy import Strategy, require_intact_rows
+from recordkit.views.reading import pick_whole_and_trim
 
 
 class Packing(Derived):
@@ -33,17 +34,13 @@ class Packing(Derived):
     def with_schema(self, schema: Schema) -> View:
         return copy.copy(self)._select(schema)
 
-    def build(self, numbers: np.ndarray, cuts: np.ndarray) -> list[Batch] | Lost:
-        pieces = self._strategy.pieces(numbers)
-        if not isinstance(pieces, Pieces):
-            return pieces
-        records, starts, stops, offsets = pieces
-        if self._strategy.cuts_records:
-            batches, lost = self._source.pick_pieces(records, offsets[cuts], Trim(self._strategy.names, starts, stops))
-        else:
-            batches, lost = self._source.pick(records, offsets[cuts])
-        if lost:
-            return lost_rows(offsets, np.arange(len(records)), lost)
+    def build(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim | None) -> list[Batch]:
+        if trim:  # These rows are being packed again.
+            return intact(pick_whole_and_trim(self, numbers, cuts, trim))
+        records, starts, stops, offsets = self._strategy.pieces(numbers)
+        trim = Trim(self._strategy.names, starts, stops) if self._strategy.cuts_records else None
+        batches, lost = self._source.pick(records, offsets[cuts], trim)
+        require_intact_rows(offsets, np.arange(len(records)), lost)
         rows = (offsets[start : stop + 1] for start, stop in pairwise(cuts.tolist()))
         return [
             assemble_batch(self.schema, [_in_rows(tensor, own) for tensor in batch.values()], len(own) - 1)
@@ -55,20 +52,19 @@ class Packing(Derived):
         return Measured(np.insert(found, np.array(sorted(lost), np.int64) - np.arange(len(lost)), 0), lost)
 
     def stored_at(self, number: int, field: str | None) -> list[tuple[str, int]]:
-        pieces = self._strategy.pieces(np.array([number]))
-        records = pieces.records.tolist() if isinstance(pieces, Pieces) else []
+        try:
+            records = self._strategy.pieces(np.array([number])).records.tolist()
+        except LostError:
+            return []
         return [place for record in records for place in self._source.stored_at(record, field)]
 
-    def _measure(self, rows: np.ndarray, name: str) -> np.ndarray | Lost:
+    def _measure(self, rows: np.ndarray, name: str) -> np.ndarray:
         pieces = self._strategy.pieces(rows)
-        if not isinstance(pieces, Pieces):
-            return pieces
         if not self._base.schema[name].depth:
             return np.diff(pieces.offsets)
         records, places = np.unique(pieces.records, return_inverse=True)
         lengths, lost = self._base.lengths(records, name)
-        if lost:
-            return lost_rows(pieces.offsets, places, lost)
+        require_intact_rows(pieces.offsets, places, lost)
         lengths = lengths[places]
         if name in self._strategy.names:
             lengths = np.minimum(lengths, pieces.stops) - pieces.starts
