@@ -73,6 +73,26 @@ def test_the_magic_may_be_among_the_values(tmp_path):
     assert converted(path, tmp_path) == records
 
 
+@pytest.mark.parametrize("zeroed", [slice(0, 512), slice(-100, None)], ids=["a block", "the rest"])
+def test_zeros_do_not_end_a_stream(tmp_path, zeroed):
+    table, file = pa.table({"x": range(1000)}), io.BytesIO()
+    with pa.ipc.new_stream(file, table.schema) as writer:
+        writer.write_table(table)
+        second = file.tell()
+        writer.write_table(table)
+    data = np.frombuffer(file.getvalue(), np.uint8).copy()
+    data[second + zeroed.start :][: zeroed.stop] = 0
+    data.tofile(path := tmp_path / "a.arrow")
+    with pytest.raises(rk.RecordKitError, match="If it is damaged"):
+        converted(path, tmp_path)
+
+
+def test_padding_does_not_hide_a_later_stream(tmp_path):
+    (path := tmp_path / "a.arrow").write_bytes(stored("stream.arrow", [1]) + bytes(16) + stored("stream.arrow", [2]))
+    with pytest.raises(rk.RecordKitError, match="something else follows"):
+        converted(path, tmp_path)
+
+
 def test_only_padding_may_follow_a_stream(tmp_path):
     (path := tmp_path / "a.arrow").write_bytes(stored("stream.arrow", [1]) + bytes(16))
     assert converted(path, tmp_path) == [{"x": 1}]

@@ -18,6 +18,7 @@ from recordkit.errors import RecordKitError
 
 _MAGIC = b"ARROW1"
 _MESSAGE_START = b"\xff" * 4
+_END_MARK = _MESSAGE_START + bytes(4)
 _BLOCK = struct.Struct("<qi4xq")
 """A footer lists each batch by its offset, and the sizes of its head and its body."""
 
@@ -75,14 +76,16 @@ def _all_streams(
 ) -> Iterator[pa.RecordBatch]:
     """Yield the batches of every stream in a file that was appended to. Arrow stops at the end of the first."""
     yield from first
-    while (start := stream.read(len(_MAGIC))).strip(b"\0\r\n"):
+    while start := stream.read(len(_MAGIC)):
         offset = stream.seek(-len(start), io.SEEK_CUR)
         if start == _MAGIC:
             raise another_file(source.name, offset)
         if not start.startswith(_MESSAGE_START):
+            if _is_padding(stream):
+                return
             raise RecordKitError(
                 f"{source.name}, byte {offset}: the Arrow stream ends here, but something else follows. "
-                "Cut the file in two at that byte, and convert the parts."
+                "If it is damaged, copy it again. Otherwise cut the file in two at that byte, and convert the parts."
             )
         later = pa.ipc.open_stream(stream, options=options)
         if later.schema != first.schema:
@@ -91,3 +94,10 @@ def _all_streams(
                 "Cut the file in two at that byte, and convert the parts."
             )
         yield from later
+
+
+def _is_padding(stream: BinaryIO) -> bool:
+    """Tell whether only padding is left, after a true end mark. Arrow takes zeroed bytes for the end too."""
+    stream.seek(-len(_END_MARK), io.SEEK_CUR)
+    blocks = iter(lambda: stream.read(1 << 20), b"")
+    return stream.read(len(_END_MARK)) == _END_MARK and not any(block.strip(b"\0\r\n") for block in blocks)
