@@ -51,13 +51,6 @@ class ChunkFile(ABC):
     """With pages, a record can be read without the rest of its chunk, and so may outlive damage to the chunk."""
 
     @abstractmethod
-    def read(self, chunks: Sequence[int], schema: Schema) -> list[Batch | CorruptionError]:
-        """Return each chunk as a batch with its fields as stored, or the error if it is damaged.
-
-        Fields that are not needed to make up `schema` may be left out.
-        """
-
-    @abstractmethod
     def load(self, chunks: Sequence[int], schema: Schema, allocate: Allocate) -> list[Buffers | CorruptionError]:
         """Return each chunk in exactly `schema`, ready to gather from, or the error if it is damaged."""
 

@@ -28,11 +28,8 @@ class Claiming(ChunkFile):
         self.schema, self.fingerprint = rk.Schema({"id": "int64"}), first.to_bytes(16, "little")
         self.records, self.sizes, self.decoded_sizes = (np.full(chunks, each) for each in (2, stored, decoded))
 
-    def read(self, chunks, schema):
-        return [rk.Batch({"id": self.first + 2 * chunk + np.arange(2)}) for chunk in chunks]
-
     def load(self, chunks, schema, allocate):
-        return [buffers_of(batch) for batch in self.read(chunks, schema)]
+        return [buffers_of(rk.Batch({"id": self.first + 2 * chunk + np.arange(2)})) for chunk in chunks]
 
 
 def claiming(sources, chunks, stored, decoded):

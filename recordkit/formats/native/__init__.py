@@ -11,8 +11,9 @@ from recordkit.formats.native.file import NativeFile
 from recordkit.formats.native.frames import END_MAGIC, MAGIC, TRAILER_SIZE
 from recordkit.formats.native.salvage import Salvage, has_frames
 from recordkit.formats.native.sink import NativeSink
-from recordkit.storage.files import InputFile, OutputFile
+from recordkit.storage.files import InputFile, OutputFile, new_block
 from recordkit.tensor.batch import Batch
+from recordkit.tensor.buffers import batch_from_buffers
 
 __all__ = ["MAGIC", "NATIVE", "NativeFile", "looks_native"]
 
@@ -34,14 +35,14 @@ class _Native(Dialect):
     def batches(self, file: InputFile, payload: str | None, progress: Progress | None = None) -> Iterator[Batch]:
         opened, position = self.open(file, payload), 0
         ends = [*opened.chunks["offset"][1:].tolist(), file.size]
-        for chunk in range(len(opened.records)):
-            (batch,) = opened.read([chunk], opened.schema)
-            if isinstance(batch, CorruptionError):
-                raise batch
+        for chunk, records in enumerate(opened.records.tolist()):
+            (buffers,) = opened.load([chunk], opened.schema, new_block)
+            if isinstance(buffers, CorruptionError):
+                raise buffers
             if progress:
                 progress(ends[chunk] - position)
             position = ends[chunk]
-            yield opened.conformed(chunk, batch, opened.schema)
+            yield batch_from_buffers(opened.schema, buffers, records)
 
     def salvage(self, file: InputFile, progress: Progress | None = None) -> Iterator[Batch | Damage]:
         return Salvage(file).parts(progress)

@@ -18,7 +18,6 @@ from recordkit.kernels.checksum import crc32c
 from recordkit.kernels.gather import Buffers
 from recordkit.limits import MAX_CHUNK_BYTES
 from recordkit.storage.files import Allocate, InputFile, new_block
-from recordkit.tensor.batch import Batch
 from recordkit.tensor.buffers import batch_from_buffers, buffers_of
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.schema import Schema
@@ -53,19 +52,11 @@ class NativeFile(ChunkFile):
             if column.name in self.stored_bytes:
                 self.stored_bytes[column.name] += size
 
-    def read(self, chunks: Sequence[int], schema: Schema) -> list[Batch | CorruptionError]:
-        return [
-            item if isinstance(item, CorruptionError) else batch_from_buffers(*item, int(self.records[chunk]))
-            for chunk, item in zip(chunks, self._decode(chunks, schema, new_block), strict=True)
-        ]
-
     def load(self, chunks: Sequence[int], schema: Schema, allocate: Allocate) -> list[Buffers | CorruptionError]:
-        decoded = self._decode(chunks, schema, allocate)
-        return [self._in_schema(chunk, item, schema) for chunk, item in zip(chunks, decoded, strict=True)]
+        return self._decode(chunks, schema, allocate, lengths_only=False)
 
     def load_lengths(self, chunks: Sequence[int], schema: Schema) -> list[list[np.ndarray] | CorruptionError]:
-        decoded = self._decode(chunks, schema, new_block, lengths_only=True)
-        loaded = [self._in_schema(chunk, item, schema) for chunk, item in zip(chunks, decoded, strict=True)]
+        loaded = self._decode(chunks, schema, new_block, lengths_only=True)
         return [item if isinstance(item, CorruptionError) else item[0].offsets for item in loaded]
 
     def picks_per_chunk(self, schema: Schema) -> float:
@@ -95,8 +86,8 @@ class NativeFile(ChunkFile):
         return buffers_of(self.conformed(chunk, batch_from_buffers(*item, int(self.records[chunk])), schema))
 
     def _decode(
-        self, chunks: Sequence[int], schema: Schema, allocate: Allocate, lengths_only: bool = False
-    ) -> list[Decoded | CorruptionError]:
+        self, chunks: Sequence[int], schema: Schema, allocate: Allocate, lengths_only: bool
+    ) -> list[Buffers | CorruptionError]:
         locations, body_bytes, data_bytes = [], 0, 0
         for chunk in chunks:
             offset, head_size, body_size, records, data_size, checksum = self.chunks.item(chunk)
@@ -110,7 +101,8 @@ class NativeFile(ChunkFile):
         in_place = (self.codec == "none" or body_bytes > 0.9 * data_bytes) and (share == 1 or not whole)
         decoder = _decoder(self.columns, schema, lengths_only)
         decode = functools.partial(decoder.decode, allocate=allocate, whole=whole, in_place=in_place)
-        return read_twice_if_damaged(self.file, locations, decode)
+        decoded = read_twice_if_damaged(self.file, locations, decode)
+        return [self._in_schema(chunk, item, schema) for chunk, item in zip(chunks, decoded, strict=True)]
 
 
 def _counted_as(type: FieldType) -> tuple[object, ...]:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from recordkit.errors import BadValueError, CorruptionError, RecordKitError
-from recordkit.formats.base import ChunkFile, Progress, Result, read_twice_if_damaged
+from recordkit.formats.base import ChunkFile, Progress, read_twice_if_damaged
 from recordkit.formats.containers.base import Container, Short
 from recordkit.formats.containers.content import FileContent
 from recordkit.formats.payloads.base import Decoder
@@ -27,7 +27,7 @@ from recordkit.storage.files import Allocate, ByteRange, InputFile
 from recordkit.tensor.batch import Batch, assemble_batch
 from recordkit.tensor.buffers import buffers_of
 from recordkit.tensor.schema import Field, Schema
-from recordkit.tensor.values.conform import conform, needed_fields
+from recordkit.tensor.values.conform import needed_fields
 from recordkit.threads import fork_count
 
 _ABSENT_VALUE_BYTES = 9  # Even an absent value takes an offset and a null code.
@@ -82,10 +82,6 @@ class ScannedFile(ChunkFile):
         if not rows and survey.is_guess:
             self.schema = Schema()  # An empty shard must add no field to the schema of its neighbours.
 
-    def read(self, chunks: Sequence[int], schema: Schema) -> list[Batch | CorruptionError]:
-        fields = needed_fields(self.schema, schema)
-        return self._decode(chunks, lambda chunk, records: conform(self._batch(chunk, records, fields), fields))
-
     def load(self, chunks: Sequence[int], schema: Schema, allocate: Allocate) -> list[Buffers | CorruptionError]:
         # A lone field stays dense, since its offsets may be wanted as lengths.
         rare = [field for field in schema.fields if field in self._rare_fields] if len(schema) > 1 else []
@@ -93,17 +89,16 @@ class ScannedFile(ChunkFile):
         fields = needed_fields(self.schema, usual)
 
         def load(chunk: int, records: Spans) -> Buffers:
-            batch = self._batch(chunk, records, fields)
+            batch = decoded_batch(self.file.name, self._decoder, records, fields, int(self.records[chunk]))
             dense = iter(buffers_of(self.conformed(chunk, batch, _keeping_narrow(usual, batch.schema))))
             sparse = dict(zip(rare, self._decoder.decode_rare(records, rare), strict=True))
             return [sparse.get(field) or next(dense) for field in schema.fields]
 
         return self._decode(chunks, load)
 
-    def _batch(self, chunk: int, records: Spans, fields: Schema) -> Batch:
-        return decoded_batch(self.file.name, self._decoder, records, fields, int(self.records[chunk]))
-
-    def _decode(self, chunks: Sequence[int], decode: Callable[[int, Spans], Result]) -> list[Result | CorruptionError]:
+    def _decode(
+        self, chunks: Sequence[int], decode: Callable[[int, Spans], Buffers]
+    ) -> list[Buffers | CorruptionError]:
         known = {chunk: self._damage.get(self._offsets[chunk]) for chunk in chunks}
         sound = [chunk for chunk in chunks if not known[chunk]]
         fetched = dict(zip(sound, read_twice_if_damaged(self.file, sound, self._fetch), strict=True))
@@ -141,8 +136,8 @@ class ScannedFile(ChunkFile):
         return CorruptionError(self.file.name, offset if self.is_seekable else 0, cause, remedy)
 
     def _decode_chunk(
-        self, chunk: int, data: np.ndarray | CorruptionError, decode: Callable[[int, Spans], Result]
-    ) -> Result | CorruptionError:
+        self, chunk: int, data: np.ndarray | CorruptionError, decode: Callable[[int, Spans], Buffers]
+    ) -> Buffers | CorruptionError:
         if isinstance(data, CorruptionError):
             return data
         try:
