@@ -63,6 +63,10 @@ class ChunkFile(ABC):
         """Return how many records can be read one by one in the time that it takes to load a chunk."""
         return 1.0
 
+    def value_counts(self, name: str) -> np.ndarray | None:
+        """Return how many values each chunk has in a ragged field, if the index tells. Those of a blob are bytes."""
+        return None
+
     def conformed(self, chunk: int, batch: Batch, schema: Schema) -> Batch:
         try:
             return conform(batch, schema)

@@ -118,8 +118,8 @@ def refuse_too_long(view: View, lengths: np.ndarray, name: str, budget: float) -
         if lengths.dtype != np.int32:
             has, remedy = f"{name}={length}", "too_long='skip'"
         raise RecordKitError(
-            f"{view.name_of(over[0])} has {has}, more than max_tokens={budget}. In all, {len(over):,} are too long. "
-            f"Raise max_tokens to {math.ceil(lengths.max())}, or pass {remedy}."
+            f"{view.name_of(over[0], name)} has {has}, more than max_tokens={budget}. In all, {len(over):,} are too "
+            f"long. Raise max_tokens to {math.ceil(lengths.max())}, or pass {remedy}."
         )
 
 
@@ -183,16 +183,13 @@ def _lengths_in(tensor: LoDTensor) -> np.ndarray:
 def _stated_lengths(view: View, numbers: np.ndarray, name: str) -> Measured:
     """Read a field, such as a duration, that holds each record's length."""
     (batch,), lost = view.pick(numbers, one_batch(numbers))
-    lengths, places, (codes,) = (
-        np.zeros(len(numbers)),
-        np.delete(np.arange(len(numbers)), list(lost)),
-        nulls_of(batch[name]),
-    )
+    lengths, places = np.zeros(len(numbers)), np.delete(np.arange(len(numbers)), list(lost))
+    (codes,) = nulls_of(batch[name])
     lengths[places] = batch[name].data if codes is None else np.where(codes, np.nan, batch[name].data)
     if len(wrong := np.flatnonzero(~(np.isfinite(lengths) & (lengths >= 0)))):
         value = batch[name][int(places.searchsorted(wrong[0]))]
         raise RecordKitError(
-            f"{view.name_of(numbers[wrong[0]])} has {name}={value}, which is no length. "
+            f"{view.name_of(numbers[wrong[0]], name)} has {name}={value}, which is no length. "
             "Leave out such records with filter(), or name another field with length_of=."
         )
     return Measured(lengths, lost)

@@ -116,10 +116,10 @@ class View(ABC):
         within = sizes[chunks] * (numbers - self.starts[chunks]) // np.append(self.counts, 1)[chunks]
         return offsets_from_lengths(sizes)[chunks] + within
 
-    def name_of(self, number: int) -> str:
-        """Return a record's place, to start a message with."""
-        file = self.files[self.file_numbers(self.chunks_of(np.array([number])))[0]]
-        return f"{file.file.name}: record {number} of the dataset"
+    def name_of(self, number: int, field: str) -> str:
+        """Return where a record has a field, to start a message with. A row of many pieces gets only its number."""
+        places = self.addresses(number := int(number), field)
+        return str(places[0]) if len(places) == 1 else f"Record {number} of the dataset"
 
     def addresses(self, number: int, field: str | None) -> list[Address]:
         return [Address(file, record, number) for file, record in self.stored_at(number, field)]

@@ -54,9 +54,6 @@ class Derived(View):
     def file_numbers(self, chunks: np.ndarray) -> np.ndarray:
         return np.zeros_like(chunks)
 
-    def name_of(self, number: int) -> str:
-        return f"Record {number} of the dataset"
-
     def has_pages(self, chunk: int) -> bool:
         return True
 

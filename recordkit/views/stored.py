@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from itertools import chain, pairwise
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -88,14 +88,10 @@ class Stored(View):
 
     def known_totals(self, name: str) -> np.ndarray:
         totals, type = super().known_totals(name), self._whole_schema[name]
+        form = type.depth, type.shape, type.is_number
         for file, first in zip(self.files, self._first_chunks.tolist(), strict=False):
-            stored = file.schema.get(name) if isinstance(file, NativeFile) else None
-            is_alike = stored and (stored.depth, stored.shape, stored.is_number) == (
-                type.depth,
-                type.shape,
-                type.is_number,
-            )
-            if is_alike and all(type.shape) and (counts := cast(NativeFile, file).value_counts(name)) is not None:
+            is_alike = (own := file.schema.get(name)) and (own.depth, own.shape, own.is_number) == form
+            if is_alike and all(type.shape) and (counts := file.value_counts(name)) is not None:
                 totals[first : first + len(counts)] = counts // math.prod(type.shape)
         return totals
 

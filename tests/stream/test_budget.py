@@ -10,7 +10,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The stream truncates")
 
 
 def test_a_record_over_the_budget_is_reported_before_the_first_batch(dataset_of):
-    with pytest.raises(rk.RecordKitError, match=r"a\.rio: record 3 .* 10 rows in 'tokens'.*max_tokens=9.*too_long"):
+    with pytest.raises(rk.RecordKitError, match=r"a\.rio, record 3 has 10 rows in 'tokens'.*max_tokens=9.*too_long"):
         next(iter(dataset_of(61).stream(max_tokens=9)))
 
 
@@ -55,7 +55,7 @@ def pairs(tmp_path):
 
 def test_each_field_of_a_list_is_held_to_the_budget(pairs):
     assert [len(batch) for batch in pairs.stream(max_tokens=9, length_of=["ids", "target"])] == [2, 1, 2, 1]
-    with pytest.raises(rk.RecordKitError, match=r"record 2 .* 8 rows in 'target'"):
+    with pytest.raises(rk.RecordKitError, match=r"record 2 has 8 rows in 'target'"):
         len(pairs[3:].stream(max_tokens=7, length_of=["ids", "target"]))
 
 
@@ -91,7 +91,7 @@ def test_a_number_may_be_the_length(pairs):
 @pytest.mark.parametrize(
     ("value", "options", "message"),
     [
-        (None, {}, "record 1 .* has x=None"),
+        (None, {}, "record 1 has x=None"),
         (-1.0, {}, "has x=-1.0, which is no length"),
         (float("nan"), {}, "has x=nan"),
         (12.5, {}, "has x=12.5, more than max_tokens=9.* to 13"),

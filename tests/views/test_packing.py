@@ -150,7 +150,7 @@ def test_a_mix_of_packings_is_a_mix_by_tokens(tmp_path):
 
 def test_what_is_too_long_is_refused_or_counted(tmp_path):
     dataset = of_lengths(tmp_path / "a.rio", [3, 25, 4, 12])
-    with pytest.raises(rk.RecordKitError, match=r"a\.rio: record 1 .* 25 rows.* 2 are too long"):
+    with pytest.raises(rk.RecordKitError, match=r"a\.rio, record 1 has 25 rows.* 2 are too long"):
         dataset.pack(10)
     for too_long, lost in [("skip", 37), ("truncate", 17)]:
         with pytest.warns(rk.RecordKitWarning, match=f"{too_long}s 2 of 4 records.* {lost} of 44 tokens") as caught:

@@ -66,7 +66,6 @@ class NativeFile(ChunkFile):
         return (sum(sizes) + _VISIT_BYTES) / (sum(pages) + _VISIT_BYTES)
 
     def value_counts(self, name: str) -> np.ndarray | None:
-        """Return how many values each chunk has in a ragged field, if the footer tells. Those of a blob are bytes."""
         field, counts = self.schema.field(name), np.zeros(len(self.records), np.int64)
         if not field.type.depth or (any(field.lists) and len(self.columns) > len(self.schema)):
             return None  # A chunk that lacks the field has a null for each object in the lists around it.

@@ -118,9 +118,9 @@ class BestFit(Strategy):
         over = np.flatnonzero(lengths > self.length)
         if len(over) and self._too_long == "raise":
             raise RecordKitError(
-                f"{self.view.name_of(over[0])} has {lengths[over[0]]} rows in {self.names[0]!r}, more than the "
-                f"{self.length} of a packed row. In all, {len(over):,} are too long. Pack to {lengths.max()}, or pass "
-                "too_long='split', 'truncate' or 'skip'."
+                f"{self.view.name_of(over[0], self.names[0])} has {lengths[over[0]]} rows in {self.names[0]!r}, more "
+                f"than the {self.length} of a packed row. In all, {len(over):,} are too long. Pack to {lengths.max()}, "
+                "or pass too_long='split', 'truncate' or 'skip'."
             )
         if len(over) and self._too_long != "split":
             total, lost = lengths.sum(dtype=np.int64), (lengths[over] - self._kept(lengths[over])).sum(dtype=np.int64)

@@ -88,7 +88,7 @@ class Concat(Strategy):
         before = offsets_from_lengths(lengths)
         if (wrong := before[bounds[1:]] - before[bounds[:-1]] != totals).any():
             raise RecordKitError(
-                f"{view.name_of(view.starts[chunks[wrong.argmax()]])} starts a chunk that has another number of tokens "
-                "than its file's footer says. Convert the file again."
+                f"{view.name_of(view.starts[chunks[wrong.argmax()]], self.names[0])} starts a chunk that has another "
+                "number of tokens than its file's footer says. Convert the file again."
             )
         return numbers, before[:-1] + np.repeat(origins - before[bounds[:-1]], counts), lengths, lost

@@ -109,8 +109,9 @@ class Strategy(ABC):
             if differs.any():
                 at = differs.argmax()
                 raise RecordKitError(
-                    f"{self.view.name_of(numbers[at])} has {lengths[at]} rows in {self.names[0]!r}, but {others[at]} "
-                    f"in {name!r}. The fields of length_of are cut together, so name only equally long ones."
+                    f"{self.view.name_of(numbers[at], name)} has {lengths[at]} rows in {self.names[0]!r}, but "
+                    f"{others[at]} in {name!r}. The fields of length_of are cut together, "
+                    "so name only equally long ones."
                 )
         return Measured(lengths, lost)
 
