@@ -15,7 +15,7 @@ import numpy as np
 from recordkit.conversion.base_dataset import BaseDataset
 from recordkit.conversion.ownership import Ownership
 from recordkit.conversion.shard_folder import APPEND_MARK, ShardFolder, ShardTarget
-from recordkit.conversion.sources.base import BATCH_BYTES, warn
+from recordkit.conversion.sources.base import warn
 from recordkit.conversion.targets import Format, Written, choose_format
 from recordkit.dataset import opening
 from recordkit.dataset.dataset import Dataset, view_of
@@ -140,7 +140,7 @@ class AppendTarget(ShardTarget):
         """Compare the values, since a retry starts from the grown schema and so may store them in other bytes."""
 
         def records(shards: Sequence[Shard]) -> Iterator[str]:
-            for batch in batches_in_order(view_of(self._open(self._paths(shards))), BATCH_BYTES):
+            for batch in batches_in_order(view_of(self._open(self._paths(shards)))):
                 yield from map(repr, conform(batch, schema).tolist())  # As text, NaN equals itself.
 
         if sum(shard.records for shard in ones) != sum(shard.records for shard in others):
@@ -168,7 +168,7 @@ def _check_readable(dataset: Dataset, changed: Sequence[Field], schema: Schema, 
     keys = {field.path[0] for field in changed}
     stored, wanted = (Schema(f for f in each.fields if f.path[0] in keys) for each in (dataset.schema, schema))
     first = 0
-    for batch in batches_in_order(view_of(dataset).with_schema(stored), BATCH_BYTES):
+    for batch in batches_in_order(view_of(dataset).with_schema(stored)):
         try:
             conform(batch, wanted)
             for field in changed:

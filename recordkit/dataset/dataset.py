@@ -61,7 +61,7 @@ class Dataset(Streamable):
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Yield each record in order, as `dataset[i]` gives it. `stream` is the fast way."""
-        for batch in batches_in_order(self._view, 1):  # A chunk at a time, since Python values take much memory.
+        for batch in batches_in_order(self._view, by_chunk=True):  # Python values take much memory.
             yield from _records(batch)
 
     def take(self, indices: Sequence[int] | np.ndarray) -> Batch:
@@ -133,7 +133,7 @@ class Dataset(Streamable):
         from recordkit.tensor.arrow import arrow_from_batch
 
         to_arrow = functools.partial(arrow_from_batch, notes=by_field(self.metadata, NOTES_KEY))
-        batches = map(to_arrow, batches_in_order(self._view, reading.BATCH_BYTES))
+        batches = map(to_arrow, batches_in_order(self._view))
         reader = pa.RecordBatchReader.from_batches(to_arrow(empty_batch(self.schema)).schema, batches)
         return reader.__arrow_c_stream__(requested_schema)
 

@@ -17,7 +17,7 @@ from recordkit.tensor.lod import LoDTensor, nulls_of
 from recordkit.tensor.schema import Schema
 from recordkit.tensor.types import FieldType
 from recordkit.views.base import View
-from recordkit.views.reading import BATCH_BYTES, batches_in_order
+from recordkit.views.reading import batches_in_order
 
 PERCENTILES = (50, 90, 99)
 _MOST_COUNTED, _MOST_COUNTED_EACH = 1 << 22, 1 << 16  # distinct values, in all fields and in one
@@ -53,7 +53,7 @@ def statistics(
         name: _FieldStatistics(type, class_names_of(metadata, name), capacity) for name, type in view.schema.items()
     }
     done, total = 0, len(view)
-    for batch in batches_in_order(view, BATCH_BYTES):
+    for batch in batches_in_order(view):
         for name, tensor in batch.items():
             fields[name].add(tensor)
         done += len(batch)

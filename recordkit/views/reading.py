@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -31,12 +30,10 @@ from recordkit.tensor.buffers import buffers_of
 from recordkit.tensor.offsets import offsets_from_lengths
 from recordkit.tensor.origin import Address, Locator
 from recordkit.tensor.schema import least_record_bytes, width_factor
-from recordkit.threads import REMOTE_THREADS, ThreadPool, ordered_map
+from recordkit.threads import REMOTE_THREADS, ThreadPool
 from recordkit.views.base import View
 
-BATCH_BYTES = 4 << 20
-"""A pass over a whole view reads about this much at a time."""
-
+_BATCH_BYTES = 4 << 20  # A pass over a whole view reads about this much at a time.
 _REMOTE_CHUNKS_PER_TASK = 8
 _PICK_TASK_BYTES = 2 << 20  # Less work than loading this much is done sooner than another thread starts.
 _LONG_RECORD_BYTES = 32 << 10
@@ -91,48 +88,42 @@ def load_or_rescue(view: View, task: np.ndarray, allocate: Allocate) -> list[Loa
     return loaded
 
 
-def _chunk_ranges(view: View, size: int) -> Iterator[tuple[int, int]]:
-    """Cut the chunks into ranges of about `size` bytes. Even an empty view has one, so that its schema shows."""
-    cuts = np.flatnonzero(np.diff(np.cumsum(view.sizes) // size)) + 1
-    return itertools.pairwise([0, *cuts.tolist(), len(view.sizes)])
-
-
 def read_chunks(view: View, start: int, stop: int) -> Batch:
     """Return the records of the chunks from `start` up to `stop`."""
-    return concat_batches(
-        [each.whole()[0] for each in _picked_in_order(view, start, stop)] or [empty_batch(view.schema)]
-    )
+    return concat_batches([_batch(*part) for part in _parts(view, start, stop)] or [empty_batch(view.schema)])
 
 
-def _picked_in_order(view: View, start: int, stop: int) -> list[Picked]:
-    chunks, numbers = start + np.flatnonzero(view.counts[start:stop]), np.arange(*view.starts[[start, stop]])
-    if not is_worth_loading(view, len(chunks), len(numbers)):
-        return [_picked(view, numbers)]
-    return [_picked(_loaded(view, task), references_to(view, task)) for task in tasks_of(view, chunks)]
+def _parts(view: View, start: int, stop: int) -> Iterator[tuple[View | LoadedChunks, np.ndarray]]:
+    """Yield, in order, what to pick from and what to choose there, to get the records of a range of chunks."""
+    chunks, (first, last) = start + np.flatnonzero(view.counts[start:stop]), view.starts[[start, stop]]
+    if is_worth_loading(view, len(chunks), last - first):
+        yield from ((_loaded(view, task), references_to(view, task)) for task in tasks_of(view, chunks))
+    else:
+        yield view, np.arange(first, last)
 
 
-def batches_in_order(view: View, size: int, threads: int | None = None) -> Iterator[Batch]:
-    """Yield all the records, about `size` bytes at a time. Even an empty view has a batch, so that its schema shows.
+def batches_in_order(view: View, threads: int | None = None, by_chunk: bool = False) -> Iterator[Batch]:
+    """Yield all the records, a few megabytes or a chunk at a time. An empty view has a batch too, for its schema.
 
     Without `threads`, nothing is read ahead. Damage is raised after the records before it.
     """
-    size = int(size * width_factor(len(view.schema)))
+    size = 1 if by_chunk else int(_BATCH_BYTES * width_factor(len(view.schema)))
     # The fields that a chunk lacks take nothing in the file, but may take gigabytes in one batch.
     step = max(1, max(size, MAX_ABSENT_BYTES) // max(least_record_bytes(view.schema), 1))
 
     def read(span: tuple[int, int]) -> Iterable[Picked]:
         start, stop = span
-        if view.starts[stop] - view.starts[start] <= 2 * step:
-            parts = _picked_in_order(view, start, stop)
-            is_whole = not any(part.lost for part in parts)
-            return [Picked([concat_batches([part.batches[0] for part in parts])], {})] if is_whole else parts
-        tasks = tasks_of(view, start + np.flatnonzero(view.counts[start:stop]))
-        loaded = [(_loaded(view, task), references_to(view, task)) for task in tasks]
-        return (_picked(each, rows[at : at + step]) for each, rows in loaded for at in range(0, len(rows), step))
+        if view.starts[stop] - view.starts[start] > 2 * step:
+            sources = list(_parts(view, start, stop))
+            return (_picked(each, rows[at : at + step]) for each, rows in sources for at in range(0, len(rows), step))
+        parts = list(itertools.starmap(_picked, _parts(view, start, stop)))
+        is_whole = not any(part.lost for part in parts)
+        return [Picked([concat_batches([part.batches[0] for part in parts])], {})] if is_whole else parts
 
-    spans = (span for span in _chunk_ranges(view, size) if view.starts[span[0]] < view.starts[span[1]])
-    with contextlib.closing(ordered_map(read, spans, threads) if threads else (read(span) for span in spans)) as parts:
-        for picked in itertools.chain.from_iterable(parts):
+    bounds = [0, *(np.flatnonzero(np.diff(np.cumsum(view.sizes) // size)) + 1).tolist(), len(view.sizes)]
+    spans = ((start, stop) for start, stop in itertools.pairwise(bounds) if view.starts[start] < view.starts[stop])
+    with loading_pool([view], threads) as pool:
+        for picked in itertools.chain.from_iterable((pool.ordered if threads else map)(read, spans)):
             yield from picked.until_lost()
     if not len(view):
         yield empty_batch(view.schema)
@@ -142,10 +133,9 @@ def one_value_each(view: View, function: Callable[[Batch], np.ndarray], dtype: t
     """Return what a function gives for each record. It is called in order, on this thread, and with no empty batch."""
     values: np.ndarray = np.empty(len(view), dtype)
     done, threads = 0, min(loading_pool([view]).threads, _MOST_BATCHES_AHEAD)
-    for batch in batches_in_order(view, BATCH_BYTES, threads) if len(view) else ():
-        values[done : done + len(batch)] = function(
-            set_origin(batch, (ViewLocator(view), range(done, done + len(batch))))
-        )
+    for batch in batches_in_order(view, threads) if len(view) else ():
+        set_origin(batch, (ViewLocator(view), range(done, done + len(batch))))
+        values[done : done + len(batch)] = function(batch)
         done += len(batch)
     return values
 
@@ -157,9 +147,8 @@ def take(view: View, numbers: np.ndarray) -> Batch:
     # Joining the threads' parts of long records would be as much work as reading them.
     if is_little or (view.record_bytes > max(_LONG_RECORD_BYTES, notes) and not view.is_remote):
         return _batch(view, numbers)
-    if (
-        2 * len(numbers) < len(view.counts) and not view.is_remote
-    ):  # Few share a chunk, so any division of them will do.
+    # Where few records share a chunk, any division of them will do.
+    if 2 * len(numbers) < len(view.counts) and not view.is_remote:
         with loading_pool([view]) as pool:
             count = int(min(pool.threads, len(numbers), len(numbers) * view.pick_bytes // _PICK_TASK_BYTES + 1))
             return concat_batches(pool.share(functools.partial(_batch, view), np.array_split(numbers, count)))
@@ -243,4 +232,4 @@ def _picked(source: View | LoadedChunks, chosen: np.ndarray) -> Picked:
 
 
 def _batch(source: View | LoadedChunks, chosen: np.ndarray) -> Batch:
-    return source.pick(chosen, one_batch(chosen)).whole()[0]
+    return _picked(source, chosen).whole()[0]

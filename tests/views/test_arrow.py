@@ -16,7 +16,7 @@ from tests.views.model import CUT, corpus, listed
 def test_it_is_lazy_and_can_be_read_again(corpus_of):
     dataset = corpus_of(120)
     with (
-        mock.patch("recordkit.views.reading.BATCH_BYTES", 1),
+        mock.patch("recordkit.views.reading._BATCH_BYTES", 1),
         mock.patch.object(Stored, "load", autospec=True, side_effect=Stored.load) as load,
     ):
         first, second = (pa.RecordBatchReader.from_stream(dataset) for _ in range(2))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from recordkit.conversion.sources.base import BATCH_BYTES, Reading, Rows, Source, numbered
+from recordkit.conversion.sources.base import Reading, Rows, Source, numbered
 from recordkit.dataset import opening
 from recordkit.dataset.dataset import Dataset, stored_metadata_of, view_of
 from recordkit.tensor.batch import Batch
@@ -25,8 +25,7 @@ def rows_of_dataset(source: Source, reading: Reading, dataset: Dataset) -> Itera
         view = view.with_schema(Schema(field for field in dataset.schema.fields if source.options.wants(field.name)))
 
     def batches() -> Iterator[Batch]:
-        jobs = source.options.jobs if view.is_seekable else 1
-        for batch in batches_in_order(view, BATCH_BYTES, jobs):
+        for batch in batches_in_order(view, source.options.jobs):
             reading.advance((source.size or 0) * len(batch) // max(len(dataset), 1))
             yield batch
 
