@@ -57,6 +57,7 @@ class Cursor:
         self.planner, self.batching, self.epochs = planner, batching, epochs
         self.followers: Followers | None = None
         self.skipped_records = self._skipped_before_start = 0
+        self._whole_epoch = ((0, planner.order.ordering.epoch_size),)
         self.move_to(self.start_of(0, planner.order.version))
 
     @property
@@ -118,7 +119,7 @@ class Cursor:
         appends = dict.fromkeys(tuple(paths) for view in self.planner.order.views for paths in view.appends)
         saved.require_order(self.planner.order.ordering, self._fingerprint(), list(appends))
         position = saved.position
-        is_begun = position.step or position.ranges != self.start_of(0, 1).ranges
+        is_begun = position.step or position.ranges != self._whole_epoch
         is_alike = dataclasses.replace(saved.batching, world_size=self.batching.world_size) == self.batching
         if is_begun and not is_alike and (saved.batching.by_length or self.batching.by_length):
             raise UsageError(
@@ -161,7 +162,7 @@ class Cursor:
     def _epochs_from(self, position: Position, every: int = 1, first: int = 0) -> Iterator[Epoch]:
         while True:
             plan, done = self.plan(position), position.epochs_done + 1
-            if self.epochs is None and not plan.steps and position.ranges == self.start_of(0, 1).ranges:
+            if self.epochs is None and not plan.steps and position.ranges == self._whole_epoch:
                 raise UsageError(
                     f"An epoch of these {position.ranges[0][1]} records has no batches, so an endless loop would hang. "
                     "Use more data, smaller batches or drop_last=False."
@@ -185,7 +186,7 @@ class Cursor:
         self.skipped_records = self._skipped_before_start
 
     def start_of(self, epoch: int, version: int, epochs_done: int = 0) -> Position:
-        return Position(version, epoch, ((0, self.planner.order.ordering.epoch_size),), 0, epochs_done)
+        return Position(version, epoch, self._whole_epoch, 0, epochs_done)
 
     def _fingerprint(self) -> str:
         fingerprints = b"".join(view.fingerprint for view in self.planner.order.views)

@@ -227,7 +227,7 @@ class Walk:
     The loop reads one record in `every` of those that it walks past, as other processes take the other batches.
     """
 
-    def __init__(self, order: EpochOrder, every: int = 1, may_hold: bool = True) -> None:
+    def __init__(self, order: EpochOrder, every: int, may_hold: bool) -> None:
         self.order, self._every, self._may_hold = order, every, may_hold
         self._windows: dict[int, tuple[Window, Window | None]] = {}
         self._arranged: dict[int, tuple[int, np.ndarray]] = {}

@@ -136,8 +136,8 @@ class Stream:
 
     def _ordered_and_batched(self, order: EpochOrder, epochs: Iterator[Epoch]) -> Iterator[BatchReferences]:
         walk, to_read = None, functools.partial(self._cursor.to_read, rank=self._rank)
+        may_hold = not (self._cursor.batching.by_length and pools_span_windows(order))
         for epoch in epochs:
-            may_hold = not (self._cursor.batching.by_length and pools_span_windows(order))
             walk = walk or Walk(order, epoch.steps.step, may_hold)
             later = list if epoch.following.is_between_loops else functools.partial(to_read, epoch.following)
             segments = epoch.plan.segments(walk, self._rank, epoch.position.step, epoch.position.epoch, later)
