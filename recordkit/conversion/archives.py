@@ -20,14 +20,14 @@ from recordkit.conversion.compression import split_ending, uncounted
 from recordkit.conversion.folders import is_input
 from recordkit.conversion.sources.base import Source
 from recordkit.conversion.sources.concatenation import another_file
-from recordkit.conversion.sources.kinds import MEDIA_FIELDS, TABLE_KINDS, kind_by_extension
+from recordkit.conversion.sources.kinds import MEDIA_FIELDS, TABLE_KINDS, kind_by_extension, kind_by_name
 from recordkit.conversion.tars import content_of, files_in_tar
 from recordkit.errors import RecordKitError, StorageError
 from recordkit.formats.registry import has_recordio_name
 from recordkit.limits import MAX_NESTING
 from recordkit.storage import Storage
 from recordkit.storage.failures import explained
-from recordkit.storage.paths import is_web
+from recordkit.storage.paths import is_web, split_query
 
 _MEMBER_MAGIC = b"PK\x03\x04"
 _ARCHIVE_NAME = re.compile(r"\.(?:zip|tgz|tar(?:\.(?:gz|zstd?|bz2|xz))?)(?=/|\Z)", re.IGNORECASE)
@@ -38,9 +38,9 @@ _LOOK_AT_FILES, _LOOK_AT_BYTES = 32, 8 << 20
 
 def split_inner_path(storage: Storage, path: str) -> tuple[str, str] | None:
     """Split a path or glob that leads into an archive, such as `data.zip/train.csv`. Return None for any other."""
-    address, mark, query = path.partition("?") if is_web(path) else (path, "", "")
+    address, query = split_query(path)
     for match in _ARCHIVE_NAME.finditer(address):
-        archive, inner = address[: match.end()] + mark + query, address[match.end() :].lstrip("/")
+        archive, inner = address[: match.end()] + query, address[match.end() :].lstrip("/")
         if inner and storage.exists(archive) and not storage.is_folder(archive):
             return archive, unquote(inner) if is_web(path) else inner
     return None
@@ -93,7 +93,7 @@ def _holds_records(name: str) -> bool:
 
 def _is_one_document(names: list[str]) -> bool:
     """Tell whether there is just one file, which could be converted by itself and is not numbered as samples are."""
-    if len(names) != 1 or kind_by_extension(split_ending(names[0])[0]) in (None, *MEDIA_FIELDS):
+    if len(names) != 1 or kind_by_name(names[0]) in (None, *MEDIA_FIELDS):
         return False
     return not re.search(r"(?:(?:\A|/)\d+|\d{3})\.[^/]*\Z", names[0])
 

@@ -10,10 +10,14 @@ import numpy as np
 
 from recordkit.conversion.bad_rows import admit_good_rows, reject_row
 from recordkit.conversion.blobs import BadFileError
-from recordkit.conversion.compression import split_ending
 from recordkit.conversion.root import Root
 from recordkit.conversion.sources.base import Reading, Rows, Source, batch_from_columns, parts_below, warn
-from recordkit.conversion.sources.kinds import MEDIA_FIELDS, is_metadata_table, kind_by_extension, module_of
+from recordkit.conversion.sources.kinds import (
+    MEDIA_FIELDS,
+    is_metadata_table,
+    kind_by_name,
+    module_of,
+)
 from recordkit.conversion.sources.media_folders import rows_of_files
 from recordkit.dataset.display import counted
 from recordkit.errors import RecordKitError
@@ -71,7 +75,7 @@ class _Tables:
             Source(
                 join(source.name, "/".join(parts_below(source.path, path))),
                 path,
-                str(kind_by_extension(split_ending(path)[0])),
+                str(kind_by_name(path)),
                 dataclasses.replace(options, columns=wanted),
                 source.storage,
             )

@@ -18,7 +18,7 @@ from recordkit.conversion.lakehouse import TableError, doubts_about_table
 from recordkit.conversion.remarks import Remarks
 from recordkit.conversion.sources import megatron
 from recordkit.conversion.sources.base import Source
-from recordkit.conversion.sources.kinds import KINDS, NAMES, kind_by_extension
+from recordkit.conversion.sources.kinds import KINDS, NAMES, kind_by_name
 from recordkit.conversion.spool import temporary_copy
 from recordkit.dataset.shards import MANIFEST, is_data
 from recordkit.errors import CorruptionError, RecordKitError, UsageError
@@ -28,7 +28,7 @@ from recordkit.formats.registry import detect, is_recordio
 from recordkit.storage import Storage, base_name
 from recordkit.storage.failures import explained
 from recordkit.storage.files import InputFile
-from recordkit.storage.paths import has_wildcards, is_web
+from recordkit.storage.paths import has_wildcards, split_query
 
 _PIPE_HEAD_BYTES = 1 << 20  # This much is needed, as bzip2 gives nothing before its first block ends.
 _ARCHIVES = ("zip", "tar")
@@ -108,14 +108,16 @@ class Finder:
         if self.kind in (None, "megatron") and not head.startswith(MAGIC) and (pair := megatron.paired(source, head)):
             return [pair]
         # Native files may have any name, and the other dialects any that is not taken.
-        if self.kind is None and (head.startswith(MAGIC) or (not _kind_by_name(source) and is_recordio(file))):
+        if self.kind is None and (
+            head.startswith(MAGIC) or (not kind_by_name(base_name(source.name)) and is_recordio(file))
+        ):
             return [dataclasses.replace(source, kind="recordio")]
         source = dataclasses.replace(source, kind=self._kind_of(source, head) or self._last_resort(source, file))
         return self._in_archive(source) if source.kind in _ARCHIVES else [source]
 
     def _kind_of(self, source: Source, head: bytes) -> str | None:
         """Return the kind of an input that starts with these stored bytes, or "zip" or "tar" for an archive."""
-        by_name = _kind_by_name(source)
+        by_name = kind_by_name(base_name(source.name))
         found = _format_inside(source) if by_name is None and compression_of(head) else foreign_format(head)
         by_content = found.kind if found else None
         if found is WORKBOOK:
@@ -126,7 +128,7 @@ class Finder:
             return self.kind or by_content
         if by_name == "webdataset" and found and found.title == "text":
             # pandas gives the file within `train.csv.tar.gz` that same name.
-            return self.kind or kind_by_extension(split_ending(archives.without_archive_ending(source.name))[0])
+            return self.kind or kind_by_name(archives.without_archive_ending(source.name))
         if by_content == "tar" or by_name == "webdataset":
             if self.kind is not None:
                 return "webdataset" if self.kind == "webdataset" else "tar"
@@ -168,7 +170,7 @@ class Finder:
         # The extension is cut off too, so that `train.rec` brings its `train.idx`.
         prefix = "" if self.loads_files else re.split(r"[*?\[.]", inner)[0]
         folder = self.stack.enter_context(archives.unpacked(archive, prefix))
-        name = archive.name.partition("?")[0] if is_web(archive.name) else archive.name
+        name = split_query(archive.name)[0]
         finder = dataclasses.replace(self, remarks=Remarks(), depth=self.depth + 1)
         start = os.path.join(folder, inner) if inner else archives.innermost(folder)
         if not inner and start != folder:
@@ -197,10 +199,6 @@ class Finder:
             )
             for source in folders.with_media_together(found)
         ]
-
-
-def _kind_by_name(source: Source) -> str | None:
-    return kind_by_extension(split_ending(base_name(source.name))[0])
 
 
 def _is_zip(path: str) -> bool:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from recordkit.conversion.compression import split_ending
 from recordkit.conversion.options import Options
 from recordkit.conversion.sources.base import Source, warn
-from recordkit.conversion.sources.kinds import MEDIA_FIELDS, is_metadata_table, kind_by_extension
+from recordkit.conversion.sources.kinds import MEDIA_FIELDS, is_metadata_table, kind_by_name
 
 
 class _FlagUse(NamedTuple):
@@ -40,7 +39,7 @@ def kind_asked_for(flags: Sequence[str]) -> str | None:
 def warn_of_unused(flags: Sequence[str], named_kind: str | None, sources: Sequence[Source]) -> None:
     tables = (path for source in sources if source.kind in MEDIA_FIELDS for path in source.files)
     kinds = {source.kind for source in sources}
-    kinds |= {str(kind_by_extension(split_ending(path)[0])) for path in filter(is_metadata_table, tables)}
+    kinds |= {str(kind_by_name(path)) for path in filter(is_metadata_table, tables)}
     if named_kind and named_kind not in kinds:
         warn(f"--input-format is ignored, as {sources[0].name} can only be read as {sources[0].kind}. Leave it out.")
     unused = [name for name in flags if kinds.isdisjoint(_USES[name].kinds)]

@@ -13,7 +13,7 @@ from recordkit.conversion.lakehouse import refuse_table
 from recordkit.conversion.remarks import Remarks
 from recordkit.conversion.sources import huggingface
 from recordkit.conversion.sources.base import Source, parts_below, warn
-from recordkit.conversion.sources.kinds import MEDIA_FIELDS, is_metadata_table, kind_by_extension
+from recordkit.conversion.sources.kinds import MEDIA_FIELDS, is_metadata_table, kind_by_name
 from recordkit.dataset.opening import recordio_among
 from recordkit.dataset.shards import is_data, is_own, list_folder
 from recordkit.errors import RecordKitError, UsageError
@@ -81,7 +81,7 @@ def _media_among(paths: Sequence[str], kind: str | None) -> tuple[str, list[str]
     """If a folder is one of images or of sounds, return which, and those files. The user said that it holds `kind`."""
     by_kind = collections.defaultdict(list)
     for path in paths:
-        by_kind[kind_by_extension(split_ending(path)[0])].append(path)
+        by_kind[kind_by_name(path)].append(path)
     commonest = kind or max(MEDIA_FIELDS, key=lambda each: len(by_kind[each]))
     files = by_kind[commonest] if commonest in MEDIA_FIELDS else []
     return (commonest, files) if files and (kind or 2 * len(files) >= len(paths)) else None

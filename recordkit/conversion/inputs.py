@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from recordkit.conversion import folders
-from recordkit.conversion.compression import split_ending
 from recordkit.conversion.finding import Finder
 from recordkit.conversion.flags import input_flags, kind_asked_for, warn_of_unused
 from recordkit.conversion.lakehouse import doubts_about_table
@@ -134,7 +133,7 @@ def _names_a_data_file(given: Any) -> bool:
     """In a dict, this tells a list of inputs from a column of text. The names of media are more often a column."""
     if not isinstance(given, str):
         return _is_path(given)
-    kind = kinds.kind_by_extension(split_ending(given)[0])
+    kind = kinds.kind_by_name(given)
     return kind not in kinds.MEDIA_FIELDS and (kind is not None or os.path.isfile(given))
 
 

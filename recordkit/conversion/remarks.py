@@ -6,9 +6,8 @@ import os
 import re
 from collections.abc import Sequence
 
-from recordkit.conversion.compression import split_ending
 from recordkit.conversion.sources.base import Source, parts_below, warn
-from recordkit.conversion.sources.kinds import TABLE_KINDS, kind_by_extension
+from recordkit.conversion.sources.kinds import TABLE_KINDS, kind_by_name
 
 _HOLDS_NO_RECORDS = re.compile(
     r"\._.*|_(?:success|(?:common_)?metadata|(?:committed|started)_.*|delta_log)|.*\.(?:crc|md5|sha256)|property"
@@ -40,7 +39,7 @@ class Remarks:
         """Warn of it all. A file that is among the sources, because it was also given by name, is not left out."""
         named = {source.name for source in sources}
         if paths := [path for path in dict.fromkeys(self.left_out) if path not in named]:
-            shown = sorted(paths, key=lambda path: _kind_of(path) not in TABLE_KINDS)[:3]
+            shown = sorted(paths, key=lambda path: kind_by_name(path) not in TABLE_KINDS)[:3]
             warn(
                 f"Files that are hidden, or unlike the rest of their folder, are left out, {len(paths):,} in all: "
                 f"{', '.join(shown)}{' and others' if paths[3:] else ''}. To convert one, give its own path."
@@ -54,10 +53,6 @@ def _may_hold_records(folder: str, path: str, indexed: set[str]) -> bool:
     if _HOLDS_NO_RECORDS.fullmatch(name) or {".git", ".cache", "__MACOSX"}.intersection(folders):
         return False
     if any(part.startswith(".") for part in (*folders, name)):
-        return _kind_of(name) is not None
+        return kind_by_name(name) is not None
     stem, extension = os.path.splitext(path)
     return not (extension in _INDEXES and stem in indexed)
-
-
-def _kind_of(path: str) -> str | None:
-    return kind_by_extension(split_ending(path)[0])

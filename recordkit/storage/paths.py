@@ -42,6 +42,12 @@ def is_web(path: str) -> bool:
     return scheme_of(path) in ("http", "https")
 
 
+def split_query(path: str) -> tuple[str, str]:
+    """Part a web address from its query, which keeps its `?`. No other path has one."""
+    address = path.partition("?")[0] if is_web(path) else path
+    return address, path[len(address) :]
+
+
 def split_version(path: str) -> tuple[str, str]:
     """Part an S3 URL from the version that it asks for, if it asks for one.
 
@@ -61,8 +67,8 @@ def join(folder: AnyPath, name: str) -> str:
     folder = os.fsdecode(folder)
     if not is_web(folder):
         return os.path.join(folder, name)
-    address, mark, query = folder.partition("?")
-    return f"{address.rstrip('/')}/{quote(name)}{mark}{query}"
+    address, query = split_query(folder)
+    return f"{address.rstrip('/')}/{quote(name)}{query}"
 
 
 def base_name(path: AnyPath) -> str:
@@ -83,8 +89,8 @@ def folder_of(path: str) -> str:
     >>> folder_of("a.csv"), folder_of("https://example.org/train/a.csv?token=x/y")
     ('.', 'https://example.org/train?token=x/y')
     """
-    address, mark, query = path.partition("?") if is_web(path) else (split_version(path)[0], "", "")
-    return (os.path.dirname(address) or ".") + mark + query
+    address, query = split_query(split_version(path)[0])
+    return (os.path.dirname(address) or ".") + query
 
 
 def with_extension(path: str, extension: str) -> str:
@@ -93,13 +99,13 @@ def with_extension(path: str, extension: str) -> str:
     >>> with_extension("v1.0/train", ".idx"), with_extension("https://example.org/train.rec?v=1.0", ".idx")
     ('v1.0/train.idx', 'https://example.org/train.idx?v=1.0')
     """
-    address, mark, query = path.partition("?") if is_web(path) else (path, "", "")
-    return os.path.splitext(address)[0] + extension + mark + query
+    address, query = split_query(path)
+    return os.path.splitext(address)[0] + extension + query
 
 
 def has_wildcards(path: str) -> bool:
     if is_web(path):
-        return "*" in path.partition("?")[0]
+        return "*" in split_query(path)[0]
     return any(character in split_version(path)[0] for character in "*?[")
 
 

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from recordkit.errors import StorageError
 from recordkit.storage import failures, network
+from recordkit.storage.paths import split_query
 from recordkit.storage.remote import RemoteStore
 from recordkit.storage.remote_input import Reply, Request
 from recordkit.storage.web_client import WebClient
@@ -21,7 +22,7 @@ class WebStore(RemoteStore):
 
     def kind_of(self, path: str) -> str | None:
         """A server does not say what is a folder, except by the slash that its address ends in."""
-        if path.partition("?")[0].endswith("/"):
+        if split_query(path)[0].endswith("/"):
             return "directory"
         try:
             found = network.run(network.retried(path, "read", lambda: self.system.locate(path)))

@@ -6,6 +6,7 @@ import importlib
 from types import ModuleType
 from typing import NamedTuple
 
+from recordkit.conversion.compression import split_ending
 from recordkit.formats.media import IMAGE_EXTENSIONS, SOUND_EXTENSIONS
 from recordkit.storage import base_name
 
@@ -47,6 +48,11 @@ MEDIA_FIELDS = {"images": "image", "audio": "audio"}
 
 def kind_by_extension(extension: str) -> str | None:
     return next((name for name, kind in KINDS.items() if extension in kind.extensions), None)
+
+
+def kind_by_name(path: str) -> str | None:
+    """Return the kind that a file's extension states, before any ending for compression."""
+    return kind_by_extension(split_ending(path)[0])
 
 
 def is_metadata_table(path: str) -> bool:
