@@ -55,7 +55,7 @@ def pairs(tmp_path):
 
 def test_each_field_of_a_list_is_held_to_the_budget(pairs):
     assert [len(batch) for batch in pairs.stream(max_tokens=9, length_of=["ids", "target"])] == [2, 1, 2, 1]
-    with pytest.raises(rk.RecordKitError, match=r"record 2 has 8 rows in 'target'"):
+    with pytest.raises(rk.RecordKitError, match=r"record 5 \(record 2 of the dataset\) has 8 rows in 'target'"):
         len(pairs[3:].stream(max_tokens=7, length_of=["ids", "target"]))
 
 
