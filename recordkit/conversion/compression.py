@@ -34,7 +34,7 @@ def compression_of(head: bytes) -> str | None:
     return next((kind for kind, magic in COMPRESSIONS.items() if re.match(magic, head)), None)
 
 
-def decompressed(stream: BinaryIO, name: str, advance: Progress = uncounted) -> BinaryIO:
+def decompressed(stream: BinaryIO, name: str, advance: Progress) -> BinaryIO:
     """The content of `stream`, whose first bytes tell whether it is compressed. Closing it leaves `stream` open."""
     with explained(name, "read"):
         head = stream.read(MAGIC_BYTES)

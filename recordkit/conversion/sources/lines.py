@@ -70,7 +70,7 @@ def line_blocks(source: Source, reading: Reading, size: int = BATCH_BYTES) -> It
             yield from _valid_blocks(source, reading, block)
 
 
-def unchecked_blocks(stream: BinaryIO, name: str, size: int = BATCH_BYTES, head: bytes = b"") -> Iterator[Block]:
+def unchecked_blocks(stream: BinaryIO, name: str, size: int, head: bytes = b"") -> Iterator[Block]:
     """Do as `line_blocks` does, for a parser that checks UTF-8 itself, and may have read the stream's `head`."""
     line = 1
     while data := head + stream.read(size):

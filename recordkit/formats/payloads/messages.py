@@ -104,6 +104,6 @@ def is_present(tensor: LoDTensor) -> np.ndarray:
     return np.ones(len(tensor), bool) if valid is None else valid
 
 
-def bounds_of(tensor: LoDTensor, level: int) -> np.ndarray:
-    """The offsets of a level, or one entry to each record where the tensor has no lists."""
-    return tensor.lod[level] if tensor.type.levels else np.arange(len(tensor) + 1)
+def bounds_of(tensor: LoDTensor) -> np.ndarray:
+    """The outermost offsets, or one entry to each record where the tensor has no lists."""
+    return tensor.lod[0] if tensor.type.levels else np.arange(len(tensor) + 1)

@@ -172,7 +172,7 @@ def _is_extra(columns: dict[tuple[str, str], Column], group: str, name: str, end
 
 
 def _value(field: Field, tensor: LoDTensor, extras: dict[str, Column]) -> Spans:
-    type, offsets = field.type, bounds_of(tensor, 0)
+    type, offsets = field.type, bounds_of(tensor)
     if type.levels > 1 or type.element == "object" or type.dtype.kind not in "biuf":
         raise refusal(field, 0, f"{_TARGET} cannot hold {type}", "json")
     refuse_nulls(field, tensor, _TARGET, first_level=1, remedy="json")
@@ -188,7 +188,7 @@ def _value(field: Field, tensor: LoDTensor, extras: dict[str, Column]) -> Spans:
     parts = [packed(1, exactly(field, tensor, _KINDS[kind], _TARGET, instead="float64"), offsets)]
     for ending, (extra, values) in extras.items():
         refuse_nulls(extra, values, _TARGET, first_level=1)
-        numbers = packed(_EXTRAS[ending][0], exactly(extra, values, "uint64", _TARGET), bounds_of(values, 0))
+        numbers = packed(_EXTRAS[ending][0], exactly(extra, values, "uint64", _TARGET), bounds_of(values))
         parts.append(numbers.only(is_present(values)))
     if type.levels + len(type.shape) > 1 and not extras:
         shapes = np.tile(np.array(type.shape, np.int64), (len(tensor), 1))

@@ -138,7 +138,7 @@ def _encode(batch: Batch, first_record: int) -> Spans:
         elif type.levels and math.prod(type.shape) > 1:  # each row is a step, as the frames of a clip are
             steps, features = tensor.lod[0], _features(field, tensor, np.arange(len(tensor.data) + 1))
         else:
-            groups[_CONTEXT].append(map_entry(1, name, _features(field, tensor, bounds_of(tensor, 0)), tensor))
+            groups[_CONTEXT].append(map_entry(1, name, _features(field, tensor, bounds_of(tensor)), tensor))
             continue
         if field.path[0] == _LISTS_KEY and field.path[-1] in batch and len(field.path) == 2:
             name = field.path[-1]

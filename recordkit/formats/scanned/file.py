@@ -88,24 +88,31 @@ class ScannedFile(ChunkFile):
         usual = Schema(field for field in schema.fields if field not in self._rare_fields) if rare else schema
         fields = needed_fields(self.schema, usual)
 
-        def load(chunk: int, records: Spans) -> Buffers:
-            batch = decoded_batch(self.file.name, self._decoder, records, fields, int(self.records[chunk]))
-            dense = iter(buffers_of(self.conformed(chunk, batch, _keeping_narrow(usual, batch.schema))))
-            sparse = dict(zip(rare, self._decoder.decode_rare(records, rare), strict=True))
+        def decode(chunk: int, data: np.ndarray | CorruptionError) -> Buffers | CorruptionError:
+            if isinstance(data, CorruptionError):
+                return data
+            container = self._container
+            try:
+                records = container.take(data, len(data), True).records
+                batch = decoded_batch(self.file.name, self._decoder, records, fields, int(self.records[chunk]))
+                dense = iter(buffers_of(self.conformed(chunk, batch, _keeping_narrow(usual, batch.schema))))
+                sparse = dict(zip(rare, self._decoder.decode_rare(records, rare), strict=True))
+            except BadValueError:
+                raise  # A value that does not fit its declared type is no damage.
+            except (ValueError, Short) as fault:
+                return corruption(container, container.content(self.file), int(self._offsets[chunk]), fault)
             return [sparse.get(field) or next(dense) for field in schema.fields]
 
-        return self._decode(chunks, load)
+        return list(map(decode, chunks, self._read(chunks)))
 
-    def _decode(
-        self, chunks: Sequence[int], decode: Callable[[int, Spans], Buffers]
-    ) -> list[Buffers | CorruptionError]:
+    def _read(self, chunks: Sequence[int]) -> list[np.ndarray | CorruptionError]:
         known = {chunk: self._damage.get(self._offsets[chunk]) for chunk in chunks}
         sound = [chunk for chunk in chunks if not known[chunk]]
         fetched = dict(zip(sound, read_twice_if_damaged(self.file, sound, self._fetch), strict=True))
         errors = [each for each in fetched.values() if isinstance(each, CorruptionError)]
         if errors and not self.is_seekable:
             raise errors[0]  # This cannot be skipped, as the file would be inflated again for each later chunk.
-        return [copy.copy(known[chunk]) or self._decode_chunk(chunk, fetched[chunk], decode) for chunk in chunks]
+        return [copy.copy(known[chunk]) or fetched[chunk] for chunk in chunks]
 
     def _fetch(self, file: InputFile, chunks: Sequence[int]) -> list[np.ndarray | CorruptionError]:
         """Return each chunk's bytes if they are those that the scan saw.
@@ -134,18 +141,6 @@ class ScannedFile(ChunkFile):
         cause += f". Records {first}-{last - 1} have changed since the file was opened, so they cannot be read"
         remedy = "If the file was overwritten, open it again. Otherwise it has been damaged, so copy it again."
         return CorruptionError(self.file.name, offset if self.is_seekable else 0, cause, remedy)
-
-    def _decode_chunk(
-        self, chunk: int, data: np.ndarray | CorruptionError, decode: Callable[[int, Spans], Buffers]
-    ) -> Buffers | CorruptionError:
-        if isinstance(data, CorruptionError):
-            return data
-        try:
-            return decode(chunk, self._container.take(data, len(data), True).records)
-        except BadValueError:
-            raise  # A value that does not fit its declared type is no damage.
-        except (ValueError, Short) as fault:
-            return corruption(self._container, self._container.content(self.file), int(self._offsets[chunk]), fault)
 
 
 def decoded_batch(path: str, decoder: Decoder, records: Spans, fields: Schema, length: int) -> Batch:
