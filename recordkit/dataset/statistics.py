@@ -14,7 +14,6 @@ from recordkit.dataset.media_statistics import MediaStatistics
 from recordkit.dataset.metadata import class_names_of
 from recordkit.formats.native.file import NativeFile
 from recordkit.tensor.lod import LoDTensor, nulls_of
-from recordkit.tensor.schema import Schema
 from recordkit.tensor.types import FieldType
 from recordkit.views.base import View
 from recordkit.views.reading import batches_in_order
@@ -40,7 +39,7 @@ def overview(view: View) -> dict[str, Any]:
         "uncompressed_bytes": int(view.indexed_sizes.sum()) if len(native) == len(files) else None,
         "schema": {name: str(type) for name, type in view.schema.items()},
         "field_bytes": by_field if len(native) == len(files) else None,
-        "field_values": _value_totals(native, view.schema) if len(native) == len(files) else None,
+        "field_values": _value_totals(view) if len(native) == len(files) else None,
     }
 
 
@@ -62,14 +61,10 @@ def statistics(
     return {name: {"bytes": sizes.get(name), **field.to_json(batch_size)} for name, field in fields.items()}
 
 
-def _value_totals(files: list[NativeFile], schema: Schema) -> dict[str, int]:
-    """Return how many numbers each ragged field holds, for those of which every footer tells it."""
-    totals = {}
-    for name in (name for name, type in schema.items() if type.is_number and type.levels):
-        counts = [file.value_counts(name) for file in files if name in file.schema]
-        if len(known := [int(each.sum()) for each in counts if each is not None]) == len(files):
-            totals[name] = sum(known)
-    return totals
+def _value_totals(view: View) -> dict[str, int]:
+    """Return how many numbers each ragged field holds, for those of which the index tells it."""
+    rows = {name: view.known_totals(name) for name, type in view.schema.items() if type.is_number and type.levels}
+    return {name: int(own.sum()) * math.prod(view.schema[name].shape) for name, own in rows.items() if (own >= 0).all()}
 
 
 def _one_or_mixed(names: set[str]) -> str:
