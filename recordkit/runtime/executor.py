@@ -17,7 +17,7 @@ from recordkit.runtime.scope import FEED, FETCH, Scope, global_scope, set_feed_v
 from recordkit.runtime.spec import ANY_LAYOUT, spec_of
 from recordkit.runtime.symbols import Result, Symbol
 from recordkit.runtime.values import Value, as_value, copy_of
-from recordkit.tensor.arithmetic import recorder
+from recordkit.tensor.arithmetic import note_cut, recorder
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.lod import LoDTensor
 from recordkit.tensor.selected_rows import SelectedRows
@@ -176,6 +176,7 @@ def _checked(input: Input, column: int, given: Any) -> Value:
 
 def _own(input: Input, value: Value) -> Value:
     own, spec = copy_of(value), input.symbol.spec
+    note_cut(own.value if isinstance(own, SelectedRows) else own)  # A run is not part of a Tape around it.
     if isinstance(own, LoDTensor) and spec and spec.layout != ANY_LAYOUT:
         own.set_layout(spec.layout)
     return own

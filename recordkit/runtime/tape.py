@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from recordkit.runtime.derivation import DERIVE, warn_of_cuts
+import numpy as np
+
+from recordkit.runtime.derivation import derivation, warn_of_cuts
 from recordkit.runtime.graph import Graph, checked_parameters, is_update
 from recordkit.runtime.node import Attrs, Node, Operation, run_now
 from recordkit.runtime.op import Op, current_graph
-from recordkit.runtime.scope import global_scope
+from recordkit.runtime.scope import global_scope, scope_guard
 from recordkit.runtime.symbols import Parameter, Result
 from recordkit.runtime.values import copy_of, settled
 from recordkit.tensor.arithmetic import Redo
@@ -45,12 +47,15 @@ class Tape(Graph):
 
     def _apply(self, op: Op, inputs: Sequence[Any], attrs: Attrs) -> list[Result]:
         outputs = [settled(value) for value in run_now(op, inputs, attrs, self._scope)]
+        for operand in inputs:
+            if isinstance(operand, list | tuple):
+                np.asarray(operand)  # Any tensors in it thereby note that NumPy has taken their values.
         self._record(Node(op, inputs, attrs, outputs))
         return list(outputs)
 
     def _note_derived(self, source: Any, result: Any, redo: Redo | None) -> None:
         if source.dtype.kind == "f":
-            self._record(Node(DERIVE, [source], {"redo": redo}, [result]))
+            self._record(derivation(source, result, redo, self._nodes))
 
     def _record(self, node: Node) -> None:
         if is_update(node):
@@ -65,7 +70,8 @@ class Tape(Graph):
 
     def _differentiate(self, targets: Sequence[Any], seeds: Sequence[Any], sources: Sequence[Any]) -> list[Any]:
         gradients = super()._differentiate(targets, seeds, sources)
-        warn_of_cuts(list(self._nodes), targets, sources, self._scope)
+        with scope_guard(self._scope):
+            warn_of_cuts(list(self._nodes), targets, sources)
         return gradients
 
     def _deliver(self, sources: Sequence[Any], gradients: Sequence[Any]) -> list[Result]:

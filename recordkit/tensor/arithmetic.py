@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, SupportsIndex, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class Recorder(NamedTuple):
     operate: Callable[[Callable[..., Any], Any, Any], Any]
     """Applies an operator, given as its NumPy function or as `operator.getitem`, by means of ops."""
     note_derived: Callable[[Any, Any, Redo | None], None]
+    """Takes a source, what was made of it, or None if that cannot be followed, and how."""
 
 
 recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
@@ -35,10 +36,51 @@ def derived(source: Any, result: Derived, redo: Redo | None = None) -> Derived:
     return result
 
 
+def note_cut(source: Any) -> None:
+    """Tell a Tape that the values of `source` go where it cannot follow, so that it can warn if they come back."""
+    if (active := recorder.get()) is not None:
+        active.note_derived(source, None, None)
+
+
 def traced_array(source: Any, data: np.ndarray, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
     """Return a tensor's `data` for `__array__`. A Tape knows arrays by identity, so there it is a view of its own."""
     array = np.array(data, dtype) if copy else np.asarray(data, dtype)
     return array if recorder.get() is None else derived(source, array.view())
+
+
+def watched_array(source: Any, array: Any, redo: Redo | None = None) -> Any:
+    """Like `derived`, for an array that the user may both pass to an op and compute on with NumPy."""
+    if recorder.get() is None or array.dtype.kind != "f":
+        return array
+    return derived(source, array.view(WatchedArray) if isinstance(array, np.ndarray) else array, redo)
+
+
+class WatchedArray(np.ndarray):
+    """Works as any array does, but notes a cut whenever NumPy makes other floats of it."""
+
+    def __array_finalize__(self, original: Any) -> None:
+        if isinstance(original, WatchedArray):
+            original._noted(self)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return self._noted(array if array.ndim else array[()])
+
+    def __array_function__(self, *arguments: Any) -> Any:
+        return self._noted(super().__array_function__(*arguments))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._noted(super().__getitem__(key))
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return self._noted(np.asarray(self)).__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+    def _noted(self, result: Any) -> Any:
+        if isinstance(result, _NUMPY_VALUES) and result.dtype.kind == "f":
+            note_cut(self)
+        return result
 
 
 class Arithmetic:

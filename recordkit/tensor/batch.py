@@ -8,6 +8,7 @@ from typing import Any, overload
 import numpy as np
 
 from recordkit.errors import UsageError
+from recordkit.tensor.arithmetic import note_cut
 from recordkit.tensor.dense import Tensor
 from recordkit.tensor.lod import NULL, LoDTensor, assemble, checked_indices, concat_tensors, empty_tensor, nulls_of
 from recordkit.tensor.nesting import nested_records
@@ -62,6 +63,8 @@ class Batch:
 
     def tolist(self) -> list[dict[str, Any]]:
         """The records as nested dicts of plain Python values."""
+        for tensor in self.values():
+            note_cut(tensor)
         return nested_records(columns_of(self), self._length)
 
     def take(self, indices: Sequence[int] | np.ndarray) -> Batch:
@@ -215,7 +218,7 @@ def _named(name: str, column: Any, types: Mapping[str, FieldType]) -> list[tuple
         if array.ndim and (array.dtype.kind in "OSTU" or np.ma.is_masked(array)):
             column = list(array) if array.dtype.kind != "O" else array.tolist()
         elif array.ndim:
-            column = LoDTensor(column if isinstance(column, Tensor) else array)
+            column = LoDTensor(column if isinstance(column, Tensor | np.ndarray) else array)
     if isinstance(column, list | tuple) and column:
         return columns_of(batch_from_records([{name: value} for value in column], types))
     tensor = empty_tensor(FieldType("null")) if isinstance(column, list | tuple) else column

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from recordkit.errors import UsageError, suggest
-from recordkit.tensor.arithmetic import Arithmetic, derived, traced_array
+from recordkit.tensor.arithmetic import Arithmetic, WatchedArray, derived, note_cut, traced_array
 
 LAYOUTS = ("NCHW", "NHWC")
 
@@ -28,7 +28,7 @@ class Tensor(Arithmetic):
     def __init__(self, data: Any, layout: str | None = None) -> None:
         self.data = numeric_array(data)
         self.set_layout(data.layout if layout is None and isinstance(data, Tensor) else layout)
-        derived(self.data, self)
+        derived(data if isinstance(data, WatchedArray) else self.data, self)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -61,8 +61,15 @@ class Tensor(Arithmetic):
         """Take the memory and layout of `other`, so that a change to either's elements shows in both."""
         self.data, self._layout = other.data, other.layout
 
+    def __copy__(self) -> Tensor:
+        return derived(self, self._holding(self.data, True, True))
+
     def __deepcopy__(self, memo: object) -> Tensor:
         return self.copy()
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        note_cut(self)
+        return super().__reduce_ex__(protocol)
 
     def __len__(self) -> int:
         return len(self.data)

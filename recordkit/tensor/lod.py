@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from recordkit.errors import BadValueError, OutOfRangeError, RecordKitWarning, UsageError
-from recordkit.tensor.arithmetic import derived
+from recordkit.tensor.arithmetic import derived, watched_array
 from recordkit.tensor.dense import Tensor
 from recordkit.tensor.features import (
     buckets_of_blobs,
@@ -113,7 +113,7 @@ class LoDTensor(Tensor):
         >>> LoDTensor([1, 2, 3], [[0, 1, 3]]).to_padded(-1, length=3).tolist()
         [[1, -1, -1], [2, 3, -1]]
         """
-        padded, fill, asked = self.data.view(), fitting(pad_value, self.dtype, "pad_value"), length
+        padded, fill, asked = self.data, fitting(pad_value, self.dtype, "pad_value"), length
         if self._nulls is not None and not self.type.is_blob and (valid := self.valid(len(self.lod))) is not None:
             padded = padded.copy()
             padded[~valid] = fill
@@ -127,7 +127,7 @@ class LoDTensor(Tensor):
             present = np.arange(longest if length is None else length) < lengths[:, None]
             rows, padded, length = padded, np.full(present.shape + padded.shape[1:], fill), None
             padded[present] = rows
-        return derived(self, padded, lambda numbers: numbers.to_padded(-1, asked))
+        return watched_array(self, padded, lambda numbers: numbers.to_padded(-1, asked))
 
     def mask(self, length: int | None = None) -> np.ndarray:
         """True where `to_padded()` has data. It has a dimension for the records and for each level, and no fixed ones.
@@ -253,7 +253,7 @@ class LoDTensor(Tensor):
             return entry.tolist()[0]
         if type.levels > 1:
             return derived(entry, entry._like(entry.data, entry.lod[1:], None))
-        return derived(entry, entry.data.view() if type.levels else entry.data[0])
+        return watched_array(entry, entry.data if type.levels else entry.data[0])
 
     def __repr__(self) -> str:
         layout = f", layout={self._layout!r}" if self._layout else ""

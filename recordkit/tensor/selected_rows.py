@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from recordkit.errors import UsageError
+from recordkit.tensor.arithmetic import note_cut
 from recordkit.tensor.dense import Tensor
 from recordkit.tensor.offsets import whole_numbers
 
@@ -37,6 +38,7 @@ class SelectedRows:
 
     def merge(self) -> SelectedRows:
         """The same table with each row once, in ascending order."""
+        note_cut(self.value)
         rows, where = np.unique(self.rows, return_inverse=True)
         value = np.zeros((len(rows), *self.value.shape[1:]), self.value.dtype)
         np.add.at(value, where, self.value.data)

@@ -1,6 +1,7 @@
 """Operators and derived tensors: eagerly, on a Tape and in a Program."""
 
 import copy
+import pickle
 import subprocess
 import sys
 
@@ -99,6 +100,7 @@ DERIVATIONS = [
     *("h[:1]", "h[1:]", "h[::-1]", "h[[1, 0, 1]]", "h[np.array([-1])]", "h[0]", "h[-1]", "h[1:][0]", "h[:1][:][::2]"),
     *("h.copy()", "copy.copy(h)", "copy.deepcopy(h)", "h.to_padded(7)", "h.to_padded(length=4)", "list(h)[-1]"),
     *("rk.Batch({'h': h})[1:]['h']", "rk.Batch({'h': h}).take([1, 1])['h']", "rk.LoDTensor(h[-1:].to_padded())"),
+    *("rk.Batch({'h': h.to_padded()})['h']", "copy.copy(rk.Tensor(h.to_padded()))", "h.to_padded() * rk.Tensor([2.0])"),
 ]
 ONLY_FOR = {
     0: ["np.asarray(h)", "rk.Tensor(h).copy()", "rk.LoDTensor.from_lengths(h, [1, 4])", "h.tolist()"],
@@ -149,12 +151,21 @@ def shared(h):
     return other
 
 
+def run_on(h):
+    with rt.Program() as program:
+        out = 3 * rt.data("x", h.type)
+    return rt.Executor().run(program, {"x": h}, [out])[0]
+
+
 @pytest.mark.parametrize(
     "text",
     [
         *("h.data", "h.data[:2]", "rk.LoDTensor(h.data, RAGGED)", "h[:2].data", "shared(h)", "w.data", "np.tanh(h)"),
         *("np.concatenate([h, h])", "np.asarray(h)[1:]", "h[0] * 2", "h.to_padded().T", "np.from_dlpack(h)"),
         *("rk.LoDTensor.from_list(h.tolist())", "rk.LoDTensor.from_list([h[0], h[1]])", "np.exp(w)"),
+        *("h[[1, 0]].data", "h.copy().data", "pickle.loads(pickle.dumps(h))"),
+        *("[h, h]", "(ops.mean(h), ops.mean(h))", "[[w]]", "rk.Batch({'h': h}).tolist()[0]['h']", "run_on(h)"),
+        "rk.SelectedRows(range(5), h, 9).to_dense()",
     ],
 )
 def test_a_way_that_cuts_the_gradient_says_so(text):
@@ -164,6 +175,62 @@ def test_a_way_that_cuts_the_gradient_says_so(text):
         loss = ops.mean(h) + ops.mean(eval(text))
         with pytest.warns(rk.RecordKitWarning, match=r"(float64\[.*|'w') .*No gradient flows back.*stop_gradient"):
             tape.backward(loss)
+
+
+def test_a_float32_scalar_that_numpy_made_is_a_cut_too():
+    with rt.Tape() as tape:
+        h = ops.tanh(w := rt.parameter("w", np.float32([1, 2])))
+        loss = ops.mean(h) + ops.square(h[0] * h[1])
+    with pytest.warns(rk.RecordKitWarning, match="taken out of the Tape"):
+        tape.gradient(loss, w)
+
+
+ARRAYS = ["h[0]", "h.to_padded()", "np.asarray(h)", "np.array(h)"]
+
+
+@pytest.mark.parametrize("array", ARRAYS)
+@pytest.mark.parametrize("text", ["a * a", "a.T", "a[[0]]", "a.max()", "np.stack([a, a])", "a.copy()"])
+def test_an_array_that_also_goes_to_an_op_hides_no_cut(array, text):
+    with rt.Tape() as tape:
+        a = eval(array, {"h": ops.tanh(ROWS), "np": np})
+        loss = ops.mean(a) + ops.mean(eval(text))
+    with pytest.warns(rk.RecordKitWarning, match="No gradient flows back"):
+        tape.gradient(loss, ROWS)
+
+
+@pytest.mark.parametrize("array", ARRAYS)
+@pytest.mark.parametrize("change", ["a *= 3", "a[0] = 0", "np.tanh(a, out=a)"])
+def test_an_array_that_is_changed_in_place_says_so(array, change):
+    with rt.Tape() as tape:
+        a = eval(array, {"h": ops.tanh(ROWS), "np": np})
+        exec(change)
+        loss = ops.mean(a)
+    with pytest.warns(rk.RecordKitWarning, match="changed in place"):
+        tape.gradient(loss, ROWS)
+
+
+def test_a_change_through_a_row_changes_the_tensor_and_says_so():
+    with rt.Tape() as tape:
+        for row in (h := ops.tanh(ROWS)):
+            row -= 1
+        loss = ops.mean(h)
+    with pytest.warns(rk.RecordKitWarning, match="changed in place"):
+        tape.gradient(loss, ROWS)
+
+
+def test_a_padded_array_beside_its_mask_gives_no_warning_and_works_as_any_array(tmp_path):
+    x = rk.LoDTensor(ROWS, RAGGED)
+    with rt.Tape() as tape:
+        padded = (h := x * 2).to_padded()
+        assert repr(padded).startswith("array(") and np.isfinite(padded).all() and np.shape(padded) == (3, 3, 2)
+        loss = ops.reduce_sum(ops.elementwise_mul(padded, (padded != 0) * 5.0))
+        shown = h.to_padded()
+        shown /= 2
+        assert (tape.gradient(loss, x)[0].data == 10).all()
+        with rk.Writer(tmp_path / "out.rio") as writer:
+            writer.write({"rows": x[0]})
+    assert rk.open(tmp_path / "out.rio").take([0])["rows"].data.ravel().tolist() == ROWS[:2].ravel().tolist()
+    assert type(shown + 1) is type(pickle.loads(pickle.dumps(shown))) is np.ndarray and type(shown.sum()) is np.float64
 
 
 def test_looking_at_values_and_meant_constants_give_no_warning():
