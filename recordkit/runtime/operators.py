@@ -41,7 +41,8 @@ def operate(function: Callable[..., Any], left: Any, right: Any) -> Result:
 def _subscript(x: Symbol, key: Any) -> Result:
     if isinstance(key, slice):
         return op_named("subscript")(x, bounds=(key.start, key.stop, key.step))
-    return op_named("subscript")(x, at=key) if isinstance(key, int | np.integer) else op_named("subscript")(x, key)
+    is_one = isinstance(key, int) or (isinstance(key, np.ndarray | np.integer) and not key.ndim)
+    return op_named("subscript")(x, at=key) if is_one else op_named("subscript")(x, key)
 
 
 def _typed(operand: Any, dtype: np.dtype) -> Any:

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 class Symbol(Arithmetic):
     """A variable of a Program. It has a name and a type, and a value only during a run."""
 
+    _has_value = False
+
     def __init__(self, name: str, spec: Spec | None, program: Program | None = None) -> None:
         self.name, self.spec, self.program = name, spec, program
         self._parameter: Parameter | None = None  # set if this is a parameter, before or after an update
@@ -45,13 +47,20 @@ class Symbol(Arithmetic):
 
     def __getitem__(self, key: Any) -> Result:
         """Entries of the outermost level, as of a LoDTensor. `ops.slice` cuts the other axes."""
-        if isinstance(key, tuple):
-            raise UsageError(f"{self.name!r} is indexed by its first axis alone. For the others, use ops.slice().")
+        if isinstance(key, tuple) or key is None or key is ...:
+            raise UsageError(f"{self.name!r} is indexed by its first axis alone. Use ops.slice() or ops.reshape().")
         if (active := recorder.get()) is not None:
             return active.operate(operator.getitem, self, key)
         return as_value(self._holding(self._numbers(), True, True)[key].copy())
 
     __iter__ = None  # Python would otherwise iterate by indexing, which in a Program has no end.
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        # NumPy would otherwise take it for one number, whose sum is itself.
+        raise UsageError(
+            f"{self.name!r} has no value until its Program runs, so it cannot go to NumPy, into a list that stands for "
+            "a tensor, or between an array's brackets. Use ops, such as ops.reduce_sum(), ops.concat() or ops.gather()."
+        )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, {self.spec or '?'})"
@@ -67,6 +76,7 @@ class Parameter(Symbol):
     """A named tensor that lives in a Scope. The same one serves eager code and any number of Programs."""
 
     spec: Spec
+    _has_value = True
 
     def __init__(self, name: str, initial: Any, trainable: bool = True) -> None:
         if not isinstance(name, str) or name in ("", FEED, FETCH):

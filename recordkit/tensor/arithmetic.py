@@ -87,6 +87,7 @@ class Arithmetic:
     """Gives a tensor or a symbol `+ - * / @`, `** number` and `float()`. Shapes broadcast as in NumPy."""
 
     __slots__ = ()
+    _has_value = True  # A Program's symbol has none until a run.
 
     def __add__(self, other: Any) -> Any:
         return _operate(np.add, self, other)
@@ -122,7 +123,8 @@ class Arithmetic:
         return _operate(np.multiply, self, -1)
 
     def __pow__(self, exponent: float) -> Any:
-        return _operate(np.power, self, exponent) if isinstance(exponent, int | float) else NotImplemented
+        is_number = isinstance(exponent, int | float | np.integer | np.floating)
+        return _operate(np.power, self, exponent) if is_number else NotImplemented
 
     def __float__(self) -> float:
         if (data := self._numbers()).size != 1:
@@ -169,7 +171,7 @@ def _operate(ufunc: np.ufunc, left: Any, right: Any) -> Any:
     tensor, other = (left, right) if isinstance(left, Arithmetic) else (right, left)
     active = recorder.get()
     is_float = getattr(tensor, "dtype", None) in (np.float32, np.float64)
-    is_array = hasattr(tensor, "__array__") and not getattr(tensor, "lod", None)
+    is_array = tensor._has_value and not getattr(tensor, "lod", None)
     if is_array and isinstance(other, _NUMPY_VALUES) and not (active and is_float):
         # With no gradient to carry and no LoD to keep, this is NumPy's own arithmetic, and gives an array.
         return ufunc(*_as_arrays((left, right)))

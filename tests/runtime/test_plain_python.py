@@ -34,6 +34,7 @@ EXPRESSIONS = [
     *("h + h", "2 * h", "1 - h", "h - 1", "h / 3", "3 / h", "-h", "h ** 2", "h ** -0.5", "h * h / (h + 1)"),
     *("sum([h, h, h])", "h @ MATRIX", "h @ ROW", "h * ROW", "ROW - h", "ROWS / h", "ROWS + h", "[1, 2] * h"),
     *("np.float32(2) * h", "h / np.sqrt(2)", "w - h", "w * h", "h / w"),
+    *("h ** np.float32(2)", "h ** np.int64(3)"),
 ]
 
 
@@ -119,7 +120,9 @@ def test_a_derived_tensor_carries_the_gradient(lod, text, rows):
     assert_gradient_is_the_slope(derive, rk.LoDTensor(rows, lod))
 
 
-@pytest.mark.parametrize("key", [slice(1), slice(None, None, -1), [1, -1, 1], 0, np.int64(-1), []], ids=str)
+@pytest.mark.parametrize(
+    "key", [slice(1), slice(None, None, -1), [1, -1, 1], 0, np.int64(-1), np.array(1), []], ids=str
+)
 @pytest.mark.parametrize("lod", [[], RAGGED, NESTED], ids=str)
 def test_a_symbol_is_indexed_as_a_tensor_is(key, lod):
     def compute(graph, x):
@@ -287,6 +290,10 @@ def symbol():
         (lambda: float(symbol()), "Fetch it with Executor.run"),
         (lambda: symbol() * 2, "inside `with program:`"),
         (lambda: symbol()[:, 0], "ops.slice"),
+        (lambda: symbol()[None], "ops.reshape"),
+        (lambda: np.sum(symbol()), "'x' has no value.*NumPy"),
+        (lambda: np.dot(symbol(), ROW), "'x' has no value.*NumPy"),
+        (lambda: rk.LoDTensor(ROWS)[symbol()], "ops.gather"),
         (lambda: rk.LoDTensor.from_list([1, None]) + 1, "has nulls"),
         (lambda: rk.LoDTensor.from_list(["a"]) * 2, "holds no numbers"),
         (lambda: rk.Tensor(np.uint8([1])) * 300, "300 does not fit uint8"),
