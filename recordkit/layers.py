@@ -20,11 +20,12 @@ from recordkit.errors import UsageError
 from recordkit.ops.checks import size_of
 from recordkit.ops.layouts import add_channel_bias
 from recordkit.ops.windows import Sizes
-from recordkit.runtime import Parameter, Symbol, parameter
+from recordkit.runtime import Parameter, Spec, Symbol, parameter
 from recordkit.runtime.randomness import generator_for
-from recordkit.runtime.spec import spec_of
+from recordkit.runtime.spec import shape_text, shapes_agree, spec_of
 from recordkit.runtime.symbols import Operand, Result
 from recordkit.runtime.values import as_value
+from recordkit.tensor.dense import Tensor
 
 __all__ = ["CRF", "GRU", "LSTM", "BatchNorm", "Conv2D", "Embedding", "Layer", "LayerNorm", "Linear", "SelfAttention"]
 
@@ -41,7 +42,7 @@ class Layer:
         self._act = None if act is None else getattr(ops, one_of("act", act, _ACTIVATIONS))
 
     def parameters(self) -> list[Parameter]:
-        """The trainable ones, with those of the layers that this one holds, by themselves or in lists."""
+        """The trainable ones, with those of the layers that this one holds, alone or in lists or dicts."""
         return list(dict.fromkeys(_parameters_in(self, set())))
 
     def __repr__(self) -> str:
@@ -89,8 +90,9 @@ class Linear(Layer):
         self._kept = count_or_none("num_flatten_dims", num_flatten_dims)
 
     def __call__(self, x: Operand) -> Result:
-        shape = getattr(x, "shape", None) or (() if isinstance(x, Symbol) else spec_of(as_value(x)).shape)
-        if len(shape) == 1 and not (self._kept or getattr(x, "lod", None) or getattr(x, "lod_level", None)):
+        x = _with_columns(x)
+        shape = spec.shape if (spec := _spec_of(x)) else ()
+        if len(shape) == 1 and not self._kept:
             product = ops.matmul(x, self.weight)
         else:
             product = ops.mul(x, self.weight, self._kept or self._dimensions_to_keep(shape))
@@ -196,10 +198,14 @@ class LayerNorm(Layer):
         shape = normalized_shape if isinstance(normalized_shape, Sequence) else [normalized_shape]
         size = math.prod(whole_number("A size", size, least=1) for size in shape)
         self.weight, self.bias = self._constant("weight", size, 1), self._constant("bias", size, 0)
-        self._settings = -len(shape), epsilon
+        self._shape, self._epsilon = tuple(shape), epsilon
 
     def __call__(self, x: Operand) -> Result:
-        return self._activated(ops.layer_norm(x, self.weight, self.bias, *self._settings))
+        # The op counts only the elements, so it would take the dimensions in any order, or mix the rows of sequences.
+        axis = -len(self._shape)
+        if (spec := _spec_of(x)) and not shapes_agree(spec.shape[bool(spec.lod_level) :][axis:], self._shape):
+            raise UsageError(f"{self.name!r} normalises rows that end in {shape_text(self._shape)}, and got {spec}.")
+        return self._activated(ops.layer_norm(x, self.weight, self.bias, axis, self._epsilon))
 
 
 class _Recurrent(Layer):
@@ -219,6 +225,10 @@ class _Recurrent(Layer):
 
     def __call__(self, x: Operand) -> Result:
         """The state at each row, with the LoD of `x`. The reverse direction's, if there is one, comes beside it."""
+        if (spec := _spec_of(x)) and not (spec.lod_level and spec.dtype.kind == "f"):
+            remedy = "Embed ids first" if spec.lod_level else "Use ops.sequence_unpad() or ops.lod_reset() first"
+            raise UsageError(f"{self.name!r} takes sequences of floats with a LoD, not {spec}. {remedy}.")
+        x = _with_columns(x)
         states = [
             self._states(ops.mul(x, input_weight), weight, bias, is_reverse=number > 0)
             for number, (input_weight, weight, bias) in enumerate(self._directions)
@@ -296,10 +306,24 @@ class CRF(Layer):
         return ops.crf_decoding(emission, self.transition)
 
 
+def _spec_of(x: Operand) -> Spec | None:
+    """None for a symbol that only a run will describe."""
+    if isinstance(x, Tensor | np.ndarray):  # A Tape would record the conversion of these.
+        return Spec(x.shape, x.dtype, len(getattr(x, "lod", ())))
+    return x.spec if isinstance(x, Symbol) else spec_of(as_value(x))
+
+
+def _with_columns(x: Operand) -> Operand:
+    """Sequences of single numbers, such as time series, as rows of one column."""
+    spec = _spec_of(x)
+    return ops.reshape(x, [0, 1]) if spec and spec.lod_level and spec.rank == 1 else x
+
+
 def _parameters_in(value: object, seen: set[int]) -> Iterator[Parameter]:
     if isinstance(value, Parameter) and value.trainable:
         yield value
-    elif isinstance(value, Layer | list | tuple) and id(value) not in seen:
+    elif isinstance(value, Layer | list | tuple | dict) and id(value) not in seen:
         seen.add(id(value))  # A layer may hold the one that holds it.
-        for part in vars(value).values() if isinstance(value, Layer) else value:
+        parts = vars(value) if isinstance(value, Layer) else value
+        for part in parts.values() if isinstance(parts, dict) else parts:
             yield from _parameters_in(part, seen)

@@ -61,6 +61,12 @@ def require_column(slot: str, spec: Spec) -> None:
         raise UsageError(f"{slot} must have one number in each row, not {shape_text(spec.shape[1:])}.")
 
 
+def require_indices(slot: str, spec: Spec) -> None:
+    require_column(slot, spec)
+    if spec.shape[0]:  # An empty list has no dtype of its own.
+        require_integer(slot, spec)
+
+
 def require_within(what: str, values: np.ndarray, count: int, place: str) -> None:
     if values.size and (values.min() < 0 or values.max() >= count):
         position = int(((values < 0) | (values >= count)).argmax())

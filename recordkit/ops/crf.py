@@ -15,9 +15,8 @@ from recordkit.errors import UsageError
 from recordkit.kernels.rows import sum_segments
 from recordkit.ops.checks import (
     flat_indices,
-    require_column,
     require_float,
-    require_integer,
+    require_indices,
     require_lod,
     require_one_dtype,
     require_rank,
@@ -119,8 +118,7 @@ def _check(emission: Spec, transition: Spec, label: Spec | None) -> None:
         raise UsageError("Emission has no columns, and needs one for each tag.")
     require_shape("Transition", transition, (tags + 2 if tags > 0 else -1, tags), "the starts, the ends and the moves")
     if label is not None:
-        require_integer("Label", label)
-        require_column("Label", label)
+        require_indices("Label", label)
         require_shape("Label", label, (emission.shape[0], *label.shape[1:]), "a tag for each row of Emission")
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from recordkit.arguments import whole_number
 from recordkit.errors import UsageError
-from recordkit.ops.checks import axis_of, flat_indices, require_column, require_integer, require_within
+from recordkit.ops.checks import axis_of, flat_indices, require_indices, require_within
 from recordkit.ops.sequence_reductions import scattered
 from recordkit.runtime import Spec, register_op
 from recordkit.runtime.picked_rows import take_rows
@@ -35,7 +35,7 @@ def _gather(x: LoDTensor, index: LoDTensor, *, overwrite: bool = True) -> np.nda
 
 @_gather.infer
 def _infer_gather(x: Spec, index: Spec) -> Spec:
-    _require_index(index)
+    require_indices("Index", index)
     return Spec((index.shape[0], *x.shape[1:]), x.dtype, 0, x.layout)
 
 
@@ -102,7 +102,7 @@ def _infer_subscript(x: Spec, index: Spec | None, at: int | None, bounds: Sequen
             return x.with_shape(x.shape[1:] or (1,))
         return Spec((-1, *x.shape[1:]), x.dtype, x.lod_level - 1, x.layout if x.lod_level > 1 else None)
     if index is not None:
-        _require_index(index)
+        require_indices("Index", index)
     rows = index.shape[0] if index else _size_after(x.shape[0], builtins.slice(*bounds))
     return Spec((-1 if x.lod_level else rows, *x.shape[1:]), x.dtype, x.lod_level, x.layout)
 
@@ -122,9 +122,3 @@ def _key(index: LoDTensor | None, at: int | None, bounds: Sequence[int | None]) 
 def _size_after(size: int, part: builtins.slice) -> int:
     kept = len(range(size)[part])  # This also refuses bounds that are not whole numbers.
     return -1 if size < 0 else kept
-
-
-def _require_index(index: Spec) -> None:
-    require_column("Index", index)
-    if index.shape[0]:  # An empty list has no dtype of its own.
-        require_integer("Index", index)

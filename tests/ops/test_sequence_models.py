@@ -192,14 +192,30 @@ def test_linear_takes_padded_sequences_in_a_program():
     assert rt.Executor().run(program, {"x": sequences([1, 3], 6)}, [out])[0].shape == (2, 3, 2)
 
 
+@pytest.mark.parametrize("kind", [layers.Linear, layers.LSTM, layers.GRU])
+@pytest.mark.parametrize("lengths", [[2, 0, 3], [0]])
+def test_a_series_of_single_numbers_is_a_column(kind, lengths):
+    layer, column = kind(1, 3), sequences(lengths, 1)
+    series = rk.LoDTensor(column.data[:, 0], column.lod)
+    with rt.Program() as program:
+        out = layer(rt.data("x", "float32[*]"))
+    assert (
+        layer(column).tolist() == layer(series).tolist() == rt.Executor().run(program, {"x": series}, out)[0].tolist()
+    )
+
+
+def test_a_crf_takes_an_empty_list_for_the_labels_of_empty_sequences():
+    assert layers.CRF(3)(sequences([0, 0], 3), []).tolist() == [[0], [0]]
+
+
 def test_a_layer_lists_the_parameters_of_the_layers_that_it_holds():
     class Tagger(layers.Layer):
         def __init__(self):
             super().__init__()
             self.stack, self.crf = [layers.GRU(2, 2, name="a"), layers.LayerNorm(2, name="b")], layers.CRF(2, name="c")
-            self.crf.owner = self
+            self.crf.owner, self.heads = self, {"only": layers.Linear(2, 2, bias=False, name="d")}
 
-    names = ["a.input_weight", "a.weight", "a.bias", "b.weight", "b.bias", "c.transition"]
+    names = ["a.input_weight", "a.weight", "a.bias", "b.weight", "b.bias", "c.transition", "d.weight"]
     assert [it.name for it in Tagger().parameters()] == names
 
 
@@ -224,6 +240,10 @@ X, OTHER = sequences([1, 2], 12), sequences([2, 1], 12)
         (lambda: ops.linear_chain_crf(X, floats(14, 12), [0, 0]), "a tag for each row"),
         (lambda: ops.crf_decoding(X, floats(14, 12), rk.LoDTensor([0, 0, 0], OTHER.lod)), "sequences of Label differ"),
         (lambda: ops.layer_norm(X, floats(3)), r"a number for each of the \[12\]"),
+        (lambda: layers.LayerNorm([2, 3])(floats(4, 3, 2)), r"end in \[2,3\], and got float32\[4,3,2\]"),
+        (lambda: layers.LayerNorm([3, 12])(X), r"rows that end in \[3,12\]"),
+        (lambda: layers.LSTM(12, 2)(X.to_padded()), "with a LoD.*sequence_unpad"),
+        (lambda: layers.GRU(12, 2)(rk.LoDTensor([1, 2], [[0, 2]])), "Embed ids first"),
         (lambda: ops.gather(X, [0, -1]), "index -1, at position 1.*3 rows"),
         (lambda: ops.gather(X, [0.0]), "must be integers"),
         (lambda: ops.slice(X, [0, 1], [0], [1]), "lists of one length"),
