@@ -77,6 +77,9 @@ class WatchedArray(np.ndarray):
     def __repr__(self) -> str:
         return repr(np.asarray(self))
 
+    def __str__(self) -> str:
+        return str(np.asarray(self))
+
     def _noted(self, result: Any) -> Any:
         if isinstance(result, _NUMPY_VALUES) and result.dtype.kind == "f":
             note_cut(self)

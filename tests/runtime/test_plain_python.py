@@ -225,7 +225,8 @@ def test_a_padded_array_beside_its_mask_gives_no_warning_and_works_as_any_array(
     x = rk.LoDTensor(ROWS, RAGGED)
     with rt.Tape() as tape:
         padded = (h := x * 2).to_padded()
-        assert repr(padded).startswith("array(") and np.isfinite(padded).all() and np.shape(padded) == (3, 3, 2)
+        assert repr(padded).startswith("array(") and f"{padded}".startswith("[[[")
+        assert np.isfinite(padded).all() and np.shape(padded) == (3, 3, 2)
         loss = ops.reduce_sum(ops.elementwise_mul(padded, (padded != 0) * 5.0))
         shown = h.to_padded()
         shown /= 2
