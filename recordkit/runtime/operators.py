@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from recordkit.runtime.array_result import ArrayResult, as_array_result
 from recordkit.runtime.registry import op_named
 from recordkit.runtime.symbols import Result, Symbol
 from recordkit.tensor.arithmetic import common_dtype, typed_number
@@ -20,7 +21,13 @@ _ELEMENTWISE: dict[Callable[..., Any], str] = {
 }
 
 
-def operate(function: Callable[..., Any], left: Any, right: Any) -> Result:
+def operate(function: Callable[..., Any], left: Any, right: Any, gives_array: bool) -> Result:
+    result = _by_ops(function, left, right)
+    gives_array = gives_array or isinstance(left, ArrayResult) or isinstance(right, ArrayResult)
+    return as_array_result(result) if gives_array else result
+
+
+def _by_ops(function: Callable[..., Any], left: Any, right: Any) -> Result:
     if function is operator.getitem:
         return _subscript(left, right)
     dtype = common_dtype(function, left, right)

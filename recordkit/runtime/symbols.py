@@ -50,7 +50,7 @@ class Symbol(Arithmetic):
         if isinstance(key, tuple) or key is None or key is ...:
             raise UsageError(f"{self.name!r} is indexed by its first axis alone. Use ops.slice() or ops.reshape().")
         if (active := recorder.get()) is not None:
-            return active.operate(operator.getitem, self, key)
+            return active.operate(operator.getitem, self, key, False)
         return as_value(self._holding(self._numbers(), True, True)[key].copy())
 
     __iter__ = None  # Python would otherwise iterate by indexing, which in a Program has no end.

@@ -19,8 +19,11 @@ _NUMPY_VALUES = (np.ndarray, np.generic)
 
 
 class Recorder(NamedTuple):
-    operate: Callable[[Callable[..., Any], Any, Any], Any]
-    """Applies an operator, given as its NumPy function or as `operator.getitem`, by means of ops."""
+    operate: Callable[[Callable[..., Any], Any, Any, bool], Any]
+    """Applies an operator, given as its NumPy function or as `operator.getitem`, by means of ops.
+
+    The flag says that it would give an array if nothing were recording.
+    """
     note_derived: Callable[[Any, Any, Redo | None], None]
     """Takes a source, what was made of it, or None if that cannot be followed, and how."""
 
@@ -174,8 +177,8 @@ def _operate(ufunc: np.ufunc, left: Any, right: Any) -> Any:
     tensor, other = (left, right) if isinstance(left, Arithmetic) else (right, left)
     active = recorder.get()
     is_float = getattr(tensor, "dtype", None) in (np.float32, np.float64)
-    is_array = tensor._has_value and not getattr(tensor, "lod", None)
-    if is_array and isinstance(other, _NUMPY_VALUES) and not (active and is_float):
+    gives_array = tensor._has_value and not getattr(tensor, "lod", None) and isinstance(other, _NUMPY_VALUES)
+    if gives_array and not (active and is_float):
         # With no gradient to carry and no LoD to keep, this is NumPy's own arithmetic, and gives an array.
         return ufunc(*_as_arrays((left, right)))
     left, right = _plain(left), _plain(right)
@@ -183,7 +186,7 @@ def _operate(ufunc: np.ufunc, left: Any, right: Any) -> Any:
         return NotImplemented
     if ufunc is np.matmul and isinstance(_plain(other), int | float):
         raise UsageError("@ takes two tensors. To multiply by a number, use *.")
-    return _computed(ufunc, left, right) if active is None else active.operate(ufunc, left, right)
+    return _computed(ufunc, left, right) if active is None else active.operate(ufunc, left, right, gives_array)
 
 
 def _computed(ufunc: np.ufunc, *operands: Any) -> Any:

@@ -90,6 +90,40 @@ def test_numpy_still_takes_a_dense_tensor_for_its_array():
         assert type(rk.LoDTensor([1, 2]) / np.float32(255)) is np.ndarray
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("((h - ROWS) ** 2).mean()", "abs(ROWS - h).max(axis=0)", "(h * np.float64(2)).argmax(1)", "(h - ROW).T"),
+        *(
+            "(h - ROWS)[:, 0]",
+            "(h - ROWS)[1:].sum()",
+            "(h - ROWS)[h * ROWS > 0.7]",
+            "(h + ROW) // 1",
+            "np.sum(h / ROW)",
+        ),
+        *(
+            "(h @ MATRIX).astype(int) == 1",
+            "(-(h - ROW) / 2).reshape(-1)",
+            "str(h * ROW)",
+            "(h * ROW != h * ROW).any()",
+        ),
+    ],
+)
+def test_what_is_an_array_outside_a_tape_works_as_one_on_it(text):
+    expected = eval(text, globals() | {"h": np.tanh(ROWS)})
+    with rt.Tape():
+        found = eval(text, globals() | {"h": ops.tanh(ROWS)})
+    assert type(found) is type(expected)
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(
+    "text", ["(h - ROW) ** 2", "(h * ROW)[1:4]", "(h * ROW)[[3, 3]]", "(h * ROW)[2]", "h / (ROW + h)"]
+)
+def test_it_carries_the_gradient_all_the_same(text):
+    assert_gradient_is_the_slope(eval(f"lambda h: {text}"), rk.LoDTensor(ROWS))
+
+
 def test_arithmetic_needs_no_runtime():
     code = (
         "import sys, recordkit as rk; assert float(1 - rk.Tensor([3])) == -2; assert 'recordkit.ops' not in sys.modules"
