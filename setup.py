@@ -25,7 +25,7 @@ def extensions() -> list[Extension]:
         for source in sorted(KERNELS.glob("*.pyx"), key=lambda source: -source.stat().st_size)
     ]
     built = cythonize(
-        [*kernels, Extension(SHARED, ["recordkit/kernels/_cython_shared.c"], extra_compile_args=["-O2", "-g0"])],
+        [Extension(SHARED, ["recordkit/kernels/_cython_shared.c"], extra_compile_args=["-O2", "-g0"]), *kernels],
         build_dir="build/cython",
         nthreads=os.cpu_count(),
         shared_utility_qualified_name=SHARED,
