@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
 import json
-import textwrap
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 import click
 
-from recordkit.dataset.answers import answers, padding_share, tally
 from recordkit.dataset.dataset import view_of
 from recordkit.dataset.display import counted, number_text, shortened, size_text
-from recordkit.dataset.statistics import PERCENTILES, overview, statistics
+from recordkit.dataset.overview import overview
 from recordkit.errors import UsageError
 from recordkit.storage import Storage
 
 from . import options
 from .progress import ProgressBar
-from .terminal import show, show_json, sparkline, table, tell
-
-_MOST_TALLIED, _WIDTH = 30, 90
+from .terminal import show, show_json, table, tell
 
 
 @click.command(short_help="Show the dialect, schema, counts and sizes.")
@@ -50,7 +44,11 @@ def info(paths: tuple[str, ...], stats: bool, as_json: bool, html: str | None, b
     if html and storage.exists(html) and not html.lower().endswith((".html", ".htm")):
         raise UsageError(f"{html} exists, and only a page is replaced. Give --html a name that ends in .html.")
     facts = {"path": " ".join(paths), **overview(view_of(dataset)), "metadata": dataset.metadata}
-    if stats or html:
+    if stats or html:  # These load only here, so that the footer alone is shown at once.
+        from recordkit.dataset.statistics import statistics
+
+        from .statistics import statistics_lines
+
         with ProgressBar("Reading") as bar:
             facts["stats"] = statistics(view_of(dataset), dataset.metadata, batch_size, bar.update)
     if html:
@@ -62,7 +60,7 @@ def info(paths: tuple[str, ...], stats: bool, as_json: bool, html: str | None, b
     if as_json:
         show_json(facts)
     else:
-        show(*_overview_lines(facts), "", *(_statistics_lines(facts) if stats else _schema_lines(facts)))
+        show(*_overview_lines(facts), "", *(statistics_lines(facts) if stats else _schema_lines(facts)))
 
 
 def _overview_lines(facts: dict[str, Any]) -> list[str]:
@@ -92,49 +90,3 @@ def _schema_lines(facts: dict[str, Any]) -> list[str]:
     for name, type in facts["schema"].items():
         rows.append((name, type, size_text(sizes[name]), number_text(facts["field_values"].get(name, ""))))
     return table(rows, right=[2, 3]) if facts["field_values"] else table([row[:3] for row in rows], right=[2])
-
-
-def _statistics_lines(facts: dict[str, Any]) -> list[str]:
-    lines = []
-    for name, field in facts["stats"].items():
-        rows = [("on disk", size_text(field["bytes"]))] if field["bytes"] is not None else []
-        inside = f", and {field['null_items']:,} within lists" if field["null_items"] else ""
-        rows.append(("nulls", f"{field['nulls']:,}{inside}"))
-        if field["not_finite"]:
-            rows.append(("not finite", number_text(field["not_finite"])))
-        if values := field["values"]:
-            mean = "" if values["mean"] is None else f", mean {number_text(values['mean'])}"
-            rows.append(("range", f"{number_text(values['min'])} to {number_text(values['max'])}{mean}"))
-            rows += _histogram_rows(values)
-        if lengths := field["lengths"]:
-            keys = ("min", *(f"p{percent}" for percent in PERCENTILES), "max", "mean")
-            summary = ", ".join(f"{key} {number_text(lengths[key])}" for key in keys)
-            rows.append(("lengths", f"{summary} ({lengths['unit']})"))
-            rows += _histogram_rows(lengths)
-            if (share := padding_share(field)) is not None:
-                rows.append(("padding", f"{share:.1%} of a padded batch of {lengths['batch_size']:,}"))
-        title, counts = tally(field, _MOST_TALLIED)
-        for heading, text in answers(field):
-            rows += zip(_first(heading), textwrap.wrap(text, _WIDTH), strict=False)
-        rows += zip(_first(title), _in_lines(f"{value} ({count:,})" for value, count in counts), strict=False)
-        lines += [f"{name}: {facts['schema'][name]}", *table(rows), ""]
-    return lines[:-1]
-
-
-def _first(heading: str) -> Iterator[str]:
-    return itertools.chain([heading], itertools.repeat(""))
-
-
-def _in_lines(items: Iterable[str]) -> list[str]:
-    lines: list[str] = []
-    for item in items:
-        if lines and len(lines[-1]) + len(item) < _WIDTH:
-            lines[-1] += f", {item}"
-        else:
-            lines.append(item)
-    return lines
-
-
-def _histogram_rows(distribution: dict[str, Any]) -> list[tuple[str, str]]:
-    low, high, counts = distribution["min"], distribution["max"], distribution["histogram"]["counts"]
-    return [("", f"{number_text(low)} |{sparkline(counts)}| {number_text(high)}")] if low != high else []

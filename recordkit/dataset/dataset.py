@@ -19,12 +19,8 @@ from recordkit.tensor.nesting import nested_records
 from recordkit.tensor.schema import NOTES_KEY, Schema
 from recordkit.views import reading
 from recordkit.views.base import View
-from recordkit.views.filtering import filtered
-from recordkit.views.joining import joined
-from recordkit.views.packing import packed
 from recordkit.views.reading import batches_in_order
 from recordkit.views.selection import sliced
-from recordkit.views.splitting import split
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -81,6 +77,8 @@ class Dataset(Streamable):
             keep: A bool for each record, or a function from a Batch to those. The function runs once, now.
             columns: The fields that the function needs. The result has all the fields.
         """
+        from recordkit.views.filtering import filtered
+
         return self._derive(filtered(self._view, keep, columns))
 
     def split(
@@ -93,6 +91,8 @@ class Dataset(Streamable):
             group: A field, such as a speaker, of which every value stays within one part. That part follows from the
                 value, the seed and the fractions alone, so the shares are those of the values, and only about right.
         """
+        from recordkit.views.splitting import split
+
         bounds, seed = np.cumsum([0, *proportions("fractions", fractions)]), whole_number("seed", seed)
         if abs(bounds[-1] - 1) > 1e-6:
             raise UsageError(f"The fractions add up to {bounds[-1]:g}. Make them add up to 1, as in [0.99, 0.01].")
@@ -104,6 +104,8 @@ class Dataset(Streamable):
         Args:
             check: A key that both hold, which must agree in every record. All other names must differ.
         """
+        from recordkit.views.joining import joined
+
         if not isinstance(other, Dataset):
             raise UsageError(f"join() takes a dataset, not a {type(other).__name__}. Write it with rk.convert() first.")
         view = joined(self._view, other._view, check)
@@ -124,6 +126,8 @@ class Dataset(Streamable):
             strategy: "best_fit" keeps records whole. "concat" lays them end to end, and cuts every `length` tokens.
             too_long: What "best_fit" does with a longer record: "raise", "skip", "truncate" or "split".
         """
+        from recordkit.views.packing import packed
+
         return self._derive(packed(self._view, length, length_of, strategy, too_long))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:

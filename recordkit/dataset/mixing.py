@@ -64,7 +64,7 @@ def _require_same_fields(first: Schema, other: Schema, number: int) -> None:
         name = min(field.name for field in differing)
         raise UsageError(
             f"The field {name!r} is {first.get(name, 'missing')} in dataset 0, but {other.get(name, 'missing')} in "
-            f"dataset {number}. Make them agree with the columns= and types= of rk.open()."
+            f"dataset {number}. Make them agree with the columns= and types= of rk.open(). Fields are matched by name."
         )
 
 

@@ -8,6 +8,7 @@ import glob
 import io
 import itertools
 import os
+import shlex
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -168,7 +169,11 @@ def dialect_of(file: InputFile, format: str | None) -> Dialect:
 def check_listed(file: ChunkFile, listing: Listing, number: int) -> None:
     if listing.fingerprints and listing.fingerprints[number] not in (b"", file.fingerprint):
         cause = "this is not the shard that the folder's manifest lists"
-        raise CorruptionError(file.file.name, 0, cause, "Copy the folder again, or open its shards by a glob.")
+        remedy = (
+            "Copy the folder again, or open its shards by a glob. After a repair, make a new folder of them: "
+            f"recordkit convert {shlex.quote(os.path.dirname(file.file.name) + '/part-*')} -o NEW --shard-size 256MB"
+        )
+        raise CorruptionError(file.file.name, 0, cause, remedy)
 
 
 def _refuse_other_data(storage: Storage, folder: str, paths: Sequence[str]) -> None:
@@ -215,6 +220,8 @@ def _about_subfolders(folder: str, paths: Sequence[str]) -> str:
 
 
 def _listed(paths: Any) -> list[Any]:
+    if isinstance(paths, Dataset):
+        raise UsageError("This takes paths, not a dataset. A view has the fields that its files were opened with.")
     if isinstance(paths, str | bytes | os.PathLike | io.IOBase | Mapping) or not isinstance(paths, Iterable):
         return [paths]  # if it is no path, the storage says so
     # A set has another order in each process, so ranks would follow different orders, and lose and repeat records.

@@ -1,4 +1,4 @@
-"""What a dataset holds, as JSON: an overview from its index, and each field's statistics from one pass."""
+"""Each field's statistics, as JSON, from one pass over a dataset."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from recordkit.dataset.frequencies import Frequencies, is_countable
 from recordkit.dataset.histogram import Histogram, Lengths
 from recordkit.dataset.media_statistics import MediaStatistics
 from recordkit.dataset.metadata import class_names_of
-from recordkit.formats.native.file import NativeFile
+from recordkit.dataset.overview import overview
 from recordkit.tensor.lod import LoDTensor, nulls_of
 from recordkit.tensor.types import FieldType
 from recordkit.views.base import View
@@ -21,26 +21,6 @@ from recordkit.views.reading import batches_in_order
 PERCENTILES = (50, 90, 99)
 _MOST_COUNTED, _MOST_COUNTED_EACH = 1 << 22, 1 << 16  # distinct values, in all fields and in one
 _STEP = 1 << 18  # values at a time, so that the temporaries stay in the cache
-
-
-def overview(view: View) -> dict[str, Any]:
-    """Reads no chunk. What only native files know, such as their sizes by field, is None for others."""
-    files = view.files
-    native = [file for file in files if isinstance(file, NativeFile)]
-    by_field = {name: sum(file.stored_bytes.get(name, 0) for file in native) for name in view.schema}
-    return {
-        "format": _one_or_mixed({file.format for file in files}),
-        "versions": sorted({file.version for file in native}) or None,
-        "codec": _one_or_mixed({file.codec for file in files}),
-        "files": len(files),
-        "chunks": len(view.counts),
-        "records": len(view),
-        "bytes": sum(file.file.size for file in files),
-        "uncompressed_bytes": int(view.indexed_sizes.sum()) if len(native) == len(files) else None,
-        "schema": {name: str(type) for name, type in view.schema.items()},
-        "field_bytes": by_field if len(native) == len(files) else None,
-        "field_values": _value_totals(view) if len(native) == len(files) else None,
-    }
 
 
 def statistics(
@@ -59,16 +39,6 @@ def statistics(
         progress(done, total)
     sizes = overview(view)["field_bytes"] or {}
     return {name: {"bytes": sizes.get(name), **field.to_json(batch_size)} for name, field in fields.items()}
-
-
-def _value_totals(view: View) -> dict[str, int]:
-    """Return how many numbers each ragged field holds, for those of which the index tells it."""
-    rows = {name: view.known_totals(name) for name, type in view.schema.items() if type.is_number and type.levels}
-    return {name: int(own.sum()) * math.prod(view.schema[name].shape) for name, own in rows.items() if (own >= 0).all()}
-
-
-def _one_or_mixed(names: set[str]) -> str:
-    return names.pop() if len(names) == 1 else "mixed"
 
 
 class _FieldStatistics:

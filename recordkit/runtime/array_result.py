@@ -19,8 +19,7 @@ class ArrayResult(LoDTensor):
 
     __slots__ = ()
     __hash__ = LoDTensor.__hash__
-    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_of_the_array, ["eq", "ne", "lt", "le", "gt", "ge"])
-    __abs__, __floordiv__, __mod__ = map(_of_the_array, ["abs", "floordiv", "mod"])
+    __eq__, __ne__, __abs__, __floordiv__, __mod__ = map(_of_the_array, ["eq", "ne", "abs", "floordiv", "mod"])
     __bool__, __str__, __setitem__ = map(_of_the_array, ["bool", "str", "setitem"])
 
     def __getattr__(self, name: str) -> Any:

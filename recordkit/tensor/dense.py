@@ -74,6 +74,18 @@ class Tensor(Arithmetic):
     def __len__(self) -> int:
         return len(self.data)
 
+    def __lt__(self, other: Any) -> np.ndarray:
+        return np.less(self._dense(), other)
+
+    def __le__(self, other: Any) -> np.ndarray:
+        return np.less_equal(self._dense(), other)
+
+    def __gt__(self, other: Any) -> np.ndarray:
+        return np.greater(self._dense(), other)
+
+    def __ge__(self, other: Any) -> np.ndarray:
+        return np.greater_equal(self._dense(), other)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return traced_array(self, self._dense(), dtype, copy)
 

@@ -112,16 +112,7 @@ class Stored(View):
         if (picker := self._only_picker()) and (batches := picker.pick_pieces(numbers, cuts, trim)) is not None:
             return Picked(batches, {})
         picked = pick_whole_and_trim(self, numbers, cuts, trim)
-        if not (picker and picked.lost):
-            return picked
-        # Damage to a long record spares its pieces on other pages, whichever pieces are read along with them.
-        cut = np.array([0, 1])
-        lost = {
-            at: error for at, error in picked.lost.items() if not picker.pick_pieces(numbers[[at]], cut, trim.at([at]))
-        }
-        kept = np.delete(np.arange(len(numbers)), list(lost))
-        batches = picker.pick_pieces(numbers[kept], kept.searchsorted(cuts), trim.at(kept))
-        return picked if batches is None else Picked(batches, lost)
+        return picker.spare_pieces(numbers, cuts, trim, picked) if picker else picked
 
     def _only_picker(self) -> PagePicker | None:
         pickers, _ = self._pickers

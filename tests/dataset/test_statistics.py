@@ -11,7 +11,8 @@ import recordkit as rk
 from recordkit.dataset.answers import answers, tally
 from recordkit.dataset.frequencies import Frequencies
 from recordkit.dataset.histogram import BINS, Histogram, Lengths
-from recordkit.dataset.statistics import overview, statistics
+from recordkit.dataset.overview import overview
+from recordkit.dataset.statistics import statistics
 from recordkit.tensor.types import FieldType
 
 FINITE = {"allow_nan": False, "allow_infinity": False}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import recordkit as rk
-from tests.builders import flat, write_records
+from tests.builders import flat, flip, write_records
 from tests.views.model import CUT, corpus
 
 
@@ -30,3 +30,15 @@ def test_a_sparse_filter_fetches_little_of_its_file(web, tmp_path):
     web.sent_bytes = 0
     assert flat(batch["tokens"].lengths.tolist() for batch in stream) == lengths[keep].tolist()
     assert web.sent_bytes < 0.1 * len(web.files["/a.rio"])
+
+
+def test_a_damaged_page_is_not_fetched_again_for_each_of_its_pieces(web, tmp_path):
+    rng, path = np.random.default_rng(0), tmp_path / "a.rio"
+    with rk.Writer(path) as writer:
+        writer.write_batch({"tokens": rk.LoDTensor.from_lengths(rng.integers(0, 50_000, 200_000), [10] * 20_000)})
+    flip(path, path.stat().st_size // 2)
+    web.files["/a.rio"] = path.read_bytes()
+    stream = rk.open(f"{web.url}/a.rio").pack(256, strategy="concat").stream(batch_size=16, on_damage="skip")
+    with pytest.warns(rk.RecordKitWarning, match="Each packed row with a piece there is lost whole"):
+        assert sum(map(len, stream)) + stream.skipped_records == 782
+    assert len(web.requests) < 60 < rk.verify(path).lost_records

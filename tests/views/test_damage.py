@@ -81,3 +81,11 @@ def test_best_fit_refuses_to_plan_around_lost_lengths(tmp_path):
     damage(tmp_path / "a.rio", LENGTHS)
     with pytest.raises(rk.CorruptionError, match="repair"):
         dataset.pack(32, CUT)
+
+
+def test_a_filter_gets_past_damage_to_a_field_that_it_is_not_given(tmp_path):
+    dataset = corpus(tmp_path / "a.rio", 120)
+    damage(tmp_path / "a.rio", VALUES)
+    with pytest.raises(rk.CorruptionError, match=r"a\.rio, byte.*columns=.*repair"):
+        dataset.filter(lambda batch: batch["id"] < 50)
+    assert len(dataset.filter(lambda batch: batch["id"] < 50, columns="id")) == 50

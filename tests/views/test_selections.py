@@ -60,6 +60,29 @@ def test_a_wrong_mask_is_explained(corpus_of, keep, message):
         corpus_of(9).filter(keep)
 
 
+def test_a_series_that_was_reordered_is_warned_of(corpus_of, recwarn):
+    series = pd.Series(range(9)).sort_values(ascending=False) < 2
+    assert column(corpus_of(9).filter(series.sort_index()), "id") == [0, 1] and not recwarn
+    with pytest.warns(rk.RecordKitWarning, match="index is out of order.*sort_index") as caught:
+        assert column(corpus_of(9).filter(series), "id") == [7, 8]
+    assert caught[0].filename == __file__
+
+
+def test_a_field_compares_with_numbers_and_warns_of_its_nulls():
+    field = rk.LoDTensor([1.0, 2.0, 3.0])
+    found = [field < 2, field <= 2, field > 2, field >= 2, field > rk.Tensor([0, 2, 2])]
+    assert np.array(found).tolist() == [[1, 0, 0], [1, 1, 0], [0, 0, 1], [0, 1, 1], [1, 0, 1]]
+    with pytest.warns(rk.RecordKitWarning, match="'score' has nulls"):
+        assert (rk.Batch({"score": [0.9, None]})["score"] < 0.5).tolist() == [False, True]
+    with pytest.raises(rk.RecordKitError, match="ragged"):
+        assert rk.LoDTensor.from_list([[1], []]) > 0
+
+
+def test_a_view_is_not_a_path(corpus_of):
+    with pytest.raises(rk.RecordKitError, match="takes paths, not a dataset"):
+        rk.open(corpus_of(9)[:4], columns="id")
+
+
 @given(
     st.lists(st.integers(1, 40), min_size=1, max_size=30),
     st.sampled_from([[0.5, 0.5], [0.8, 0.1, 0.1]]),

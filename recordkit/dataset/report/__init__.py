@@ -10,10 +10,11 @@ import numpy as np
 
 from recordkit.dataset.answers import answers, padding_share, tally
 from recordkit.dataset.display import counted, number_text, shortened, size_text
+from recordkit.dataset.overview import overview
 from recordkit.dataset.report.markup import STYLE, Html, tag
 from recordkit.dataset.report.plots import chunk_map, count_bars, histogram_plot, share_bar
 from recordkit.dataset.report.samples import samples_html
-from recordkit.dataset.statistics import PERCENTILES, overview
+from recordkit.dataset.statistics import PERCENTILES
 from recordkit.errors import RecordKitError
 from recordkit.views.base import View
 

@@ -46,7 +46,8 @@ class MissingExtraError(UsageError, ModuleNotFoundError):
 
 def missing_extra(error: ModuleNotFoundError) -> MissingExtraError:
     return MissingExtraError(
-        f"{error}. Images and sounds are decoded by the libraries of the extra `media`: pip install '.[media]'"
+        f"{error}. Images and sounds are decoded by the libraries of the extra `media`: "
+        "pip install pillow simplejpeg cykooz.resizer soundfile soxr"
     )
 
 

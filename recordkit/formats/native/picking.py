@@ -50,18 +50,36 @@ class PagePicker:
 
     def pick_pieces(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim) -> list[Batch] | None:
         """Read only the pages of some pieces. Return None if anything is in the way, which `pick` can deal with."""
+        return self._pieces(numbers, cuts, trim, _MergingFetcher(self._files, self._chunks))
+
+    def spare_pieces(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim, picked: Picked) -> Picked:
+        """Improve on pieces that were cut from whole records: damage to a record spares its pieces on other pages."""
+        fetcher, cut = _MergingFetcher(self._files, self._chunks), np.array([0, 1])  # It fetches each page only once.
+        lost = {
+            at: error
+            for at, error in picked.lost.items()
+            if not self._pieces(numbers[[at]], cut, trim.at([at]), fetcher)
+        }
+        if len(lost) == len(picked.lost):
+            return picked
+        kept = np.delete(np.arange(len(numbers)), list(lost))
+        batches = self._pieces(numbers[kept], kept.searchsorted(cuts), trim.at(kept), fetcher)
+        return picked if batches is None else Picked(batches, lost)
+
+    def lengths(self, numbers: np.ndarray, field: Schema) -> np.ndarray | None:
+        """Measure one field in some ascending records. Return None if it is damaged or stored in another form."""
+        return self._other_kernel(field).lengths(numbers, _MergingFetcher(self._files, self._chunks))
+
+    def _pieces(
+        self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim, fetcher: _MergingFetcher
+    ) -> list[Batch] | None:
         schema = self._schema
         is_cut = [name in trim.names for name in schema]
         is_plain = self._stored is schema and all(schema[name].depth == 1 for name in trim.names if name in schema)
         if not is_plain or len(numbers) > self._most_records:
             return None
-        fetcher = _MergingFetcher(self._files, self._chunks)
         gathered, faults = self._kernel.pick(numbers, cuts, fetcher, (is_cut, trim.starts, trim.stops))
         return None if faults else batches_of(schema, gathered, (cuts[1:] - cuts[:-1]).tolist())
-
-    def lengths(self, numbers: np.ndarray, field: Schema) -> np.ndarray | None:
-        """Measure one field in some ascending records. Return None if it is damaged or stored in another form."""
-        return self._other_kernel(field).lengths(numbers, _MergingFetcher(self._files, self._chunks))
 
     def _pick(self, stored: Schema, numbers: np.ndarray, cuts: np.ndarray) -> Picked:
         """Pick from chunks that are expected to hold the fields of `stored`, and deal with those that do not."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recordkit.errors import RecordKitError, RecordKitWarning
+from recordkit.errors import CorruptionError, RecordKitError, RecordKitWarning
 from recordkit.formats.base import CHUNK_BYTES
 from recordkit.formats.picking import Lost
 from recordkit.tensor.offsets import join_ranges
@@ -24,6 +24,7 @@ VERSION = 1
 """Saved states rely on every strategy's arithmetic, so a change to any needs a new version."""
 
 _LARGEST_CHUNK_BYTES, _PART_BYTES = 12 << 20, 2 << 20  # A window must have room for rows from many places.
+_ROWS = ". Each packed row with a piece there is lost whole, and with it its pieces of intact records"
 
 
 class Pieces(NamedTuple):
@@ -53,7 +54,13 @@ def require_intact_rows(offsets: np.ndarray, needed: np.ndarray, lost: Lost) -> 
     """Row `i` needs `needed[offsets[i]:offsets[i + 1]]`. Raise a LostError for the rows that need what is lost."""
     if lost and len(places := np.flatnonzero(np.isin(needed, list(lost)))):
         rows = offsets.searchsorted(places, "right") - 1
-        raise LostError({row: lost[each] for row, each in zip(rows.tolist(), needed[places].tolist(), strict=True)})
+        of_rows = {
+            error: CorruptionError(error.path, error.offset, error.cause.removesuffix(_ROWS) + _ROWS, error.remedy)
+            for error in set(lost.values())
+        }
+        raise LostError(
+            {row: of_rows[lost[at]] for row, at in zip(rows.tolist(), needed[places].tolist(), strict=True)}
+        )
 
 
 class Strategy(ABC):

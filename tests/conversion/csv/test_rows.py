@@ -49,6 +49,11 @@ def test_a_long_cell(tmp_path):
     assert read(tmp_path, f'1,"{cell[:200_000]}"\n', header=0) == [{"column1": 1, "column2": cell[:200_000]}]
 
 
+def test_pythons_notation_in_a_json_column_is_explained(tmp_path):
+    with pytest.raises(rk.RecordKitError, match=r"does not fit json.*If pandas wrote"):
+        read(tmp_path, "a,b\n1,[{'role': 'user'}]\n", types={"b": "json"})
+
+
 FAULTS = {
     "2": "has 1 cell, but the table has 2",
     "2,x,y": "has 3 cells",

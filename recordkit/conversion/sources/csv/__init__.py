@@ -174,6 +174,10 @@ def _rows(source: Source, specs: dict[str, ColumnSpec], table: Table) -> Rows | 
                     f"{cells[row].as_py()!r:.80} does not fit {specs[name].type}. Mend the cell, declare another type, "
                     "or name it with --null if it stands for a missing value."
                 )
+                if specs[name].type == "json" and "'" in cells[row].as_py():
+                    problem += (
+                        " If pandas wrote Python's lists or dicts here, save them with to_json() or to_parquet()."
+                    )
                 table.bad_rows.append(BadRow(int(table.lines[row]), table.text(row), problem, name))
             table, tensors = table.without(misfits.rows), {}
     if not len(table.lines):
