@@ -15,7 +15,7 @@ import numpy as np
 import recordkit as rk
 from benchmarks.fresh import Contender, race
 from benchmarks.harness import Row, Settings, cached, is_installed
-from benchmarks.workloads import read_stream, workload
+from benchmarks.workloads import OUR_IMPORTS, read_stream, workload
 
 SIDE, WORKERS = 224, 2
 COUNTS, IDS = [f"I{n}" for n in range(1, 14)], [f"C{n}" for n in range(1, 27)]
@@ -36,7 +36,7 @@ def decoding(settings: Settings) -> Iterator[Row]:
     def contender(read: Any, path: Path, *imports: str) -> Contender:
         return Contender(functools.partial(read, path, work.batch_size), path, len(rows), imports)
 
-    ours = "recordkit:open", "recordkit.torch", "recordkit.media", "recordkit.formats.media.images"
+    ours = *OUR_IMPORTS, "recordkit.torch", "recordkit.media", "recordkit.formats.media.images"
     contenders = {f"ours {resize}": contender(read_photos, path, *ours) for resize, path in paths.items()}
     contenders |= {path.name: contender(read_folder, path, "torch", "PIL.JpegImagePlugin") for path in (folder, small)}
     rates = {name: took.rate for name, took in race(contenders, settings.rounds).items()}
@@ -109,7 +109,7 @@ def click_log(settings: Settings) -> Iterator[Row]:
     )
     options = {"batch_size": 1024, "shuffle": True}
     contenders = {
-        read: Contender(functools.partial(read, path, **options), path, count, ["recordkit:open"])
+        read: Contender(functools.partial(read, path, **options), path, count, OUR_IMPORTS)
         for read in (read_stream, _read_features)
     }
     plain, prepared = race({read.__name__: each for read, each in contenders.items()}, settings.rounds).values()

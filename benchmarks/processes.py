@@ -50,7 +50,7 @@ def startup(settings: Settings) -> Iterator[Row]:
     contenders = {
         "numpy": partial(milliseconds, "import numpy"),
         "import": partial(milliseconds, "import recordkit"),
-        "open": partial(milliseconds, "from recordkit import open"),
+        "open": partial(milliseconds, "from recordkit import Stream, open"),
         "info": partial(milliseconds, "from recordkit_cli.main import main; main()", "info", str(path)),
     }
     took = medians(contenders, 2 * settings.rounds)

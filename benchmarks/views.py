@@ -31,9 +31,9 @@ def packing(settings: Settings) -> Iterator[Row]:
     yield Row(f'Fill of pack({LENGTH}, too_long="truncate"), documents', "the target", fill, 99, "%", 1)
 
     contenders = {
-        strategy: work.contender(path, _read_packed, strategy=strategy, batch_size=ROWS_PER_BATCH)._replace(
-            records=count
-        )
+        strategy: work.contender(
+            path, _read_packed, "recordkit.views.packing", strategy=strategy, batch_size=ROWS_PER_BATCH
+        )._replace(records=count)
         for strategy, count in tokens.items()
     }
     took = race({"plain": work.contender(path), **contenders}, settings.rounds)
@@ -99,8 +99,10 @@ def curating(settings: Settings) -> Iterator[Row]:
 
     half = int((_scores(work.count) < 0.5).sum())
     contenders = {
-        "A 50% filter": work.contender(path, _read_half, "numpy.random")._replace(records=half),
-        "A join": work.contender(path, _read_joined, scores=scores),
+        "A 50% filter": work.contender(path, _read_half, "numpy.random", "recordkit.views.filtering")._replace(
+            records=half
+        ),
+        "A join": work.contender(path, _read_joined, "recordkit.views.joining", scores=scores),
     }
     took = race({"plain": work.contender(path), **contenders}, settings.rounds)
     for name, target in zip(contenders, (0.5, 0.8), strict=True):

@@ -26,6 +26,7 @@ GCIDE = Path("/usr/share/dictd")
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 BACKGROUNDS = Path("/usr/share/backgrounds/mate")
 WORDS, DOCUMENT_VOCABULARY = 50_000, 150_000
+OUR_IMPORTS = ["recordkit:open", "recordkit:Stream"]
 HEADLINE = ("tokens", "clicks", "images", "documents", "photos")
 """The workloads that take about 1 GB as arrays, at scale 1."""
 
@@ -103,7 +104,7 @@ class Workload:
     ) -> Contender:
         """Return recordkit reading `path`. Unless `options` say otherwise, it shuffles and keeps its defaults."""
         options = {"batch_size": self.batch_size, "shuffle": True} | options
-        return Contender(functools.partial(read, path, **options), path, self.count, ["recordkit:open", *imports])
+        return Contender(functools.partial(read, path, **options), path, self.count, [*OUR_IMPORTS, *imports])
 
 
 @functools.cache

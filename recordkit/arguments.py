@@ -9,6 +9,10 @@ from typing import Any
 from recordkit.errors import UsageError, suggest
 
 
+class Unset(int):
+    """The default of an option, as distinct from the same number when a user has given it."""
+
+
 def whole_number(name: str, value: Any, least: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or (least is not None and int(value) < least):
         bound = "" if least is None else f" of at least {least}"

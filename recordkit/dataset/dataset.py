@@ -12,7 +12,7 @@ import numpy as np
 from recordkit.arguments import proportions, whole_number
 from recordkit.dataset.metadata import by_field, joined_metadata, shown
 from recordkit.errors import UsageError
-from recordkit.stream.stream import Mixture, Streamable
+from recordkit.stream.streamable import Mixture, Streamable
 from recordkit.tensor.batch import Batch, columns_of, empty_batch, set_origin
 from recordkit.tensor.lod import checked_index, checked_indices
 from recordkit.tensor.nesting import nested_records

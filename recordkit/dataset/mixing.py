@@ -10,7 +10,7 @@ from recordkit.arguments import count_or_none, proportions
 from recordkit.dataset.dataset import Dataset, stored_metadata_of, view_of
 from recordkit.dataset.metadata import merged_metadata
 from recordkit.errors import UsageError
-from recordkit.stream.stream import Mixture, Streamable, mixture_of
+from recordkit.stream.streamable import Mixture, Streamable, mixture_of
 from recordkit.tensor.schema import Schema
 
 _MOST_WEIGHT = 1 << 38  # The order multiplies the weights' sum by up to 2**22 places, within int64.

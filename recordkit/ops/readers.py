@@ -17,7 +17,7 @@ from recordkit.runtime.op import current_graph
 from recordkit.runtime.program import add_read
 from recordkit.runtime.reader import is_batched, opened_in, passes_of, record_bytes_of, with_settings
 from recordkit.runtime.spec import shapes_agree
-from recordkit.stream.stream import Streamable
+from recordkit.stream.streamable import Streamable
 from recordkit.tensor.schema import Schema
 
 _OPEN_OPTIONS = list(inspect.signature(open).parameters)[1:]

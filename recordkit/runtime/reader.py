@@ -11,7 +11,8 @@ from recordkit.formats.fluid_tensors import unstack
 from recordkit.runtime.open_readers import OpenReader
 from recordkit.runtime.saved_positions import Identity, identity_of
 from recordkit.runtime.scope import Scope, global_scope
-from recordkit.stream.stream import Stream, Streamable, mixture_of
+from recordkit.stream.stream import Stream
+from recordkit.stream.streamable import Streamable, mixture_of
 from recordkit.tensor.schema import Schema
 from recordkit.threads import computed_once
 

@@ -30,6 +30,12 @@ def test_info_loads_nothing_heavy_and_suits_an_ascii_locale(small):
     assert "numpy" in loaded and not loaded & {"pyarrow", "rich", "fsspec", "pandas"}
 
 
+def test_the_footer_alone_is_shown_without_loading_streams_views_or_statistics(small):
+    _, _, err = spawn("info", small, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition(" recordkit.")[2] for line in err.splitlines()}
+    assert "views.stored" in loaded and not loaded & {"stream.cursor", "views.packing", "dataset.statistics"}
+
+
 def test_csv_from_standard_input_is_judged_as_a_whole(tmp_path):
     result = spawn("convert", "-", "--input-format", "csv", "-o", tmp_path / "out.rio", input=b"x\n1.50\n007\n")
     assert result.code == 0
