@@ -28,6 +28,7 @@ class Planner:
         self.order, self.skips_damage, self.threads = order, skips_damage, threads
         self.unmeasured: list[Lost] = [{} for _ in order.views]
         """By view and number, the records whose lengths were damaged. The plans count them as empty."""
+        self._unwarned: list[Lost] = []
         self._orders = {order.version: order}
         self._lengths: dict[str, list[np.ndarray]] = {}
         self._plans: dict[tuple[Any, ...], Plan] = {}
@@ -70,9 +71,10 @@ class Planner:
             read = [read_lengths(view, name, self.skips_damage, self.threads) for view in self.order.views]
             for unmeasured, (_, damage) in zip(self.unmeasured, read, strict=True):
                 unmeasured |= damage
-                if damage and batching.world_size > 1:
-                    warn_of_unmeasured(damage)
+                self._unwarned += [damage] if damage else []
             self._lengths[name] = [lengths for lengths, _ in read]
+        while self._unwarned and batching.world_size > 1:  # A loader may learn of the ranks after it has measured.
+            warn_of_unmeasured(self._unwarned.pop(0))
         return self._lengths[name]
 
     def _report_too_long(self, lengths: dict[str, list[np.ndarray]], budget: float, too_long: str) -> None:

@@ -6,6 +6,7 @@ import pytest
 
 import recordkit as rk
 from recordkit.errors import StorageError
+from recordkit.stream.loops import Loops
 from tests.builders import flat, numbered
 from tests.formats.dialects.files import some_records, write_records
 
@@ -77,6 +78,14 @@ def test_a_plan_that_rests_on_bad_replies_is_warned_of_and_then_refused(web, url
     web.faults = []
     with pytest.raises(StorageError, match="damaged when the batches were planned, and is whole now"):
         next(iter(stream))
+
+
+def test_it_is_warned_of_too_where_the_ranks_start_after_the_lengths_are_read(web, url):
+    stream = rk.open(url).stream(max_tokens=2000, on_damage="skip", threads=1)
+    web.faults = ["spoiled"] * 100
+    len(stream)
+    with pytest.warns(rk.RecordKitWarning, match="their plans differ"):
+        Loops(stream, None, rank=0, world_size=2)
 
 
 def test_a_maintenance_page_is_never_converted_in_place_of_a_file_that_was_found(web, tmp_path):
