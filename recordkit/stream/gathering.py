@@ -14,6 +14,7 @@ from recordkit.stream.batching import BatchReferences
 from recordkit.stream.budget import refuse_healed
 from recordkit.stream.order import EpochOrder
 from recordkit.stream.planner import Planner
+from recordkit.stream.sizing import DEFAULT_WINDOW
 from recordkit.stream.windows import WindowLoader
 from recordkit.tensor.batch import Batch, concat_batches, set_origin
 from recordkit.tensor.origin import Address, Locator, Origin, chained
@@ -31,6 +32,7 @@ _MOST_LOCAL_VIEWS_LOADED_AHEAD, _MOST_REMOTE_VIEWS_LOADED_AHEAD = 128, 512
 _MOST_GATHERERS = 4  # More would only wait for the GIL.
 _MOST_PICKERS = 8  # Each has a few batches in memory, and as many requests in flight as those have pages.
 _WORK_PER_PICK = 16 << 20  # One call picks for about as long as it takes to load this much.
+_BYTES_PICKED_AHEAD = 2 * DEFAULT_WINDOW  # All the calls of a global shuffle may hold as much as a default stream does.
 
 # Once glibc has freed a block this large, it keeps the memory of smaller ones. Otherwise it returns that of each batch
 # to the system, and the next batch pays for new pages. The block is never touched, so it takes no memory.
@@ -56,14 +58,19 @@ def gathered(
         windows = [WindowLoader(passes.view, passes.mean_window_bytes, loaders) for passes in order.passes]
         is_remote = any(view.is_remote for view in order.views)
         loads_ahead = len(windows) <= (_MOST_REMOTE_VIEWS_LOADED_AHEAD if is_remote else _MOST_LOCAL_VIEWS_LOADED_AHEAD)
-        parts, lost = [], 0
+        parts, lost, is_first = [], 0, True
         for group in groups:
             for view, (window, following) in group.windows.items():
                 windows[view].move_to(window, following if loads_ahead else None)
             if not group.seeds:
                 continue
             reader = _GroupReader(group, windows, order, planner)
-            batches = _batches(reader, group.cuts, pickers if reader.picks else gatherers, on_skip)
+            pool = pickers if reader.picks else gatherers
+            calls, is_first = (
+                _calls(group.cuts, reader.records_per_call(pool.threads), is_first and reader.picks),
+                False,
+            )
+            batches = _batches(reader, calls, pool, on_skip)
             locator, spans = _GroupLocator(group, order), pairwise(group.cuts.tolist())
             for (batch, gaps), (start, stop), seed in zip(batches, spans, group.seeds, strict=True):
                 origin: Origin = locator, range(start, stop)
@@ -92,6 +99,7 @@ class _GroupReader:
         self._order, self._unmeasured, self._references = order, planner.unmeasured, group.references
         self._schema = order.views[0].schema
         self._picked_views = [view for view, (window, _) in group.windows.items() if not window.is_held]
+        self._picks_all = len(self._picked_views) == len(group.windows)
         self.picks = bool(self._picked_views)
         """Whether any of the records are read from their pages."""
         chunks: list[Loaded] = []
@@ -101,14 +109,22 @@ class _GroupReader:
                 refuse_healed(damage, _intact_among(order.views[view], window.chunks, loaded, np.array(list(damage))))
         self._held = LoadedChunks(self._schema, chunks)
 
-    def records_per_call(self) -> float:
+    def records_per_call(self, threads: int) -> float:
         views = self._order.views
+        record_bytes = max(1, *(view.record_bytes for view in views))
         # Few records of a wide schema would take only one value from each line of the cache that they fetch.
-        most = _BYTES_PER_GATHER * width_factor(len(self._schema)) / max(1, *(view.record_bytes for view in views))
+        most = _BYTES_PER_GATHER * width_factor(len(self._schema)) / record_bytes
         if not self.picks:
             return most
+        picked = [views[view] for view in self._picked_views]
+        # The records of one call share the decoding of their chunks' lengths, and even of pages, if there are enough
+        # of them to meet. From a URL, all those pages would be in memory at once.
+        many = _BYTES_PICKED_AHEAD / (threads + 2) / record_bytes
+        do_meet = self._picks_all and many > sum(len(view.counts) for view in picked)
+        if do_meet and not any(view.is_remote for view in picked):
+            return min(many, len(self._references) / threads)
         # Each view that is picked from has a kernel call of its own.
-        work = _WORK_PER_PICK * len(self._picked_views) / max(views[view].pick_bytes for view in self._picked_views)
+        work = _WORK_PER_PICK * len(picked) / max(view.pick_bytes for view in picked)
         return min(most, work * len(self._references) / max(int((self._references < 0).sum()), 1))
 
     def read(self, cuts: np.ndarray) -> Picked:
@@ -163,16 +179,21 @@ def _intact_among(view: View, chunks: np.ndarray, loaded: list[Loaded], numbers:
     return np.concatenate(found)
 
 
+def _calls(cuts: np.ndarray, records: float, starts_small: bool) -> list[np.ndarray]:
+    """Return the cuts of each call, which has about so many records. Small calls bring the first batch sooner."""
+    count = len(cuts) - 1
+    each = max(1, int(count * records / max(int(cuts[-1]), 1)))
+    bounds = {*range(0, count, each), count, *(min(each, count) >> shift for shift in range(5 * starts_small))}
+    return [cuts[start : stop + 1] for start, stop in pairwise(sorted(bounds))]
+
+
 def _batches(
-    reader: _GroupReader, cuts: np.ndarray, pool: ThreadPool, on_skip: OnSkip
+    reader: _GroupReader, calls: list[np.ndarray], pool: ThreadPool, on_skip: OnSkip
 ) -> Iterator[tuple[Batch, list[int]]]:
-    """Yield the batches between those cuts, each with the places that skipped damage has cost it or its neighbours.
+    """Yield the batches of those calls, each with the places that skipped damage has cost it or its neighbours.
 
     Damage that is not skipped is raised after the batches before it.
     """
-    count = len(cuts) - 1
-    each = max(1, int(count * reader.records_per_call() / max(int(cuts[-1]), 1)))
-    calls = [cuts[at : at + each + 1] for at in range(0, count, each)]
     for call, (batches, lost) in zip(calls, (pool.ordered if len(calls) > 1 else map)(reader.read, calls), strict=True):
         gaps = repeat([int(call[0]) + place for place in lost])
         if lost and on_skip:

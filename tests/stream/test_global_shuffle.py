@@ -66,6 +66,13 @@ def test_a_rank_reads_only_its_own_records(photos):
     assert not load.called and sorted(flat(call.args[1].tolist() for call in pick.call_args_list)) == sorted(mine)
 
 
+def test_short_records_are_picked_many_batches_at_a_time_after_a_small_start(photos):
+    with mock.patch.object(Stored, "pick", autospec=True, side_effect=Stored.pick) as pick:
+        assert sum(map(len, photos.stream(batch_size=8, threads=1, **GLOBAL))) == len(photos)
+    sizes = [len(call.args[1]) for call in pick.call_args_list]
+    assert len(sizes) < 10 and sizes[0] < len(photos) / 10 < len(photos) / 3 < max(sizes)
+
+
 def test_every_order_of_a_few_records_is_about_as_likely(dataset_of):
     orders = ids(dataset_of(3).stream(batch_size=3, epochs=1200, threads=1, **GLOBAL))
     counts = np.unique(orders, axis=0, return_counts=True)[1]
