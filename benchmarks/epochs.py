@@ -27,8 +27,7 @@ def epochs(settings: Settings) -> Iterator[Row]:
     for name in settings.chosen(HEADLINE):
         work = workload(name, settings)
         contenders = {"default": work.contender(work.native()), "none": work.contender(work.native("none"))}
-        # Picking short records is so much slower than a window that such an epoch is reckoned, as a slow peer's is.
-        contenders["global"] = work.contender(work.native(), window=None)._replace(is_slow=name != "photos")
+        contenders["global"] = work.contender(work.native(), window=None)
         if settings.baseline:
             contenders["baseline"] = work.contender(work.written_by(settings.baseline))._replace(
                 checkout=settings.baseline
