@@ -17,10 +17,7 @@ CONTEXT = 64
 
 def batches(path: str, steps: int) -> Loader:
     corpus = rk.open(path, columns=["source", "text_tokens"])
-    parts = [
-        corpus.filter(lambda b, name=name: [s == name for s in b["source"].tolist()], "source")
-        for name in ("prose", "code")
-    ]
+    parts = [corpus.filter(lambda b, name=name: b["source"] == name, "source") for name in ("prose", "code")]
     mixed = rk.mix([part.pack(CONTEXT, strategy="concat") for part in parts], weights=[0.7, 0.3])
     return mixed.stream(batch_size=4, shuffle=True).map(CausalLM("text_tokens")).to_loader(steps=steps)
 

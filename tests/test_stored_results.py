@@ -1,5 +1,6 @@
 """What users keep that rests on our arithmetic: states of views, embeddings of hashes, crops, classes and digests."""
 
+import io
 import json
 import shutil
 from pathlib import Path
@@ -43,10 +44,10 @@ def test_values_keep_their_buckets():
 
 def corners(seed):
     """Crop an image whose colours are its coordinates, and return those of each crop's first and last pixel."""
-    files = need_module("tests.media.files")
-    across, down = np.meshgrid(np.arange(256), np.arange(200))
-    content = files.encoded(files.Image.fromarray(np.dstack([across, down, down]).astype(np.uint8)), "BMP")
-    images = media.decode_images(rk.LoDTensor.from_list([content] * 6), 32, "random", True, seed)
+    image, *_ = map(need_module, ["PIL.Image", "simplejpeg", "cykooz_resizer"])
+    (across, down), file = np.meshgrid(np.arange(256), np.arange(200)), io.BytesIO()
+    image.fromarray(np.dstack([across, down, down]).astype(np.uint8)).save(file, "BMP")
+    images = media.decode_images(rk.LoDTensor.from_list([file.getvalue()] * 6), 32, "random", True, seed)
     return images.data[:, :2, [0, -1], [0, -1]].astype(int)
 
 

@@ -20,7 +20,19 @@ class ArrayResult(LoDTensor):
     __slots__ = ()
     __hash__ = LoDTensor.__hash__
     __eq__, __ne__, __abs__, __floordiv__, __mod__ = map(_of_the_array, ["eq", "ne", "abs", "floordiv", "mod"])
-    __bool__, __str__, __setitem__ = map(_of_the_array, ["bool", "str", "setitem"])
+    __pos__, __rpow__, __rfloordiv__, __rmod__ = map(_of_the_array, ["pos", "rpow", "rfloordiv", "rmod"])
+    __bool__, __str__, __setitem__, __contains__ = map(_of_the_array, ["bool", "str", "setitem", "contains"])
+
+    def flatten(self, *order: Any) -> Any:
+        return np.asarray(self).flatten(*order)
+
+    def copy(self) -> LoDTensor:
+        return as_array_result(super().copy())
+
+    __copy__ = copy
+
+    def __pow__(self, exponent: Any) -> Any:
+        return np.asarray(self) ** exponent if np.ndim(exponent) else super().__pow__(exponent)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):

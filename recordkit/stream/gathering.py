@@ -30,6 +30,7 @@ _BYTES_PER_GATHER = 3 << 20  # Several small batches share one call of the kerne
 # Two windows for each of more views would pass the memory limit. A local window of a few chunks is a short wait.
 _MOST_LOCAL_VIEWS_LOADED_AHEAD, _MOST_REMOTE_VIEWS_LOADED_AHEAD = 128, 512
 _MOST_GATHERERS = 4  # More would only wait for the GIL.
+_MOST_TENSORS_PER_CALL = 1 << 14  # Each takes some hundreds of bytes, however few records it has.
 _MOST_PICKERS = 8  # Each has a few batches in memory, and as many requests in flight as those have pages.
 _WORK_PER_PICK = 16 << 20  # One call picks for about as long as it takes to load this much.
 _BYTES_PICKED_AHEAD = 2 * DEFAULT_WINDOW  # All the calls of a global shuffle may hold as much as a default stream does.
@@ -66,10 +67,8 @@ def gathered(
                 continue
             reader = _GroupReader(group, windows, order, planner)
             pool = pickers if reader.picks else gatherers
-            calls, is_first = (
-                _calls(group.cuts, reader.records_per_call(pool.threads), is_first and reader.picks),
-                False,
-            )
+            records, fields = reader.records_per_call(pool.threads), len(order.views[0].schema)
+            calls, is_first = _calls(group.cuts, records, fields, is_first and reader.picks), False
             batches = _batches(reader, calls, pool, on_skip)
             locator, spans = _GroupLocator(group, order), pairwise(group.cuts.tolist())
             for (batch, gaps), (start, stop), seed in zip(batches, spans, group.seeds, strict=True):
@@ -111,17 +110,15 @@ class _GroupReader:
 
     def records_per_call(self, threads: int) -> float:
         views = self._order.views
-        record_bytes = max(1, *(view.record_bytes for view in views))
         # Few records of a wide schema would take only one value from each line of the cache that they fetch.
-        most = _BYTES_PER_GATHER * width_factor(len(self._schema)) / record_bytes
+        most = _BYTES_PER_GATHER * width_factor(len(self._schema)) / max(1, *(view.record_bytes for view in views))
         if not self.picks:
             return most
         picked = [views[view] for view in self._picked_views]
         # The records of one call share the decoding of their chunks' lengths, and even of pages, if there are enough
-        # of them to meet. From a URL, all those pages would be in memory at once.
-        many = _BYTES_PICKED_AHEAD / (threads + 2) / record_bytes
-        do_meet = self._picks_all and many > sum(len(view.counts) for view in picked)
-        if do_meet and not any(view.is_remote for view in picked):
+        # of them to meet.
+        many = _BYTES_PICKED_AHEAD / (threads + 2) / max(1, *(view.picking_memory for view in picked))
+        if self._picks_all and many > sum(len(view.counts) for view in picked):
             return min(many, len(self._references) / threads)
         # Each view that is picked from has a kernel call of its own.
         work = _WORK_PER_PICK * len(picked) / max(view.pick_bytes for view in picked)
@@ -179,10 +176,10 @@ def _intact_among(view: View, chunks: np.ndarray, loaded: list[Loaded], numbers:
     return np.concatenate(found)
 
 
-def _calls(cuts: np.ndarray, records: float, starts_small: bool) -> list[np.ndarray]:
+def _calls(cuts: np.ndarray, records: float, fields: int, starts_small: bool) -> list[np.ndarray]:
     """Return the cuts of each call, which has about so many records. Small calls bring the first batch sooner."""
     count = len(cuts) - 1
-    each = max(1, int(count * records / max(int(cuts[-1]), 1)))
+    each = max(1, min(int(count * records / max(int(cuts[-1]), 1)), _MOST_TENSORS_PER_CALL // max(fields, 1)))
     bounds = {*range(0, count, each), count, *(min(each, count) >> shift for shift in range(5 * starts_small))}
     return [cuts[start : stop + 1] for start, stop in pairwise(sorted(bounds))]
 

@@ -74,6 +74,14 @@ class Tensor(Arithmetic):
     def __len__(self) -> int:
         return len(self.data)
 
+    def __eq__(self, other: Any) -> Any:
+        return self._equals(other)
+
+    def __ne__(self, other: Any) -> Any:
+        return same if (same := self._equals(other)) is NotImplemented else ~same
+
+    __hash__ = object.__hash__
+
     def __lt__(self, other: Any) -> np.ndarray:
         return np.less(self._dense(), other)
 
@@ -98,6 +106,10 @@ class Tensor(Arithmetic):
     def __repr__(self) -> str:
         layout = f", layout={self._layout!r}" if self._layout else ""
         return f"Tensor({self.dtype.name}, shape={self.shape}{layout})"
+
+    def _equals(self, other: Any) -> Any:
+        """Compare each value with a number. Two tensors are equal only if they are the same one."""
+        return np.equal(self._dense(), other) if isinstance(other, int | float) else NotImplemented
 
     def _dense(self) -> np.ndarray:
         return self.data

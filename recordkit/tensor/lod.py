@@ -260,6 +260,13 @@ class LoDTensor(Tensor):
         lod = ", ".join(np.array2string(offsets, separator=", ", threshold=8) for offsets in self.lod)
         return f"LoDTensor({self.type}, shape={self.shape}, lod=[{lod}]{layout})"
 
+    def _equals(self, other: Any) -> Any:
+        if not (isinstance(other, str | bytes) and self.type.is_blob):
+            return super()._equals(other)
+        if self.type.levels:
+            raise UsageError(f"This {self.type} tensor has a list for each record. Compare the items of .tolist().")
+        return np.array([value == other for value in self.tolist()], bool)
+
     def _dense(self) -> np.ndarray:
         if self.lod:
             raise UsageError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -109,6 +110,11 @@ class View(ABC):
     def own_sizes(self) -> np.ndarray:
         """Return `sizes` without the records that a chunk's buffers hold but the view does not."""
         return self.sizes
+
+    @computed_once
+    def picking_memory(self) -> float:
+        """A record takes at most this many bytes on average while many are picked. It is infinite if unknown."""
+        return math.inf
 
     def bytes_before(self, numbers: np.ndarray) -> np.ndarray:
         """Return about how many bytes the records before each of those take. `len(self)` may be among them."""

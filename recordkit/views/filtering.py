@@ -35,8 +35,8 @@ def _mask(value: Any, count: int, what: str) -> np.ndarray:
     mask = np.empty(count, object) if has_gaps else np.asarray(value)
     if mask.shape != (count,):
         raise UsageError(
-            f"{what} must have a bool for each of the {count:,} records, but has the shape {mask.shape}. Compare "
-            'arrays, as in batch["label"].data == 1, or np.isin(batch["source"].tolist(), ["web"]) for text.'
+            f"{what} must have a bool for each of the {count:,} records, but has the shape {mask.shape}. "
+            'An example is lambda batch: batch["label"] == 1.'
         )
     index = getattr(value, "index", None)
     if not getattr(index, "is_monotonic_increasing", True) and np.asarray(index).dtype.kind in "iu":

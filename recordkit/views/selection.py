@@ -14,6 +14,7 @@ from recordkit.kernels.gather import Buffers
 from recordkit.kernels.order import derive_keys, sampled
 from recordkit.storage.files import Allocate
 from recordkit.tensor.schema import Schema
+from recordkit.threads import computed_once
 from recordkit.views.base import Measured, View
 
 
@@ -58,6 +59,10 @@ class Selection(View):
 
     def own_sizes(self) -> np.ndarray:
         return self._base.own_sizes() * self.counts // np.maximum(self._base.counts, 1)
+
+    @computed_once
+    def picking_memory(self) -> float:
+        return self._base.picking_memory * len(self._base) / max(len(self), 1)  # It may have just the long records.
 
     def _read_from(self, base: View) -> Selection:
         self._base, self.schema = base, base.schema

@@ -108,6 +108,16 @@ class Stored(View):
 
         return picked_in_parts(self.schema, owners[self.file_numbers(self.chunks_of(numbers))], numbers, cuts, pick)
 
+    @computed_once
+    def picking_memory(self) -> float:
+        if self.is_remote:  # The pages that are fetched are all held at once.
+            return math.inf
+        stored = (item for schema in {file.schema for file in self.files} for item in schema.items())
+        widening = (
+            self.schema[name].dtype.itemsize / type.dtype.itemsize for name, type in stored if name in self.schema
+        )
+        return self.record_bytes * max([1, *widening])
+
     def _pick_pieces(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim) -> Picked:
         if (picker := self._only_picker()) and (batches := picker.pick_pieces(numbers, cuts, trim)) is not None:
             return Picked(batches, {})

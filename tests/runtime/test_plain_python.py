@@ -93,6 +93,8 @@ def test_numpy_still_takes_a_dense_tensor_for_its_array():
 @pytest.mark.parametrize(
     "text",
     [
+        *("(h - ROW).flatten()", "copy.copy(h - ROW).copy().max()", "2 ** (h - ROW)", "(h * ROW) ** (h * ROW)"),
+        *("5 % (h * ROW)", "1 in h * ROW", "(+(h * ROW)).max()"),
         *("((h - ROWS) ** 2).mean()", "abs(ROWS - h).max(axis=0)", "(h * np.float64(2)).argmax(1)", "(h - ROW).T"),
         *(
             "(h - ROWS)[:, 0]",

@@ -73,6 +73,21 @@ def test_short_records_are_picked_many_batches_at_a_time_after_a_small_start(pho
     assert len(sizes) < 10 and sizes[0] < len(photos) / 10 < len(photos) / 3 < max(sizes)
 
 
+def test_what_may_take_more_memory_than_its_mean_record_says_so(tmp_path):
+    rk.convert({"pixels": rk.LoDTensor.from_lengths(np.zeros(10_000, np.uint8), [1] * 99 + [9901])}, tmp_path / "a.rio")
+    dataset, widened = rk.open(tmp_path / "a.rio"), rk.open(tmp_path / "a.rio", types={"pixels": "float32[*]"})
+    assert 100 < dataset._view.picking_memory == widened._view.picking_memory / 4 < 120
+    assert dataset.filter(np.arange(100) == 99)._view.picking_memory > 9901
+    assert dataset.pack(8, strategy="concat")._view.picking_memory == np.inf
+
+
+def test_a_call_makes_a_bounded_number_of_tensors(tmp_path):
+    rk.convert({f"c{number}": np.arange(400) for number in range(500)}, tmp_path / "a.rio")
+    with mock.patch.object(Stored, "pick", autospec=True, side_effect=Stored.pick) as pick:
+        assert sum(map(len, rk.open(tmp_path / "a.rio").stream(batch_size=1, threads=1, **GLOBAL))) == 400
+    assert max(len(call.args[2]) - 1 for call in pick.call_args_list) * 500 < 20_000
+
+
 def test_every_order_of_a_few_records_is_about_as_likely(dataset_of):
     orders = ids(dataset_of(3).stream(batch_size=3, epochs=1200, threads=1, **GLOBAL))
     counts = np.unique(orders, axis=0, return_counts=True)[1]

@@ -78,6 +78,17 @@ def test_a_field_compares_with_numbers_and_warns_of_its_nulls():
         assert rk.LoDTensor.from_list([[1], []]) > 0
 
 
+def test_a_field_equals_a_number_or_a_text_record_by_record(tmp_path):
+    rk.convert({"id": [0, 1, 2, 3], "label": [1, 0, 1, 1], "source": ["a", "a", "b", None]}, tmp_path / "a.rio")
+    dataset, batch = rk.open(tmp_path / "a.rio"), rk.Batch({"id": [0], "tags": [["a"]]})
+    assert column(dataset.filter(lambda b: (b["id"] > 0) & (b["label"] == 1)), "id") == [2, 3]
+    assert column(dataset.filter(lambda b: (b["label"] != 0) & (b["source"] != "b")), "id") == [0, 3]
+    assert column(dataset.filter(lambda b: b["source"] == "a"), "id") == [0, 1]
+    assert batch["id"] in [None, "auto", batch["tags"], batch["id"]] and batch["id"] not in {batch["id"].copy()}
+    with pytest.raises(rk.RecordKitError, match="a list for each record"):
+        assert batch["tags"] == "a"
+
+
 def test_a_view_is_not_a_path(corpus_of):
     with pytest.raises(rk.RecordKitError, match="takes paths, not a dataset"):
         rk.open(corpus_of(9)[:4], columns="id")
