@@ -44,10 +44,8 @@ def info(paths: tuple[str, ...], stats: bool, as_json: bool, html: str | None, b
     if html and storage.exists(html) and not html.lower().endswith((".html", ".htm")):
         raise UsageError(f"{html} exists, and only a page is replaced. Give --html a name that ends in .html.")
     facts = {"path": " ".join(paths), **overview(view_of(dataset)), "metadata": dataset.metadata}
-    if stats or html:  # These load only here, so that the footer alone is shown at once.
+    if stats or html:  # This loads only here, so that the footer alone is shown at once.
         from recordkit.dataset.statistics import statistics
-
-        from .statistics import statistics_lines
 
         with ProgressBar("Reading") as bar:
             facts["stats"] = statistics(view_of(dataset), dataset.metadata, batch_size, bar.update)
@@ -59,8 +57,12 @@ def info(paths: tuple[str, ...], stats: bool, as_json: bool, html: str | None, b
         tell(f"Wrote {html}.")
     if as_json:
         show_json(facts)
+    elif stats:
+        from .statistics import statistics_lines
+
+        show(*_overview_lines(facts), "", *statistics_lines(facts))
     else:
-        show(*_overview_lines(facts), "", *(statistics_lines(facts) if stats else _schema_lines(facts)))
+        show(*_overview_lines(facts), "", *_schema_lines(facts))
 
 
 def _overview_lines(facts: dict[str, Any]) -> list[str]:

@@ -12,12 +12,7 @@ from recordkit.conversion.bad_rows import admit_good_rows, reject_row
 from recordkit.conversion.blobs import BadFileError
 from recordkit.conversion.root import Root
 from recordkit.conversion.sources.base import Reading, Rows, Source, batch_from_columns, parts_below, warn
-from recordkit.conversion.sources.kinds import (
-    MEDIA_FIELDS,
-    is_metadata_table,
-    kind_by_name,
-    module_of,
-)
+from recordkit.conversion.sources.kinds import MEDIA_FIELDS, is_metadata_table, kind_by_name, module_of
 from recordkit.conversion.sources.media_folders import rows_of_files
 from recordkit.dataset.display import counted
 from recordkit.errors import RecordKitError

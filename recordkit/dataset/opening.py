@@ -30,7 +30,7 @@ from recordkit.formats.registry import detect, has_recordio_name, is_recordio, n
 from recordkit.storage import Storage
 from recordkit.storage.cache import CacheOption
 from recordkit.storage.files import InputFile
-from recordkit.storage.paths import AnyPath, base_name, is_url, join
+from recordkit.storage.paths import AnyPath, base_name, folder_of, is_url, join
 from recordkit.tensor.batch import Batch
 from recordkit.tensor.schema import Schema
 from recordkit.tensor.values.conform import checked_types, conform, declare, with_types
@@ -171,7 +171,7 @@ def check_listed(file: ChunkFile, listing: Listing, number: int) -> None:
         cause = "this is not the shard that the folder's manifest lists"
         remedy = (
             "Copy the folder again, or open its shards by a glob. After a repair, make a new folder of them: "
-            f"recordkit convert {shlex.quote(os.path.dirname(file.file.name) + '/part-*')} -o NEW --shard-size 256MB"
+            f"recordkit convert {shlex.quote(join(folder_of(file.file.name), 'part-*'))} -o NEW --shard-size 256MB"
         )
         raise CorruptionError(file.file.name, 0, cause, remedy)
 

@@ -41,9 +41,9 @@ class ArrayResult(LoDTensor):
 
     def __getitem__(self, key: Any) -> Any:
         picks_rows = not isinstance(key, tuple) and np.ndim(key) < 2 and np.asarray(key).dtype.kind in "iu"
-        return (
-            as_array_result(super().__getitem__(key)) if picks_rows or isinstance(key, slice) else np.asarray(self)[key]
-        )
+        if picks_rows or isinstance(key, slice):
+            return as_array_result(super().__getitem__(key))
+        return np.asarray(self)[key]
 
 
 def as_array_result(result: Any) -> Any:

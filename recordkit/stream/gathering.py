@@ -67,9 +67,8 @@ def gathered(
                 continue
             reader = _GroupReader(group, windows, order, planner)
             pool = pickers if reader.picks else gatherers
-            records, fields = reader.records_per_call(pool.threads), len(order.views[0].schema)
-            calls, is_first = _calls(group.cuts, records, fields, is_first and reader.picks), False
-            batches = _batches(reader, calls, pool, on_skip)
+            calls = _calls(group.cuts, reader.batches_per_call(pool.threads), starts_small=is_first and reader.picks)
+            batches, is_first = _batches(reader, calls, pool, on_skip), False
             locator, spans = _GroupLocator(group, order), pairwise(group.cuts.tolist())
             for (batch, gaps), (start, stop), seed in zip(batches, spans, group.seeds, strict=True):
                 origin: Origin = locator, range(start, stop)
@@ -98,7 +97,7 @@ class _GroupReader:
         self._order, self._unmeasured, self._references = order, planner.unmeasured, group.references
         self._schema = order.views[0].schema
         self._picked_views = [view for view, (window, _) in group.windows.items() if not window.is_held]
-        self._picks_all = len(self._picked_views) == len(group.windows)
+        self._group = group
         self.picks = bool(self._picked_views)
         """Whether any of the records are read from their pages."""
         chunks: list[Loaded] = []
@@ -108,7 +107,12 @@ class _GroupReader:
                 refuse_healed(damage, _intact_among(order.views[view], window.chunks, loaded, np.array(list(damage))))
         self._held = LoadedChunks(self._schema, chunks)
 
-    def records_per_call(self, threads: int) -> float:
+    def batches_per_call(self, threads: int) -> int:
+        cuts = self._group.cuts
+        batches = int((len(cuts) - 1) * self._records_per_call(threads) / max(int(cuts[-1]), 1))
+        return max(1, min(batches, _MOST_TENSORS_PER_CALL // max(len(self._schema), 1)))
+
+    def _records_per_call(self, threads: int) -> float:
         views = self._order.views
         # Few records of a wide schema would take only one value from each line of the cache that they fetch.
         most = _BYTES_PER_GATHER * width_factor(len(self._schema)) / max(1, *(view.record_bytes for view in views))
@@ -118,7 +122,7 @@ class _GroupReader:
         # The records of one call share the decoding of their chunks' lengths, and even of pages, if there are enough
         # of them to meet.
         many = _BYTES_PICKED_AHEAD / (threads + 2) / max(1, *(view.picking_memory for view in picked))
-        if self._picks_all and many > sum(len(view.counts) for view in picked):
+        if len(picked) == len(self._group.windows) and many > sum(len(view.counts) for view in picked):
             return min(many, len(self._references) / threads)
         # Each view that is picked from has a kernel call of its own.
         work = _WORK_PER_PICK * len(picked) / max(view.pick_bytes for view in picked)
@@ -176,11 +180,12 @@ def _intact_among(view: View, chunks: np.ndarray, loaded: list[Loaded], numbers:
     return np.concatenate(found)
 
 
-def _calls(cuts: np.ndarray, records: float, fields: int, starts_small: bool) -> list[np.ndarray]:
-    """Return the cuts of each call, which has about so many records. Small calls bring the first batch sooner."""
+def _calls(cuts: np.ndarray, each: int, starts_small: bool) -> list[np.ndarray]:
+    """Return the cuts of each call, which has so many batches. Small calls bring the first batch sooner."""
     count = len(cuts) - 1
-    each = max(1, min(int(count * records / max(int(cuts[-1]), 1)), _MOST_TENSORS_PER_CALL // max(fields, 1)))
-    bounds = {*range(0, count, each), count, *(min(each, count) >> shift for shift in range(5 * starts_small))}
+    bounds = {*range(0, count, each), count}
+    if starts_small:
+        bounds |= {min(each, count) // parts for parts in (16, 8, 4, 2)}
     return [cuts[start : stop + 1] for start, stop in pairwise(sorted(bounds))]
 
 

@@ -54,12 +54,12 @@ class PagePicker:
 
     def spare_pieces(self, numbers: np.ndarray, cuts: np.ndarray, trim: Trim, picked: Picked) -> Picked:
         """Improve on pieces that were cut from whole records: damage to a record spares its pieces on other pages."""
-        fetcher, cut = _MergingFetcher(self._files, self._chunks), np.array([0, 1])  # It fetches each page only once.
-        lost = {
-            at: error
-            for at, error in picked.lost.items()
-            if not self._pieces(numbers[[at]], cut, trim.at([at]), fetcher)
-        }
+        fetcher = _MergingFetcher(self._files, self._chunks)  # All the tries share it, so each page is fetched once.
+
+        def is_intact(at: int) -> bool:
+            return self._pieces(own := numbers[[at]], one_batch(own), trim.at([at]), fetcher) is not None
+
+        lost = {at: error for at, error in picked.lost.items() if not is_intact(at)}
         if len(lost) == len(picked.lost):
             return picked
         kept = np.delete(np.arange(len(numbers)), list(lost))
